@@ -1,0 +1,1 @@
+"""Plumbing that every layer shares: records, input checks, arithmetic and batching."""

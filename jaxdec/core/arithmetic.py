@@ -1,0 +1,59 @@
+"""Products, sums and draws whose rounding the brackets can account for."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike, DTypeLike
+
+_BLOCK = 2048
+
+
+def dot(left: ArrayLike, right: ArrayLike) -> Array:
+    """A matrix product that never passes through TF32."""
+    return jnp.matmul(left, right, precision="highest")
+
+
+def as_float(array: ArrayLike) -> Array:
+    """`array` in its own precision, with integers promoted and half precision made float32."""
+    array = jnp.asarray(array)
+    return array.astype(jnp.promote_types(jnp.result_type(array, float), jnp.float32))
+
+
+def relative_rounding(operations: ArrayLike, dtype: DTypeLike) -> Array:
+    """A bound on the relative error of so many roundings in a row: nu / (1 - nu)."""
+    total = jnp.asarray(operations, dtype) * (jnp.finfo(dtype).eps / 2)
+    return total / jnp.maximum(1 - total, 0)
+
+
+def weighted_sum(weights: Array, table: Array) -> Array:
+    """Contract `weights` [N] with the first axis of `table`, in blocks when N is large."""
+    flat = table.reshape(len(weights), -1)
+    if len(weights) <= _BLOCK:
+        return dot(weights, flat).reshape(table.shape[1:])
+    whole = len(weights) // _BLOCK * _BLOCK
+    blocks = dot(
+        weights[:whole].reshape(-1, 1, _BLOCK), flat[:whole].reshape(-1, _BLOCK, flat.shape[1])
+    )
+    # The barrier keeps the compiler from merging the two levels into one long sum.
+    total = jax.lax.optimization_barrier(blocks).sum((0, 1)) + dot(weights[whole:], flat[whole:])
+    return total.reshape(table.shape[1:])
+
+
+def weighted_sum_depth(length: int) -> int:
+    """The most roundings that one term of `weighted_sum` passes through."""
+    return min(length, _BLOCK) + length // _BLOCK + 1
+
+
+def normalise(weights: Array) -> Array:
+    """Non-negative `weights` [N], scaled to sum to one."""
+    if len(weights) <= _BLOCK:
+        return weights / weights.sum()
+    return weights / weighted_sum(weights, jnp.ones_like(weights))
+
+
+def draw_index(probabilities: Array, uniform: Array) -> Array:
+    """The index that `uniform` in [0, 1) selects. An index of probability zero is never drawn."""
+    cumulative = jnp.cumsum(probabilities)
+    positions = jnp.arange(len(probabilities), dtype=jnp.int32)
+    passed = cumulative - probabilities <= uniform * cumulative[-1]
+    return jnp.max(jnp.where(passed & (probabilities > 0), positions, 0))

@@ -1,0 +1,133 @@
+"""Brackets on a game's value that allow for rounding, and the accuracy they must reach."""
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxdec.core.arithmetic import dot, relative_rounding
+from jaxdec.core.struct import Struct
+from jaxdec.solvers.game import Game
+from jaxdec.solvers.simplices import Simplices
+from jaxdec.solvers.solution import WarmStart
+
+# (relative gap, gap as a share of the largest payoff), by bits of precision.
+_DEFAULT_ACCURACY = {64: (1e-7, 1e-12), 32: (1e-3, 1e-5)}
+
+
+class Candidate(Struct):
+    """Feasible strategies and their certified bracket. The minimiser's is `support.x`."""
+
+    support: WarmStart
+    nu: Array
+    lower: Array
+    upper: Array
+    steps: Array
+
+
+class Certifier(Struct):
+    """Judges strategies on one game.
+
+    Attributes:
+        scale: The largest absolute payoff.
+        ceiling: The largest payoff, or zero if that is larger.
+        atol, rtol: A bracket is narrow enough within max(atol, rtol * |value|).
+    """
+
+    game: Game
+    scale: Array
+    ceiling: Array
+    atol: Array
+    rtol: Array
+
+    @classmethod
+    def of(cls, game: Game, atol: ArrayLike | None, rtol: ArrayLike | None) -> "Certifier":
+        smallest, largest = game.extremes()
+        scale = jnp.maximum(-smallest, largest)
+        relative, share = _DEFAULT_ACCURACY[jnp.finfo(scale.dtype).bits]
+        # No solver can narrow a bracket below the error in the payoffs themselves.
+        floor = jnp.maximum(share * scale, jnp.minimum(4 * game.entry_error(scale), share))
+        if atol is None and rtol is None:
+            atol, rtol = jnp.maximum(relative * jnp.minimum(1, scale), floor), relative
+        return cls(
+            game,
+            scale,
+            jnp.maximum(largest, 0),
+            jnp.asarray(floor if atol is None else atol, scale.dtype),
+            jnp.asarray(0 if rtol is None else rtol, scale.dtype),
+        )
+
+    @property
+    def unit(self) -> Array:
+        """What solvers divide payoffs by."""
+        return jnp.where(self.scale > 0, self.scale, 1)
+
+    @property
+    def solvable(self) -> Array:
+        return jnp.isfinite(self.scale)
+
+    def tolerance(self, lower: Array, upper: Array) -> Array:
+        least_magnitude = jnp.maximum(jnp.maximum(lower, -upper), 0)
+        return jnp.maximum(self.atol, self.rtol * least_magnitude)
+
+    def accepts(self, lower: Array, upper: Array) -> Array:
+        return self.solvable & (upper - lower <= self.tolerance(lower, upper))
+
+    def upper_bound(self, row_payoffs: Array) -> Array:
+        """The bound that x proves, given the computed Gx."""
+        simplices = len(Simplices.of(self.game))
+        worst = row_payoffs.max()
+        bound = worst + simplices * self._error(worst / simplices, self.game.shape[1])
+        return jnp.where(self.solvable & ~jnp.isnan(bound), bound, jnp.inf)
+
+    def lower_bound(self, column_payoffs: Array, terms: ArrayLike) -> Array:
+        """The bound that nu proves, given the computed nu G and nu's number of non-zeros."""
+        best = Simplices.of(self.game).minima(column_payoffs)
+        bound = jnp.sum(best - self._error(best, terms))
+        return jnp.where(self.solvable & ~jnp.isnan(bound), bound, -jnp.inf)
+
+    def certify_support(self, support: WarmStart, steps: Array) -> Candidate:
+        """Make a compact pair of strategies feasible, and bracket the whole game with it."""
+        x = Simplices.of(self.game).project(support.x)
+        weights = Simplices(support.weights.shape).project(support.weights)
+        support = WarmStart(support.rows, weights, x)
+        lower = self.lower_bound(dot(weights, self.game.rows(support.rows)), len(weights))
+        upper = self.upper_bound(self.game.times(x))
+        return Candidate(support, support.nu(self.game), lower, upper, steps)
+
+    def certify(self, x: Array, nu: Array, steps: Array) -> Candidate:
+        """Make dense strategies feasible, and bracket the whole game with them."""
+        x, nu = Simplices.of(self.game).project(x), Simplices(nu.shape).project(nu)
+        lower = self.lower_bound(self.game.transposed_times(nu), jnp.count_nonzero(nu))
+        upper = self.upper_bound(self.game.times(x))
+        return Candidate(WarmStart.near(self.game, x, nu), nu, lower, upper, steps)
+
+    def _error(self, average: Array, terms: ArrayLike) -> Array:
+        """Bound the error of a computed average of payoffs, in any order of summation.
+
+        Since |G| = 2 max(G, 0) - G, the average of |G| is at most 2 ceiling - average, which is
+        far below the scale when only the negative payoffs are large.
+        """
+        dtype = self.scale.dtype
+        # Once through the sum, and once through the strategy's own normalisation.
+        operations = 2 * jnp.asarray(terms, dtype) + len(Simplices.of(self.game)) + 6
+        relative = relative_rounding(2 * operations, dtype) / 2
+        magnitude = jnp.minimum(self.scale, 2 * self.ceiling - average)
+        underflow = operations * jnp.minimum(self.scale, jnp.finfo(dtype).tiny)
+        return relative * magnitude + self.game.entry_error(magnitude) + underflow
+
+
+def better_halves(first: Candidate, second: Candidate) -> Candidate:
+    """The better x and the better nu of two candidates, and the steps of both."""
+    takes_x, takes_nu = second.upper <= first.upper, second.lower >= first.lower
+    support = WarmStart(
+        jnp.where(takes_nu, second.support.rows, first.support.rows),
+        jnp.where(takes_nu, second.support.weights, first.support.weights),
+        jnp.where(takes_x, second.support.x, first.support.x),
+    )
+    return Candidate(
+        support,
+        jnp.where(takes_nu, second.nu, first.nu),
+        jnp.maximum(first.lower, second.lower),
+        jnp.minimum(first.upper, second.upper),
+        first.steps + second.steps,
+    )

@@ -1,0 +1,68 @@
+"""Arithmetic on vectors that are split into the minimiser's simplices."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxdec.solvers.game import Game
+
+
+@dataclass(frozen=True)
+class Simplices:
+    """The sizes of consecutive simplices."""
+
+    sizes: tuple[int, ...]
+
+    @classmethod
+    def of(cls, game: Game) -> "Simplices":
+        return cls(game.blocks or (game.shape[1],))
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    @property
+    def labels(self) -> np.ndarray:
+        """The simplex of each coordinate."""
+        return np.repeat(np.arange(len(self)), self.sizes)
+
+    def minima(self, vector: Array) -> Array:
+        return self._reduce(vector, jnp.min, jax.ops.segment_min)
+
+    def sums(self, vector: Array) -> Array:
+        return self._reduce(vector, jnp.sum, jax.ops.segment_sum)
+
+    def spread(self, per_simplex: Array) -> Array:
+        """Repeat each simplex's number over its coordinates."""
+        if len(self) == 1:
+            return jnp.broadcast_to(per_simplex, self.sizes)
+        return per_simplex[self.labels]
+
+    def argmin(self, vector: Array) -> Array:
+        """For each coordinate, the position of the first minimum in its simplex."""
+        if len(self) == 1:
+            return self.spread(jax.lax.argmin(vector, 0, jnp.int32))
+        lowest = vector == self.spread(self.minima(vector))
+        positions = jnp.arange(len(vector), dtype=jnp.int32)
+        return self.spread(self.minima(jnp.where(lowest, positions, len(vector))))
+
+    def project(self, vector: Array) -> Array:
+        """Drop negative and NaN entries and rescale. A simplex left empty becomes uniform."""
+        kept = jnp.where((vector > 0) & (vector < jnp.inf), vector, 0)
+        totals = self.spread(self.sums(kept))
+        return jnp.where(totals > 0, kept / totals, self.centre(vector))
+
+    def centre(self, like: Array) -> Array:
+        """The uniform distribution on each simplex, in the dtype of `like`."""
+        return jnp.asarray(1 / np.repeat(self.sizes, self.sizes), like.dtype)
+
+    def _reduce(
+        self, vector: Array, whole: Callable[..., Array], segments: Callable[..., Array]
+    ) -> Array:
+        # Segment reductions are scatters, which are far slower than plain ones.
+        if len(set(self.sizes)) == 1:
+            return whole(vector.reshape(len(self), -1), axis=1)
+        return segments(vector, self.labels, len(self), indices_are_sorted=True)

@@ -1,0 +1,79 @@
+"""What solvers return."""
+
+from dataclasses import field
+from typing import Generic, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import DTypeLike
+
+from jaxdec.core.struct import Struct
+from jaxdec.solvers.game import Game
+from jaxdec.solvers.simplices import Simplices
+
+ArrayT = TypeVar("ArrayT", Array, np.ndarray)
+
+
+class WarmStart(Struct):
+    """A compact pair of strategies from which to start a nearby game.
+
+    The maximiser puts `weights` on `rows`, and the minimiser plays `x`. Zero weights everywhere
+    ask for a cold start.
+    """
+
+    rows: Array
+    weights: Array
+    x: Array
+
+    @staticmethod
+    def capacity(game: Game) -> int:
+        """A vertex solution uses no more rows than this."""
+        rows, columns = game.shape
+        return min(rows, columns + 1)
+
+    @classmethod
+    def cold(cls, game: Game, dtype: DTypeLike) -> "WarmStart":
+        weights = jnp.zeros(cls.capacity(game), dtype)
+        return cls(jnp.zeros_like(weights, jnp.int32), weights, Simplices.of(game).centre(weights))
+
+    @classmethod
+    def near(cls, game: Game, x: Array, nu: Array) -> "WarmStart":
+        """Keep the heaviest rows of a dense `nu`."""
+        weights, rows = jax.lax.top_k(nu, cls.capacity(game))
+        return cls(rows, weights, x)
+
+    def nu(self, game: Game) -> Array:
+        return jnp.zeros(game.shape[0], self.weights.dtype).at[self.rows].add(self.weights)
+
+
+class Solution(Struct, Generic[ArrayT]):
+    """The value of a game, with the strategies that certify it.
+
+    Attributes:
+        value: nu G p, an estimate inside the bracket.
+        lower: A certified lower bound on the true value, which `nu` guarantees.
+        upper: A certified upper bound, which `p` guarantees.
+        converged: Whether `upper - lower` meets the accuracy asked for. The bracket holds anyway.
+        p: [columns]. What to play; with several simplices, their distributions end to end.
+        nu: [rows]. The adversary's distribution.
+        output: What to recommend. For a plain game and for regret, this is `p`.
+        steps: How many iterations the solver took.
+        warm_start: Opaque. Pass it to the pure layer to start a nearby game from here.
+    """
+
+    value: ArrayT
+    lower: ArrayT
+    upper: ArrayT
+    converged: ArrayT
+    p: ArrayT
+    nu: ArrayT
+    output: ArrayT
+    steps: ArrayT
+    warm_start: WarmStart = field(repr=False)
+
+    @property
+    def duality_gap(self) -> ArrayT:
+        """The width of the bracket."""
+        return self.upper - self.lower
