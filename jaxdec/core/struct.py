@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, Self, TypeVar, dataclass_transform
 
 import jax
+import jax.numpy as jnp
 
 Tree = TypeVar("Tree")
 
@@ -51,6 +52,11 @@ class Struct:
         record = object.__new__(type(self))
         vars(record).update(vars(self), **changes)
         return record
+
+
+def select(condition: jax.Array, chosen: Tree, otherwise: Tree) -> Tree:
+    """One of two trees of the same structure."""
+    return jax.tree.map(lambda first, second: jnp.where(condition, first, second), chosen, otherwise)
 
 
 def map_unshared(function: Callable[[Any], Any], tree: Tree) -> Tree:

@@ -41,6 +41,10 @@ class Game(Struct, ABC):
         selectors = jax.nn.one_hot(indices, self.shape[0], dtype=self.extremes()[0].dtype)
         return jax.vmap(self.transposed_times)(selectors)
 
+    def submatrix(self, rows: Array, columns: Array) -> Array:
+        """The entries of G in the given rows and columns."""
+        return self.rows(rows)[:, columns]
+
     def entry_error(self, magnitude: Array) -> Array:
         """How far a computed entry of this magnitude may lie from the true one.
 

@@ -1,0 +1,155 @@
+"""Validation for the eager layer. Each error names the argument and its first bad entry."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+SUM_TOLERANCE = 1e-6
+MEMORY_LIMIT = 16 * 2**30
+_LARGEST_INTEGER = 2**31 - 1
+
+
+def array(name: str, value: Any, axes: str | None = None) -> np.ndarray:
+    """A finite, non-empty float64 copy. `axes` reads like "models, policies" or "..., rows"."""
+    if isinstance(value, jax.core.Tracer):
+        raise ValueError(f"{name} is being traced. Inside jit, vmap or grad, use jaxdec.pure.")
+    try:
+        given = np.asarray(value)
+        if value is None or given.dtype.kind in "cSUmM":
+            raise TypeError(f"got {value!r:.60}")
+        result = np.array(given, np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be a rectangular array of real numbers: {error}") from None
+    if axes is not None:
+        wanted = len(axes.split(",")) - axes.startswith("...")
+        if result.ndim < wanted or (result.ndim > wanted and not axes.startswith("...")):
+            raise ValueError(f"{name} must have shape [{axes}], but has shape {result.shape}.")
+    if result.size == 0:
+        raise ValueError(f"{name} is empty, with shape {result.shape}. Give every axis an entry.")
+    if np.ma.is_masked(value):
+        entries(name, result, ~np.ma.getmaskarray(value), "is masked. Fill or drop masked entries")
+    return entries(name, result, np.isfinite(result), "must be a finite number")
+
+
+def entries(name: str, values: np.ndarray, good: Any, rule: str) -> np.ndarray:
+    """Refuse `values` unless `good` holds everywhere."""
+    if not np.all(good):
+        index = np.unravel_index(np.argmin(good), values.shape)
+        raise ValueError(f"{_entry(name, index)} is {values[index]:.12g}, but {rule}.")
+    return values
+
+
+def unit_interval(name: str, values: np.ndarray) -> np.ndarray:
+    return entries(name, values, (values >= 0) & (values <= 1), "must lie in [0, 1]")
+
+
+def positive(name: str, value: Any) -> np.ndarray:
+    values = array(name, value)
+    return entries(name, values, values > 0, "must be positive")
+
+
+def non_negative(name: str, value: Any) -> np.ndarray:
+    values = array(name, value)
+    return entries(name, values, values >= 0, "must not be negative")
+
+
+def distributions(name: str, values: np.ndarray) -> np.ndarray:
+    """Probabilities along the last axis, with the rounding in their sums divided out."""
+    entries(name, values, values >= 0, "a probability must not be negative")
+    totals = values.sum(-1)
+    close = np.abs(totals - 1) <= SUM_TOLERANCE
+    if not close.all():
+        index = np.unravel_index(np.argmin(close), totals.shape)
+        raise ValueError(
+            f"{_entry(name, index)} sums to {totals[index]:.12g}, but probabilities must sum to "
+            "one. Divide them by their sum."
+        )
+    return values / totals[..., None]
+
+
+def same_shape(name: str, values: np.ndarray, other_name: str, other: np.ndarray) -> None:
+    if values.shape != other.shape:
+        raise ValueError(
+            f"{name} has shape {values.shape}, but must match {other_name}, of shape {other.shape}."
+        )
+
+
+def number(name: str, value: Any, *, least: float = -np.inf) -> float:
+    values = array(name, value)
+    if values.ndim:
+        raise ValueError(f"{name} must be one number, but has shape {values.shape}.")
+    return float(entries(name, values, values >= least, f"must be at least {least:g}"))
+
+
+def integers(name: str, value: Any, *, least: int = 0, most: int = _LARGEST_INTEGER) -> np.ndarray:
+    values = array(name, value)
+    good = (values == np.round(values)) & (values >= least) & (values <= most)
+    rule = f"must be a whole number from {least} to {most}"
+    return entries(name, values, good, rule).astype(np.int64)
+
+
+def integer(name: str, value: Any, *, least: int = 0, most: int = _LARGEST_INTEGER) -> int:
+    return int(integers(name, number(name, value), least=least, most=most))
+
+
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"{name} is {value!r}, but must be True or False.")
+    return bool(value)
+
+
+def choice(name: str, value: Any, options: Sequence[str]) -> str:
+    if isinstance(value, str) and value in options:
+        return value
+    listed = ", ".join(map(repr, options[:12])) + (", ..." if len(options) > 12 else "")
+    raise ValueError(f"{name} is {value!r}, but must be one of {listed}.{hint(value, options)}")
+
+
+def hint(word: Any, options: Iterable[str]) -> str:
+    """A sentence that suggests the nearest option, if any is near."""
+    near = difflib.get_close_matches(str(word), list(options), n=1)
+    return f" Did you mean {near[0]!r}?" if near else ""
+
+
+def instance(name: str, value: Any, kind: type, example: str) -> None:
+    if not isinstance(value, kind):
+        given = f"the class {value.__name__}" if isinstance(value, type) else type(value).__name__
+        raise ValueError(f"{name} must be {example}, but got {given}.")
+
+
+def names(name: str, labels: Iterable[Any] | None, count: int) -> tuple[str, ...] | None:
+    if labels is None:
+        return None
+    if isinstance(labels, str) or not isinstance(labels, Iterable):
+        raise ValueError(f"{name} must be a list of {count} names, but is {labels!r}.")
+    result = tuple(map(str, labels))
+    if len(result) != count:
+        raise ValueError(f"{name} has {len(result)} entries, but must have {count}.")
+    return result
+
+
+def batch_shape(**shapes: tuple[int, ...]) -> tuple[int, ...]:
+    """The shape to which the named arguments' batch axes broadcast."""
+    try:
+        return np.broadcast_shapes(*shapes.values())
+    except ValueError:
+        listed = " and ".join(f"{name} {shape}" for name, shape in shapes.items() if shape)
+        raise ValueError(
+            f"The batch axes of {listed} do not broadcast. For a grid, add an axis with [:, None]."
+        ) from None
+
+
+def memory(what: str, size: float, remedy: str) -> None:
+    """Refuse work that needs more than the limit, before any of it is allocated."""
+    if size > MEMORY_LIMIT:
+        raise ValueError(
+            f"{what} would take {size / 2**30:,.1f} GiB, over the limit of "
+            f"{MEMORY_LIMIT / 2**30:g} GiB. {remedy}"
+        )
+
+
+def _entry(name: str, index: Sequence[Any]) -> str:
+    return f"{name}[{', '.join(map(str, index))}]" if len(index) else name

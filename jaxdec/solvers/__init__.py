@@ -1,0 +1,1 @@
+"""From a saddle problem to a certified `Solution`. Nothing here knows about models."""

@@ -1,0 +1,163 @@
+"""Entropic mirror descent on both players, with extrapolation, adaptive steps and restarts.
+
+A step costs one product with G and one with its transpose. Its length follows the curvature that
+the last move met, so rows and columns of negligible weight do not slow it, however large their
+payoffs. The iterates circle the saddle point; restarting from their average cuts across.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxdec.core.arithmetic import dot
+from jaxdec.core.struct import select
+from jaxdec.solvers.certificate import Candidate, Certifier
+from jaxdec.solvers.simplices import Simplices
+from jaxdec.solvers.solution import WarmStart
+
+_STEPS_BETWEEN_CHECKS = 24
+# Restart once the gap has shrunk by this factor, or the epoch is this share of all steps.
+_RESTART_DECAY = 0.3
+_RESTART_SHARE = 0.3
+# Weights stay above this share of gap / scale, so a discarded row or column can soon return.
+_FLOOR = 1e-2
+_BALANCE_SMOOTHING = 0.3
+_WIDEST_BALANCE = 1e3
+_LARGEST_LOG_MOVE = 8.0
+
+
+class _Pair(NamedTuple):
+    x: Array
+    nu: Array
+    row_payoffs: Array  # Gx / unit
+    column_payoffs: Array  # nu G / unit
+
+
+class _Epoch(NamedTuple):
+    current: _Pair
+    x_total: Array
+    nu_total: Array
+    length: Array  # of the next step
+    steps: Array
+
+
+class _Search(NamedTuple):
+    epoch: _Epoch
+    anchor: _Pair  # where the epoch began
+    anchor_gap: Array
+    anchor_steps: Array
+    balance: Array  # nu steps by length * balance, and x by length / balance
+    best: _Pair
+
+
+def mirror_descent(certifier: Certifier, start: WarmStart, max_steps: Array) -> Candidate:
+    """Iterate until the certified gap is small enough."""
+    game, unit = certifier.game, certifier.unit
+    columns, rows = Simplices.of(game), Simplices(game.shape[:1])
+
+    def pair(x: Array, nu: Array) -> _Pair:
+        return _Pair(x, nu, game.times(x) / unit, game.transposed_times(nu) / unit)
+
+    def gap(point: _Pair) -> Array:
+        return point.row_payoffs.max() - columns.minima(point.column_payoffs).sum()
+
+    def floor(point_gap: Array) -> Array:
+        return _FLOOR * jnp.clip(point_gap, jnp.finfo(unit.dtype).eps, 1)
+
+    def begin(point: _Pair, length: Array, steps: Array) -> _Epoch:
+        least = floor(gap(point))
+        x = columns.project(jnp.maximum(point.x, least / len(point.x)))
+        nu = rows.project(jnp.maximum(point.nu, least / len(point.nu)))
+        return _Epoch(pair(x, nu), jnp.zeros_like(x), jnp.zeros_like(nu), length, steps)
+
+    def unfinished(search: _Search) -> Array:
+        lower = certifier.lower_bound(unit * search.best.column_payoffs, game.shape[0])
+        upper = certifier.upper_bound(unit * search.best.row_payoffs)
+        # Stop a little inside the tolerance, since the final bracket is computed afresh.
+        wanted = ~certifier.accepts(lower, upper + (upper - lower) / 64)
+        return wanted & (search.epoch.steps < max_steps)
+
+    def advance(search: _Search) -> _Search:
+        least = floor(gap(search.best))
+        stop = jnp.minimum(search.epoch.steps + _STEPS_BETWEEN_CHECKS, max_steps)
+        epoch = jax.lax.while_loop(
+            lambda epoch: epoch.steps < stop,
+            lambda epoch: _step(certifier, epoch, search.balance, least),
+            search.epoch,
+        )
+        average = pair(columns.project(epoch.x_total), rows.project(epoch.nu_total))
+        leader = select(gap(average) < gap(epoch.current), average, epoch.current)
+        best = _better_halves(columns, _better_halves(columns, search.best, average), epoch.current)
+        age = epoch.steps - search.anchor_steps
+        due = (gap(leader) <= _RESTART_DECAY * search.anchor_gap) | (
+            age >= _RESTART_SHARE * epoch.steps
+        )
+        restarted = _Search(
+            begin(leader, epoch.length, epoch.steps),
+            leader,
+            gap(leader),
+            epoch.steps,
+            _rebalance(search.balance, search.anchor, leader),
+            best,
+        )
+        return select(due, restarted, search._replace(epoch=epoch, best=best))
+
+    first = pair(columns.project(start.x), rows.project(start.nu(game)))
+    one, zero = jnp.ones_like(unit), jnp.int32(0)
+    search = _Search(begin(first, one, zero), first, gap(first), zero, one, first)
+    search = jax.lax.while_loop(unfinished, advance, search)
+    return certifier.certify(search.best.x, search.best.nu, search.epoch.steps)
+
+
+def _step(certifier: Certifier, epoch: _Epoch, balance: Array, least: Array) -> _Epoch:
+    """One primal-dual step, undone if the players' moves interact more than its length allows."""
+    game, unit, old = certifier.game, certifier.unit, epoch.current
+    x = _descend(Simplices.of(game), old.x, epoch.length / balance * old.column_payoffs, least)
+    row_payoffs = game.times(x) / unit
+    ahead = 2 * row_payoffs - old.row_payoffs
+    nu = _descend(Simplices(old.nu.shape), old.nu, -epoch.length * balance * ahead, least)
+    new = _Pair(x, nu, row_payoffs, game.transposed_times(nu) / unit)
+
+    movement = balance * _distance(x, old.x) + _distance(nu, old.nu) / balance
+    interaction = jnp.abs(dot(x - old.x, new.column_payoffs - old.column_payoffs))
+    longest = jnp.where(interaction > 0, movement / interaction, jnp.inf)
+    accepted = epoch.length <= longest
+    weight = jnp.where(accepted, epoch.length, 0)
+    count = (epoch.steps + 2).astype(unit.dtype)
+    length = jnp.minimum((1 - count**-0.3) * longest, (1 + count**-0.3) * epoch.length)
+    return _Epoch(
+        select(accepted, new, old),
+        epoch.x_total + weight * x,
+        epoch.nu_total + weight * nu,
+        jnp.minimum(length, 1 / jnp.finfo(unit.dtype).eps),
+        epoch.steps + 1,
+    )
+
+
+def _descend(simplices: Simplices, weights: Array, losses: Array, least: Array) -> Array:
+    excess = losses - simplices.spread(simplices.sums(weights * losses))
+    moved = weights * jnp.exp(jnp.minimum(-excess, _LARGEST_LOG_MOVE))
+    moved = jnp.maximum(moved, least / len(weights))
+    return moved / simplices.spread(simplices.sums(moved))
+
+
+def _distance(first: Array, second: Array) -> Array:
+    """Triangular discrimination: the KL divergence to second order, without a logarithm."""
+    total = first + second
+    return jnp.sum(jnp.where(total > 0, (first - second) ** 2 / total, 0))
+
+
+def _rebalance(balance: Array, before: _Pair, after: _Pair) -> Array:
+    """Give the longer step to the player who had further to go in the last epoch."""
+    ratio = jnp.sqrt(_distance(after.nu, before.nu) / _distance(after.x, before.x))
+    ratio = jnp.clip(jnp.where(ratio > 0, ratio, balance), 1 / _WIDEST_BALANCE, _WIDEST_BALANCE)
+    return balance * (ratio / balance) ** _BALANCE_SMOOTHING
+
+
+def _better_halves(columns: Simplices, first: _Pair, second: _Pair) -> _Pair:
+    lower, other = (columns.minima(point.column_payoffs).sum() for point in (first, second))
+    minimiser = select(second.row_payoffs.max() < first.row_payoffs.max(), second, first)
+    maximiser = select(other > lower, second, first)
+    return _Pair(minimiser.x, maximiser.nu, minimiser.row_payoffs, maximiser.column_payoffs)

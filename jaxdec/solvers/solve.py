@@ -1,0 +1,111 @@
+"""Choosing a method, running it, and reporting a differentiable value."""
+
+from collections.abc import Callable
+from dataclasses import field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxdec.core import checks
+from jaxdec.core.arithmetic import as_float, dot
+from jaxdec.core.struct import STATIC, Struct
+from jaxdec.solvers.certificate import Candidate, Certifier
+from jaxdec.solvers.exact import pivot_with_fallback
+from jaxdec.solvers.game import Game, MatrixGame
+from jaxdec.solvers.interior_point import interior_point
+from jaxdec.solvers.mirror_descent import mirror_descent
+from jaxdec.solvers.solution import Solution, WarmStart
+from jaxdec.solvers.working_set import Method, on_working_set, working_shape
+
+Solver = str | Callable[[Game], tuple[Array, Array]]
+
+SOLVERS = ("auto", "pivoting", "interior_point", "mirror_descent")
+_DEFAULT_MAX_STEPS = 200_000
+# The exact methods keep a square matrix with this many columns at most.
+_MOST_EXACT_COLUMNS = 4096
+
+
+class Settings(Struct):
+    """Which solver runs, and when it stops. None stands for the default."""
+
+    solver: Solver = field(default="auto", metadata=STATIC)
+    atol: Any = None
+    rtol: Any = None
+    max_steps: Any = None
+
+    @classmethod
+    def checked(cls, solver: Solver, atol: Any, rtol: Any, max_steps: Any) -> "Settings":
+        if not callable(solver):
+            checks.choice("solver", solver, SOLVERS)
+        return cls(
+            solver,
+            None if atol is None else checks.number("atol", atol, least=0),
+            None if rtol is None else checks.number("rtol", rtol, least=0),
+            None if max_steps is None else checks.integer("max_steps", max_steps, least=1),
+        )
+
+
+def solve_game(
+    payoff: ArrayLike | Game,
+    blocks: tuple[int, ...] | None = None,
+    *,
+    solver: Solver = "auto",
+    atol: ArrayLike | None = None,
+    rtol: ArrayLike | None = None,
+    max_steps: ArrayLike | None = None,
+    warm_start: WarmStart | None = None,
+) -> Solution[Array]:
+    """Solve one game, given as a matrix or a `Game`, inside JAX transformations.
+
+    A game with a NaN or infinite payoff gets the bracket (-inf, inf) and `converged=False`.
+    """
+    game = payoff if isinstance(payoff, Game) else MatrixGame(as_float(payoff))
+    if blocks is not None:
+        game = game.replace(blocks=tuple(blocks))
+    return solve(game, Settings(solver, atol, rtol, max_steps), warm_start)
+
+
+def solve(game: Game, settings: Settings, start: WarmStart | None = None) -> Solution[Array]:
+    """Solve `game`. By the envelope theorem the value's gradient needs none of the solver's."""
+    frozen, settings, start = jax.lax.stop_gradient((game, settings, start))
+    certifier = Certifier.of(frozen, settings.atol, settings.rtol)
+    if start is None:
+        start = WarmStart.cold(game, certifier.scale.dtype)
+    budget = _DEFAULT_MAX_STEPS if settings.max_steps is None else settings.max_steps
+    max_steps = jnp.where(certifier.solvable, budget, 0).astype(jnp.int32)
+    found = _run(settings.solver, certifier, start, max_steps)
+    x = found.support.x
+    return Solution(
+        value=dot(found.nu, game.times(x)),
+        lower=found.lower,
+        upper=found.upper,
+        converged=certifier.accepts(found.lower, found.upper),
+        p=x,
+        nu=found.nu,
+        output=x,
+        steps=found.steps,
+        warm_start=found.support,
+    )
+
+
+def _run(solver: Solver, certifier: Certifier, start: WarmStart, max_steps: Array) -> Candidate:
+    if callable(solver):
+        return certifier.certify(*solver(certifier.game), jnp.int32(0))
+    checks.choice("solver", solver, SOLVERS)
+    too_wide = sum(working_shape(certifier.game)[1]) > _MOST_EXACT_COLUMNS
+    if solver == "mirror_descent" or (solver == "auto" and too_wide):
+        return mirror_descent(certifier, start, max_steps)
+    if too_wide:
+        raise ValueError(
+            f"solver={solver!r} holds at most {_MOST_EXACT_COLUMNS} columns at once, too few for "
+            f"a game of shape {certifier.game.shape}. Use solver='mirror_descent'."
+        )
+    method: Method = _from_the_centre if solver == "interior_point" else pivot_with_fallback
+    return on_working_set(method, certifier, start, max_steps)
+
+
+def _from_the_centre(certifier: Certifier, _: WarmStart, max_steps: Array) -> Candidate:
+    return interior_point(certifier, max_steps)
