@@ -75,7 +75,12 @@ def time_moreau(games: np.ndarray, *, warm: bool) -> tuple[float, np.ndarray]:
     """Moreau's active-set solver on games [seeds, rounds, N, K], batched over the seeds."""
     seeds, rounds, rows, columns = games.shape
     # Its form is Az + s = b, with s in the zero cone (the sum) and then the non-negative one.
-    pattern = np.vstack([np.roll(constraint_matrix(np.ones((rows, columns))), 1, axis=0), -np.eye(columns, columns + 1)])
+    pattern = np.vstack(
+        [
+            np.roll(constraint_matrix(np.ones((rows, columns))), 1, axis=0),
+            -np.eye(columns, columns + 1),
+        ]
+    )
     occupied = pattern != 0
     solver = moreau.CompiledSolver(
         n=columns + 1,

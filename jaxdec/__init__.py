@@ -1,0 +1,32 @@
+"""Certified Decision-Estimation Coefficients, and the learners built on them."""
+
+from jaxdec import estimators, goals, learners, models, pure
+from jaxdec.complexity.dec import dec
+from jaxdec.core.version import VERSION as __version__
+from jaxdec.core.warnings import ConvergenceWarning, RuledOutWarning
+from jaxdec.experiments.agent import Agent
+from jaxdec.experiments.environment import Environment
+from jaxdec.experiments.results import Runs
+from jaxdec.experiments.run import run
+from jaxdec.experiments.storage import load
+from jaxdec.solvers.eager import solve_game
+from jaxdec.solvers.solution import Solution
+
+__all__ = [
+    "Agent",
+    "ConvergenceWarning",
+    "Environment",
+    "RuledOutWarning",
+    "Runs",
+    "Solution",
+    "__version__",
+    "dec",
+    "estimators",
+    "goals",
+    "learners",
+    "load",
+    "models",
+    "pure",
+    "run",
+    "solve_game",
+]

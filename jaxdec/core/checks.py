@@ -1,7 +1,7 @@
 """Validation for the eager layer. Each error names the argument and its first bad entry."""
 
 import difflib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import jax
@@ -14,8 +14,7 @@ _LARGEST_INTEGER = 2**31 - 1
 
 def array(name: str, value: Any, axes: str | None = None) -> np.ndarray:
     """A finite, non-empty float64 copy. `axes` reads like "models, policies" or "..., rows"."""
-    if isinstance(value, jax.core.Tracer):
-        raise ValueError(f"{name} is being traced. Inside jit, vmap or grad, use jaxdec.pure.")
+    concrete(name, value)
     try:
         given = np.asarray(value)
         if value is None or given.dtype.kind in "cSUmM":
@@ -32,6 +31,16 @@ def array(name: str, value: Any, axes: str | None = None) -> np.ndarray:
     if np.ma.is_masked(value):
         entries(name, result, ~np.ma.getmaskarray(value), "is masked. Fill or drop masked entries")
     return entries(name, result, np.isfinite(result), "must be a finite number")
+
+
+def concrete(name: str, value: Any) -> None:
+    if isinstance(value, jax.core.Tracer):
+        raise ValueError(f"{name} is being traced. Inside jit, vmap or grad, use jaxdec.pure.")
+
+
+def parameter(check: Callable[[str, Any], Any], name: str, value: Any) -> Any:
+    """Apply `check` to a learner's parameter, unless the user's own JAX code is tracing it."""
+    return value if isinstance(value, jax.core.Tracer) else check(name, value)
 
 
 def entries(name: str, values: np.ndarray, good: Any, rule: str) -> np.ndarray:
@@ -77,10 +86,11 @@ def same_shape(name: str, values: np.ndarray, other_name: str, other: np.ndarray
         )
 
 
-def number(name: str, value: Any, *, least: float = -np.inf) -> float:
+def number(name: str, value: Any, *, least: float = -np.inf, most: float = np.inf) -> float:
     values = array(name, value)
     if values.ndim:
         raise ValueError(f"{name} must be one number, but has shape {values.shape}.")
+    entries(name, values, values <= most, f"must be at most {most:g}")
     return float(entries(name, values, values >= least, f"must be at least {least:g}"))
 
 

@@ -53,10 +53,16 @@ class Struct:
         vars(record).update(vars(self), **changes)
         return record
 
+    def _store(self, **fields: Any) -> None:
+        """Keep the validated form of some fields. For `__post_init__` alone."""
+        vars(self).update(fields)
+
 
 def select(condition: jax.Array, chosen: Tree, otherwise: Tree) -> Tree:
     """One of two trees of the same structure."""
-    return jax.tree.map(lambda first, second: jnp.where(condition, first, second), chosen, otherwise)
+    return jax.tree.map(
+        lambda first, second: jnp.where(condition, first, second), chosen, otherwise
+    )
 
 
 def map_unshared(function: Callable[[Any], Any], tree: Tree) -> Tree:
@@ -65,10 +71,15 @@ def map_unshared(function: Callable[[Any], Any], tree: Tree) -> Tree:
     def visit(node: Any) -> Any:
         if not isinstance(node, Struct):
             return function(node)
-        own = [field.name for field in _fields(type(node)) if not _is_exempt(field)]
-        return node.replace(**{name: map_unshared(function, getattr(node, name)) for name in own})
+        own = unshared_fields(node)
+        return node.replace(**{name: map_unshared(function, value) for name, value in own.items()})
 
     return jax.tree.map(visit, tree, is_leaf=lambda node: isinstance(node, Struct))
+
+
+def unshared_fields(record: Struct) -> dict[str, Any]:
+    names = [field.name for field in _fields(type(record)) if not _is_exempt(field)]
+    return {name: getattr(record, name) for name in names}
 
 
 def unshared_leaves(tree: Any) -> list[Any]:

@@ -72,7 +72,11 @@ def _basis_from(game: Game, start: WarmStart, unit: Array, slack: Array) -> _Bas
     """A dual feasible basis made of the rows of `start`."""
     simplices = Simplices.of(game)
     columns = game.shape[1]
-    weights = jnp.where(start.weights.sum() > 0, start.weights / start.weights.sum(), jnp.arange(len(start.weights)) == 0)
+    weights = jnp.where(
+        start.weights.sum() > 0,
+        start.weights / start.weights.sum(),
+        jnp.arange(len(start.weights)) == 0,
+    )
     normals = _normals(game, start.rows, unit)
     heaviest = jax.lax.argmax(weights, 0, jnp.int32)
     payoffs = dot(weights, normals)[:-1]
@@ -100,7 +104,15 @@ def _basis_from(game: Game, start: WarmStart, unit: Array, slack: Array) -> _Bas
         slot, length = _ratio_test(basis.multipliers, sign * rates, slack)
         dropped = (sign < 0) & (length >= weight)
         length = sign * jnp.where(dropped, weight, length)
-        basis = _exchange(basis, rates, violation, jnp.where(dropped,-1,slot), length, weight + length, start.rows[index])
+        basis = _exchange(
+            basis,
+            rates,
+            violation,
+            jnp.where(dropped, -1, slot),
+            length,
+            weight + length,
+            start.rows[index],
+        )
         waiting = jnp.where(jnp.arange(len(weights)) == index, 0, waiting)
         return basis, waiting, jax.lax.argmax(waiting, 0, jnp.int32)
 
@@ -119,7 +131,13 @@ def _ratio_test(multipliers: Array, rates: Array, slack: Array) -> tuple[Array, 
 
 
 def _exchange(
-    basis: _Basis, rates: Array, violation: Array, slot: Array, length: Array, multiplier: Array, row: Array
+    basis: _Basis,
+    rates: Array,
+    violation: Array,
+    slot: Array,
+    length: Array,
+    multiplier: Array,
+    row: Array,
 ) -> _Basis:
     chosen = jnp.arange(len(rates)) == slot
     direction = jnp.where(slot >= 0, basis.directions[slot] / rates[slot], 0)

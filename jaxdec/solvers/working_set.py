@@ -107,7 +107,9 @@ def on_working_set(
 
 
 def _spans(sizes: tuple[int, ...]) -> list[slice]:
-    return [slice(end - size, end) for size, end in zip(sizes, np.cumsum(sizes).tolist(), strict=True)]
+    return [
+        slice(end - size, end) for size, end in zip(sizes, np.cumsum(sizes).tolist(), strict=True)
+    ]
 
 
 def _first_members(merit: Array, sizes: tuple[int, ...], held: tuple[int, ...]) -> _Members:

@@ -1,0 +1,1 @@
+"""Measures of how hard a class is to learn."""

@@ -1,0 +1,66 @@
+"""The DEC at a given reference, validated and batched."""
+
+import jax
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxdec.core import checks
+from jaxdec.core.batching import double_precision
+from jaxdec.models.arguments import checked_class, reference_weights, working_bytes
+from jaxdec.models.base import ModelClass
+from jaxdec.objectives.divergence import Divergence, checked_divergence
+from jaxdec.objectives.goal import Goal
+from jaxdec.objectives.objective import REGRET, Objective, checked_gamma
+from jaxdec.solvers.eager import solve_batch
+from jaxdec.solvers.solution import Solution
+from jaxdec.solvers.solve import Settings, Solver
+
+_prepare = jax.jit(Objective.of, static_argnums=(2, 3))
+
+
+def dec(
+    models: ModelClass,
+    gamma: ArrayLike,
+    reference: ArrayLike | str,
+    goal: Goal = REGRET,
+    divergence: Divergence = "rl",
+    mixture: bool = False,
+    *,
+    solver: Solver = "auto",
+    atol: float | None = None,
+    rtol: float | None = None,
+    max_steps: int | None = None,
+) -> Solution[np.ndarray]:
+    """Bracket the Decision-Estimation Coefficient of `models` at a reference.
+
+    For regret it is min over p of max over models M of E[M's regret - gamma * D(M, reference)].
+    It is often negative at a spread-out reference, where every model is far from most others.
+
+    Args:
+        gamma: Positive. Its axes and the leading axes of `reference` broadcast into a batch.
+        reference: Weights [..., N], one model's number or name, or "uniform".
+        divergence: "rl", "hellinger", or a function `(models, others, weights, *, mixture)` that
+            returns [len(models), K].
+        mixture: Measure the divergence to the reference's mixture, instead of averaging it.
+        solver, atol, rtol, max_steps: As in `solve_game`.
+    """
+    models = checked_class("models", models)
+    checks.instance("goal", goal, Goal, "a goal such as jd.goals.Regret()")
+    batched = {
+        "gamma": (checked_gamma("gamma", gamma), 0),
+        "reference": (reference_weights("reference", reference, models), 1),
+    }
+    divergence, mixture = checked_divergence(divergence), checks.flag("mixture", mixture)
+    settings = Settings.checked(solver, atol, rtol, max_steps)
+    models = goal.decision_class(models)
+    with double_precision():
+        lane_bytes = working_bytes(models, _prepare.eval_shape(models, goal, divergence, mixture))
+        objective = _prepare(models, goal, divergence, mixture)
+    return solve_batch(_solve, (objective, settings), batched, lane_bytes)
+
+
+def _solve(
+    shared: tuple[Objective, Settings], gamma: jax.Array, reference: jax.Array
+) -> Solution[jax.Array]:
+    objective, settings = shared
+    return objective.solve(gamma, objective.weights(reference), settings)

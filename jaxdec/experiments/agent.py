@@ -1,0 +1,133 @@
+"""A learner that plays one round at a time against an environment outside JAX."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxdec.core import checks
+from jaxdec.core.arithmetic import draw_index
+from jaxdec.core.batching import double_precision
+from jaxdec.core.warnings import warn_if_unconverged
+from jaxdec.experiments import rounds as compiled
+from jaxdec.experiments.arguments import LARGEST_SEED, checked_learner, checked_prior
+from jaxdec.learners.base import Decision, Learner
+from jaxdec.models.arguments import checked_class, working_bytes
+from jaxdec.models.base import Feedback, ModelClass
+
+
+class Agent:
+    """Alternate `act` and `observe`.
+
+    Args:
+        seed: Decides the draws from each round's distribution.
+        rounds: The horizon, for learners whose constants depend on it. Play may go past it.
+        prior: The learner's initial weights [N]. Uniform by default.
+
+    Attributes:
+        models: The class whose policies `act` numbers.
+        round: How many rounds have been observed.
+    """
+
+    def __init__(
+        self,
+        learner: Learner,
+        models: ModelClass,
+        seed: int = 0,
+        rounds: int | None = None,
+        *,
+        prior: ArrayLike | None = None,
+    ) -> None:
+        if batch := checked_learner(learner):
+            raise ValueError(
+                f"learner has parameters of batch shape {batch}, but an Agent plays one setting. "
+                "Give each parameter one number."
+            )
+        models = checked_class("models", models)
+        weights = checked_prior(prior, models)
+        horizon = None if rounds is None else checks.integer("rounds", rounds, least=1)
+        self._seed = checks.integer("seed", seed, most=LARGEST_SEED)
+        self.models, self.round = learner.goal.decision_class(models), 0
+        with double_precision():
+            working_bytes(
+                self.models, compiled.prepare.eval_shape(learner, self.models, horizon)[1]
+            )
+            self._learner = jax.device_put(learner)
+            _, self._context = compiled.prepare(learner, self.models, horizon)
+            self._state = _init(learner, self._context, weights)
+        self._pending: tuple[Decision, int, Any] | None = None
+        self._awaits_feedback = False
+        self._summed_output: Any = 0.0
+
+    def act(self) -> int:
+        """The number of the policy to play. Until `observe` succeeds, it stays the same."""
+        self._awaits_feedback = True
+        return self._decide()[1]
+
+    def observe(self, observation: Any = None, reward: Any = None) -> None:
+        """Learn from the last policy's result. After an error the agent is as it was."""
+        if not self._awaits_feedback:
+            raise ValueError("observe has no round to finish. Call act() before each observe().")
+        decision, policy, state = self._decide()
+        feedback = self.models.checked_feedback(policy, observation, reward)
+        with double_precision():
+            state, possible = _update(self._learner, self._context, state, policy, feedback)
+        if not possible:
+            raise ValueError(
+                f"Every model still in play rules out observation={observation!r:.200}, "
+                f"reward={reward!r:.200} under policy {policy}. The agent is unchanged. Check the "
+                "values, or use a class with a model that allows them."
+            )
+        self._state, self._pending, self._awaits_feedback = state, None, False
+        self._summed_output = self._summed_output + decision.output
+        self.round += 1
+
+    @property
+    def decision(self) -> Decision:
+        """The coming round's distribution `p`, with the bracket on its DEC."""
+        return self._decide()[0]
+
+    @property
+    def posterior(self) -> np.ndarray | None:
+        """The learner's weights over the models, if it keeps any."""
+        with double_precision():
+            weights = self._learner.posterior(self._state)
+            return None if weights is None else np.array(weights)
+
+    @property
+    def output(self) -> np.ndarray:
+        """The average of the observed rounds' recommendations; before any, the first round's."""
+        return self._summed_output / self.round if self.round else self.decision.output
+
+    def _decide(self) -> tuple[Decision, int, Any]:
+        if self._pending is None:
+            with double_precision():
+                decision, policy, state = _act(
+                    self._learner, self._context, self._state, self._seed, self.round + 1
+                )
+            decision = jax.tree.map(lambda leaf: np.asarray(leaf)[()], decision)
+            self._pending = decision, int(policy), state
+            if decision.converged is not None:
+                warn_if_unconverged(decision.converged, decision.upper - decision.lower)
+        return self._pending
+
+
+@jax.jit
+def _init(learner: Learner, context: Any, prior: jax.Array) -> Any:
+    return learner.init(context, prior)
+
+
+@jax.jit
+def _act(learner: Learner, context: Any, state: Any, seed: Any, number: Any) -> tuple[Any, ...]:
+    decision, state = learner.act(context, state)
+    return decision, draw_index(decision.p, compiled.round_draws(seed, number)[0]), state
+
+
+@jax.jit
+def _update(
+    learner: Learner, context: Any, state: Any, policy: Any, feedback: Feedback
+) -> tuple[Any, Any]:
+    state = learner.update(context, state, policy, feedback)
+    weights = learner.posterior(state)
+    return state, True if weights is None else weights.max() > 0

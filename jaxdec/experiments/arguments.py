@@ -1,0 +1,108 @@
+"""Validating and describing the arguments of runs and agents."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from jaxdec.core import checks
+from jaxdec.core.struct import Struct, unshared_fields, unshared_leaves
+from jaxdec.experiments.environment import Environment
+from jaxdec.learners.base import Learner
+from jaxdec.models.arguments import checked_class, model_number, reference_weights
+from jaxdec.models.base import ModelClass
+from jaxdec.objectives.goal import Goal
+
+LARGEST_SEED = 2**32 - 1
+_MOST_SEEDS = 10**7
+
+
+def checked_learner(learner: Any) -> tuple[int, ...]:
+    """The batch shape of the learner's parameters."""
+    checks.instance("learner", learner, Learner, "a learner such as jd.learners.E2D(10.0)")
+    parameters = dict(_parameters(learner))
+    for name, value in parameters.items():
+        checks.concrete(name, value)
+    return checks.batch_shape(**{name: np.shape(value) for name, value in parameters.items()})
+
+
+def named_parameters(learner: Learner, batch: tuple[int, ...]) -> dict[str, np.ndarray]:
+    """Each numeric parameter, at every position of the batch."""
+    return {name: np.broadcast_to(value, batch).copy() for name, value in _parameters(learner)}
+
+
+def _parameters(record: Struct, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in unshared_fields(record).items():
+        if isinstance(value, Struct):
+            yield from _parameters(value, f"{prefix}{name}.")
+        else:
+            leaves = unshared_leaves(value)
+            for index, leaf in enumerate(leaves):
+                yield prefix + name + (f".{index}" if len(leaves) > 1 else ""), leaf
+
+
+def describe(value: Any) -> str:
+    """A short call-like text, without the settings that were left at their defaults."""
+    if isinstance(value, Struct):
+        fields = sorted(dataclasses.fields(value), key=lambda field: field.kw_only)  # type: ignore[arg-type]
+        texts = {field: describe(getattr(value, field.name)) for field in fields}
+        shown = [f"{f.name}={text}" for f, text in texts.items() if text != describe(f.default)]
+        return f"{type(value).__name__}({', '.join(shown)})"
+    if isinstance(value, float | np.ndarray):
+        return f"{value:.4g}" if np.ndim(value) == 0 else f"<array {np.shape(value)}>"
+    return getattr(value, "__name__", None) or repr(value)
+
+
+def checked_seeds(seeds: Any) -> np.ndarray:
+    if checks.array("seeds", seeds).ndim == 0:
+        return np.arange(checks.integer("seeds", seeds, least=1, most=_MOST_SEEDS))
+    return checks.integers("seeds", checks.array("seeds", seeds, "seeds"), most=LARGEST_SEED)
+
+
+def checked_prior(prior: Any, models: ModelClass) -> np.ndarray:
+    weights = reference_weights("prior", "uniform" if prior is None else prior, models)
+    return checks.array("prior", weights, "models")
+
+
+def checked_record(record: Any) -> tuple[str, ...]:
+    names = [record] if isinstance(record, str) or not np.iterable(record) else record
+    return tuple(sorted({checks.choice("record", name, ("p", "posterior")) for name in names}))
+
+
+def checked_truth(
+    truth: Any, models: ModelClass, prior: np.ndarray, seeds: np.ndarray, goal: Goal
+) -> tuple[ModelClass | Environment | None, np.ndarray | None]:
+    """A truth from outside the class, or else each seed's model number."""
+    if isinstance(truth, Environment):
+        return truth, None
+    if isinstance(truth, ModelClass):
+        return goal.decision_class(_checked_outsider(truth, models)), None
+    if truth is None:
+        draws = [np.random.default_rng([seed, 1]).random() for seed in seeds]
+        cumulative = np.cumsum(prior)
+        return None, np.searchsorted(cumulative / cumulative[-1], draws, side="right")
+    if isinstance(truth, str) or checks.array("truth", truth).ndim == 0:
+        return None, np.full(len(seeds), model_number("truth", truth, models))
+    if np.shape(truth) != seeds.shape:
+        raise ValueError(
+            f"truth has shape {np.shape(truth)}, but must be one model number, or one for each of "
+            f"the {len(seeds)} seeds. For a truth outside the class, pass a class of one model."
+        )
+    return None, checks.integers("truth", truth, most=len(models) - 1)
+
+
+def _checked_outsider(truth: ModelClass, models: ModelClass) -> ModelClass:
+    truth = checked_class("truth", truth)
+    if len(truth) != 1:
+        raise ValueError(f"truth holds {len(truth)} models, but must hold exactly one.")
+    if reason := models.mismatch(truth):
+        raise ValueError(
+            f"truth cannot be compared with the class: {reason}. Build it with the same "
+            "constructor, or write it as a jd.Environment."
+        )
+    if truth.shape[1] != models.shape[1]:
+        raise ValueError(
+            f"truth has {truth.shape[1]} policies, but must have the class's {models.shape[1]}."
+        )
+    return truth

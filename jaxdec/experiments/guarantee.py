@@ -1,0 +1,46 @@
+"""The high-probability bound that a run's own brackets prove."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxdec.core import checks
+from jaxdec.learners.base import Learner
+from jaxdec.models.base import ModelClass
+
+
+@dataclass(frozen=True, eq=False)
+class Guarantee:
+    """The bound `offset + price * log(1 / delta)`, or the hypothesis that it lacks."""
+
+    offset: np.ndarray | None = None
+    price: np.ndarray | None = None
+    obstacle: str | None = None
+
+    @classmethod
+    def of(
+        cls,
+        learner: Learner,
+        models: ModelClass,
+        truth_prior: np.ndarray | None,
+        summed_upper: np.ndarray | None,
+    ) -> "Guarantee":
+        try:
+            price = np.asarray(learner.estimation_price(models))[..., None, None]
+        except ValueError as obstacle:
+            return cls(obstacle=str(obstacle))
+        if truth_prior is None:
+            return cls(obstacle="Theorem C.1 needs realizability: a truth that is in the class.")
+        if not np.all(truth_prior > 0):
+            return cls(
+                obstacle="Theorem C.1 needs realizability: a prior with weight on the truth."
+            )
+        return cls(summed_upper - price * np.log(truth_prior)[:, None], price)
+
+    def summed_bound(self, delta: float) -> np.ndarray:
+        delta = checks.number("delta", delta)
+        if not 0 < delta < 1:
+            raise ValueError(f"delta is {delta:g}, but must lie strictly between 0 and 1.")
+        if self.offset is None or self.price is None:
+            raise ValueError(f"These runs have no bound. {self.obstacle}")
+        return self.offset - self.price * np.log(delta)

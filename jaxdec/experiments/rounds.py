@@ -1,0 +1,181 @@
+"""The compiled part of a run: a stretch of rounds for a group of lanes."""
+
+import math
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxdec.core.arithmetic import dot, draw_index
+from jaxdec.core.batching import Plan
+from jaxdec.core.struct import map_unshared
+from jaxdec.experiments.environment import Environment, FixedModel
+from jaxdec.learners.base import Learner
+from jaxdec.models.base import ModelClass
+
+
+class Setup(NamedTuple):
+    """What all lanes share. The learner's batched parameters are filled in for each lane."""
+
+    learner: Learner
+    models: ModelClass
+    context: Any
+    prior: Any
+    truths: ModelClass | Environment
+
+
+class Lane(NamedTuple):
+    """One seed at one setting of the learner's parameters."""
+
+    parameters: list[Any]
+    seed: Any
+    truth: Any
+
+
+class Carry(NamedTuple):
+    learner: Any
+    environment: Any
+    advantage: Array  # summed so far, of each fixed policy over the learner
+    output: Array  # summed so far
+    upper: Array  # summed so far
+
+
+@jax.jit
+def prepare(learner: Learner, models: ModelClass, rounds: Any) -> tuple[ModelClass, Any]:
+    models = models.prepare()
+    return models, learner.prepare(models, rounds)
+
+
+@jax.jit
+def begin(setup: Setup, lanes: Lane) -> Carry:
+    """Every lane's state before its first round."""
+
+    def one_lane(lane: Lane) -> Carry:
+        learner, environment = _players(setup, lane)
+        state = learner.init(setup.context, setup.prior)
+        decision, _ = jax.eval_shape(type(learner).act, learner, setup.context, state)
+        world = environment.init(_round_key(lane.seed, 0))
+        policies = 1 if _is_scored_by_goal(learner, environment) else decision.p.shape[0]
+        carry = Carry(
+            state, world, jnp.zeros(policies), jnp.zeros(decision.output.shape), jnp.zeros(())
+        )
+        return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.asarray(leaf).dtype), carry)
+
+    return jax.vmap(one_lane)(lanes)
+
+
+@partial(jax.jit, static_argnums=(0, 1, 2))
+def advance(
+    plan: Plan,
+    record: tuple[str, ...],
+    capacity: int,
+    setup: Setup,
+    lanes: Lane,
+    carries: Carry,
+    counts: Array,
+) -> tuple[Carry, dict[str, Array]]:
+    """Play some rounds. `counts` is (lanes in use, rounds already played, rounds to play).
+
+    Each record has `capacity` rows for each lane, of which the first are filled.
+    """
+    active, done, length = counts
+
+    def one_lane(arguments: tuple[Lane, Carry]) -> tuple[Carry, dict[str, Array]]:
+        lane, carry = arguments
+        learner, environment = _players(setup, lane)
+        losses = None
+        if isinstance(environment, FixedModel):
+            losses = learner.goal.losses(setup.models, environment.model)
+        # Generating random bits one round at a time would cost more than a small round does.
+        uniforms, keys = jax.vmap(partial(round_draws, lane.seed))(done + 1 + jnp.arange(capacity))
+        noises = uniforms, jax.vmap(environment.draw_noise)(keys)
+        play = jax.jit(partial(_play_round, record, learner, setup.context, environment, losses))
+
+        def play_at(index: Any, carry: Carry) -> tuple[Carry, dict[str, Array]]:
+            return play(carry, done + 1 + index, jax.tree.map(lambda leaf: leaf[index], noises))
+
+        # One row a round is one write, whereas each field by itself would be many.
+        def step(index: Array, state: tuple[Carry, Array]) -> tuple[Carry, Array]:
+            carry, fields = play_at(index, state[0])
+            row = jnp.concatenate([fields[name].ravel() for name in layout], dtype=float)
+            return carry, jax.lax.dynamic_update_index_in_dim(state[1], row, index, 0)
+
+        _, layout = jax.eval_shape(play_at, length, carry)
+        sizes = [math.prod(field.shape) for field in layout.values()]
+        carry, rows = jax.lax.fori_loop(0, length, step, (carry, jnp.zeros((capacity, sum(sizes)))))
+        columns = jnp.split(rows, np.cumsum(sizes[:-1]), axis=1)
+        return carry, {
+            name: values.reshape(capacity, *field.shape).astype(field.dtype)
+            for (name, field), values in zip(layout.items(), columns, strict=True)
+        }
+
+    return plan.map(one_lane, (lanes, carries), active)
+
+
+def _play_round(
+    record: tuple[str, ...],
+    learner: Learner,
+    context: Any,
+    environment: Environment,
+    losses: Any,
+    carry: Carry,
+    number: Array,
+    noise: tuple[Array, Any],
+) -> tuple[Carry, dict[str, Array]]:
+    decision, state = learner.act(context, carry.learner)
+    policy = draw_index(decision.p, noise[0])
+    world, feedback = environment.step(carry.environment, policy, noise[1])
+    state = learner.update(context, state, policy, feedback)
+
+    if _is_scored_by_goal(learner, environment):
+        advantage = carry.advantage + learner.goal.suboptimality(losses, decision.p)
+    else:
+        values = environment.values(carry.environment)
+        if values.shape != decision.p.shape:
+            raise ValueError(
+                f"truth.values returned shape {values.shape}, but must return one value for each "
+                f"of the class's {len(decision.p)} policies."
+            )
+        advantage = carry.advantage + (values - dot(decision.p, values))
+    output, upper = carry.output + decision.output, carry.upper
+    fields: dict[str, Any] = {"regret": advantage.max(), "played": policy}
+    if isinstance(environment, FixedModel):
+        fields["suboptimality"] = learner.goal.suboptimality(losses, output / number)
+        errors = learner.estimation_error(context, carry.learner, environment.model)
+        fields["estimation_error"] = None if errors is None else dot(decision.p, errors)
+    if decision.upper is not None:
+        upper = upper + decision.upper
+        fields |= {"lower": decision.lower, "upper": decision.upper, "summed_upper": upper}
+        fields["converged"] = decision.converged
+    if (weights := learner.posterior(state)) is not None:
+        fields["ruled_out"] = ~(weights.max() > 0)
+    extras = {"p": decision.p, "posterior": learner.posterior(carry.learner)}
+    fields |= {name: extras[name] for name in record}
+    kept = {name: value for name, value in fields.items() if value is not None}
+    return Carry(state, world, advantage, output, upper), kept
+
+
+def _is_scored_by_goal(learner: Learner, environment: Environment) -> bool:
+    """Whether regret is the goal's own sub-optimality, summed, instead of lost reward."""
+    return isinstance(environment, FixedModel) and not learner.goal.separate_output
+
+
+def _players(setup: Setup, lane: Lane) -> tuple[Learner, Environment]:
+    parameters = iter(lane.parameters)
+    learner = map_unshared(lambda _: next(parameters), setup.learner)
+    if isinstance(setup.truths, Environment):
+        return learner, setup.truths
+    return learner, FixedModel(setup.truths.take(lane.truth[None]).prepare())
+
+
+def _round_key(seed: Array, number: Any) -> Array:
+    return jax.random.fold_in(jax.random.key(seed, impl="threefry2x32"), number)
+
+
+def round_draws(seed: Array, number: Array) -> tuple[Array, Array]:
+    """The uniform number that picks a round's policy, and the environment's key."""
+    policy_key, environment_key = jax.random.split(_round_key(seed, number))
+    return jax.random.uniform(policy_key), environment_key

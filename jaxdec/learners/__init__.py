@@ -1,0 +1,8 @@
+"""Learners, and the base class for your own."""
+
+from jaxdec.learners.base import Decision, Learner
+from jaxdec.learners.e2d import E2D
+from jaxdec.learners.thompson import ThompsonSampling
+from jaxdec.learners.uniform import Uniform
+
+__all__ = ["E2D", "Decision", "Learner", "ThompsonSampling", "Uniform"]

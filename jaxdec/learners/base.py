@@ -1,0 +1,100 @@
+"""What every learner offers. All of it is pure, and runs inside JAX transformations."""
+
+from abc import ABC, abstractmethod
+from dataclasses import KW_ONLY, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxdec.core import checks
+from jaxdec.core.arithmetic import normalise
+from jaxdec.core.struct import SHARED, STATIC, Struct
+from jaxdec.models.base import Feedback, ModelClass
+from jaxdec.objectives.goal import Goal
+from jaxdec.objectives.objective import REGRET
+from jaxdec.solvers.solve import Settings, Solver
+
+
+class Decision(Struct):
+    """One round's choice.
+
+    Attributes:
+        p: [K]. The distribution from which to draw the policy.
+        output: What the learner recommends this round.
+        lower, upper, converged: The bracket on this round's DEC, or None if no game was solved.
+    """
+
+    p: Any
+    output: Any
+    lower: Any = None
+    upper: Any = None
+    converged: Any = None
+
+
+class Learner(Struct, ABC):
+    """A rule for choosing policies. Its numeric parameters may carry batch axes in `jd.run`.
+
+    Attributes:
+        goal: What its output is scored on.
+        solver, atol, rtol, max_steps: As in `jd.solve_game`, for learners that solve a game.
+    """
+
+    _: KW_ONLY
+    goal: Goal = field(default=REGRET, metadata=SHARED)
+    solver: Solver = field(default="auto", metadata=STATIC)
+    atol: Any = field(default=None, metadata=SHARED)
+    rtol: Any = field(default=None, metadata=SHARED)
+    max_steps: Any = field(default=None, metadata=SHARED)
+
+    def __post_init__(self) -> None:
+        checks.instance("goal", self.goal, Goal, "a goal such as jd.goals.Regret()")
+        if not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(self.settings)):
+            self._store(**vars(Settings.checked(self.solver, self.atol, self.rtol, self.max_steps)))
+
+    @property
+    def settings(self) -> Settings:
+        return Settings(self.solver, self.atol, self.rtol, self.max_steps)
+
+    def prepare(self, models: ModelClass, rounds: Any = None) -> Any:
+        """The context for the other methods: what depends only on the class and the horizon.
+
+        A batch of learners shares one context, so it must not depend on a batched parameter.
+        """
+        return models.prepare()
+
+    @abstractmethod
+    def init(self, context: Any, prior: Array | None = None) -> Any:
+        """The state before the first round. The prior is weights [N], uniform by default."""
+
+    @abstractmethod
+    def act(self, context: Any, state: Any) -> tuple[Decision, Any]:
+        """This round's decision, and the state to pass to `update`."""
+
+    @abstractmethod
+    def update(self, context: Any, state: Any, policy: Array, feedback: Feedback) -> Any:
+        """The state after playing `policy`."""
+
+    def posterior(self, state: Any) -> Array | None:
+        """The learner's weights [N], all zero once every model is ruled out; None if it has none."""
+        return None
+
+    def estimation_error(self, context: Any, state: Any, truth: ModelClass) -> Array | None:
+        """[K]: the divergence from the one model `truth` to the posterior's models, on average."""
+        return None
+
+    def estimation_price(self, models: ModelClass) -> np.ndarray:
+        """The factor of log(1 / (prior(truth) delta)) in the learner's guarantee.
+
+        Raises ValueError, naming the hypothesis that fails, if there is no guarantee.
+        """
+        raise ValueError(f"The bound needs E2D's brackets, and {type(self).__name__} has none.")
+
+
+def prior_weights(models: ModelClass, prior: Array | None) -> Array:
+    """The prior in the class's precision, uniform if it is None."""
+    values = jax.eval_shape(type(models).policy_values, models)
+    weights = jnp.ones(len(values)) if prior is None else prior
+    return normalise(jnp.asarray(weights, values.dtype))

@@ -1,0 +1,23 @@
+"""The baseline that ignores its data."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxdec.learners.base import Decision, Learner
+from jaxdec.models.base import Feedback, ModelClass
+
+
+class Uniform(Learner):
+    """Play every policy with equal probability."""
+
+    def init(self, context: ModelClass, prior: Array | None = None) -> None:
+        return None
+
+    def act(self, context: ModelClass, state: None) -> tuple[Decision, None]:
+        values = jax.eval_shape(type(context).policy_values, context)
+        p = jnp.full(values.shape[1], 1 / values.shape[1], values.dtype)
+        return Decision(p, p), None
+
+    def update(self, context: ModelClass, state: None, policy: Array, feedback: Feedback) -> None:
+        return None

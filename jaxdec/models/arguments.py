@@ -1,0 +1,68 @@
+"""Validating arguments that are a model class, or that point into one."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxdec.core import checks
+from jaxdec.models.base import ModelClass
+
+# A solve holds the divergences, the payoffs and their temporaries.
+_TABLES_PER_SOLVE = 3
+
+
+def checked_class(name: str, models: Any) -> ModelClass:
+    """A model class whose arrays are concrete and whose real numbers are float64."""
+    checks.instance(name, models, ModelClass, "a class such as jd.models.bernoulli_bandit(means)")
+
+    def widen(leaf: Any) -> Any:
+        checks.concrete(name, leaf)
+        real = jnp.issubdtype(jnp.result_type(leaf), jnp.floating)
+        return np.asarray(leaf, np.float64) if real else leaf
+
+    widened = jax.tree.map(widen, models)
+    return widened.replace(model_names=models.model_names, policy_names=models.policy_names)
+
+
+def model_number(name: str, model: Any, models: ModelClass, also: tuple[str, ...] = ()) -> int:
+    """The position of a model given by number or by name. `also` lists other words allowed."""
+    if not isinstance(model, str):
+        return checks.integer(name, model, most=len(models) - 1)
+    names = models.model_names or ()
+    if not names and not also:
+        raise ValueError(f"{name} is {model!r}, but the models have no names. Give a number.")
+    if names.count(model) > 1:
+        raise ValueError(f"{name} is {model!r}, which names several models. Give a number.")
+    return names.index(checks.choice(name, model, also + names))
+
+
+def reference_weights(name: str, reference: Any, models: ModelClass) -> np.ndarray:
+    """Weights [..., N] from weights, a model's number or name, or "uniform"."""
+    size = len(models)
+    if isinstance(reference, str) and reference == "uniform":
+        return np.full(size, 1 / size)
+    if isinstance(reference, str) or checks.array(name, reference).ndim == 0:
+        return np.eye(1, size, model_number(name, reference, models, also=("uniform",)))[0]
+    weights = checks.array(name, reference)
+    if weights.shape[-1] != size:
+        raise ValueError(
+            f"{name} has {weights.shape[-1]} weights, but the class has {size} models. For several "
+            f"point masses, pass rows of np.eye({size})."
+        )
+    return checks.distributions(name, weights)
+
+
+def working_bytes(models: ModelClass, context: Any) -> int:
+    """The memory of one solve, after refusing a class too large for it. `context` holds shapes."""
+    shared = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(context))
+    own = _TABLES_PER_SOLVE * 8 * math.prod(models.shape)
+    size, policies = models.shape
+    checks.memory(
+        f"A class of {size:,} models and {policies:,} policies",
+        shared + own,
+        "Use fewer models or policies.",
+    )
+    return own

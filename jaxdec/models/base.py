@@ -1,0 +1,130 @@
+"""What every family of models offers."""
+
+from abc import ABC, abstractmethod
+from dataclasses import field
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxdec.core import checks
+from jaxdec.core.batching import double_precision
+from jaxdec.core.struct import LABEL, Struct, map_unshared
+
+
+class Feedback(NamedTuple):
+    """What one round shows the learner: a pytree of arrays or None, and the realised rewards."""
+
+    observation: Any
+    reward: Any
+
+
+class ModelClass(Struct, ABC):
+    """N models that share K policies, held as arrays whose first axis runs over the models.
+
+    A subclass lists its arrays as dataclass fields, marking any without a model axis `SHARED`.
+    It shows a model in two views. D_RL and Tempered Aggregation see the law of the observation and
+    the mean rewards given it. Hellinger distance, sampling and Bayes' rule see the full law.
+    """
+
+    model_names: tuple[str, ...] | None = field(
+        default=None, kw_only=True, repr=False, metadata=LABEL
+    )
+    policy_names: tuple[str, ...] | None = field(
+        default=None, kw_only=True, repr=False, metadata=LABEL
+    )
+
+    @abstractmethod
+    def policy_values(self) -> Array:
+        """[N, K]: each policy's expected total reward, in [0, 1], under each model."""
+
+    @abstractmethod
+    def rl_divergence(self, others: Self, weights: Array, *, mixture: bool) -> Array:
+        """[N, K]: squared D_RL from each of these models to `others`, averaged with `weights`.
+
+        With `mixture`, the divergence to the mixture of `others` instead.
+        """
+
+    @abstractmethod
+    def hellinger_divergence(self, others: Self, weights: Array, *, mixture: bool) -> Array:
+        """As `rl_divergence`, for the squared Hellinger distance between the full laws."""
+
+    @abstractmethod
+    def observation_log_likelihood(self, policy: Array, observation: Any) -> Array:
+        """[N]: the log-probability of the observation alone."""
+
+    @abstractmethod
+    def mean_rewards(self, policy: Array, observation: Any) -> Array:
+        """[N, ...]: the expectation of `Feedback.reward`, given the observation."""
+
+    @abstractmethod
+    def log_likelihood(self, policy: Array, feedback: Feedback) -> Array:
+        """[N]: the log-probability, or log-density, of the observation and rewards together."""
+
+    @abstractmethod
+    def sample(self, model: Array, policy: Array, noise: Any) -> Feedback:
+        """Play `policy` in model number `model`, with the randomness from `draw_noise`."""
+
+    def draw_noise(self, key: Array) -> Any:
+        """A round's randomness; by default the key. Runs draw many rounds' noise at once."""
+        return key
+
+    def prepare(self) -> "ModelClass":
+        """An equivalent class in the form that is fastest to query, as JAX arrays."""
+        return jax.tree.map(jnp.asarray, self)
+
+    def value_roundings(self) -> int:
+        """How many roundings a value may carry. Brackets are widened to allow for them."""
+        return 64
+
+    def divergence_roundings(self, divergence: object) -> ArrayLike:
+        """How many roundings the root of a divergence between two models may carry."""
+        return 64
+
+    def reward_variance_proxy(self) -> float | None:
+        """The sigma^2 for which rewards are sub-Gaussian given the observation, if one is known."""
+        return None
+
+    def checked_feedback(self, policy: int, observation: Any, reward: Any) -> Feedback:
+        """Validate what a user's environment returned."""
+        return Feedback(jax.tree.map(np.asarray, observation), checks.array("reward", reward))
+
+    def mismatch(self, other: "ModelClass") -> str | None:
+        """Why `other`'s models cannot be compared with these, or None if they can."""
+        if type(other) is not type(self):
+            return f"it is a {type(other).__name__}, not a {type(self).__name__}"
+        return None
+
+    def take(self, indices: Any) -> Self:
+        """The class of the models with these numbers."""
+        return map_unshared(lambda array: jnp.take(array, indices, axis=0, mode="clip"), self)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """(N, K)."""
+        return jax.eval_shape(type(self).policy_values, self).shape
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    @property
+    def values(self) -> np.ndarray:
+        """`policy_values` as a float64 NumPy array, computed on request."""
+        checks.memory("values", 8 * len(self) * self.shape[1], "Build a class of fewer models.")
+        with double_precision():
+            return np.array(self.prepare().policy_values(), np.float64)
+
+    def unscale(self, values: Any) -> np.ndarray:
+        """Policy values, back in the user's reward units."""
+        return np.asarray(values, np.float64)
+
+    def named(self, model_names: Any = None, policy_names: Any = None) -> Self:
+        """A copy with these names for its models and policies."""
+        size, policies = self.shape
+        return self.replace(
+            model_names=checks.names("model_names", model_names, size),
+            policy_names=checks.names("policy_names", policy_names, policies),
+        )

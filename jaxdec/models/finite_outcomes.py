@@ -1,0 +1,111 @@
+"""Models with finitely many outcomes."""
+
+from collections.abc import Iterable
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpy.typing import ArrayLike
+
+from jaxdec.core import checks
+from jaxdec.core.arithmetic import as_float, draw_index
+from jaxdec.models.base import Feedback, ModelClass
+from jaxdec.models.distances import bernoulli_log_likelihood, hellinger_terms, square_distance
+
+
+class Finite(ModelClass):
+    """Policy k in model n shows outcome o with probability `probs[n, k, o]`.
+
+    It then pays 1 with probability `rewards[n, k, o]`, and otherwise 0.
+    """
+
+    probs: Any
+    rewards: Any
+
+    def policy_values(self) -> Array:
+        probs, rewards = self._tables()
+        return jnp.sum(probs * rewards, axis=-1)
+
+    def rl_divergence(self, others: Self, weights: Array, *, mixture: bool) -> Array:
+        (probs, rewards), (other_probs, other_rewards) = self._tables(), others._tables()
+        outcomes = hellinger_terms(probs, other_probs, weights, mixture)
+        return jnp.sum(
+            outcomes + probs * square_distance(rewards, other_rewards, weights, mixture), axis=-1
+        )
+
+    def hellinger_divergence(self, others: Self, weights: Array, *, mixture: bool) -> Array:
+        return hellinger_terms(self._joint(), others._joint(), weights, mixture).sum(axis=-1)
+
+    def observation_log_likelihood(self, policy: Array, observation: Array) -> Array:
+        probs, _ = self._tables()
+        listed = (observation >= 0) & (observation < probs.shape[-1])
+        return jnp.where(listed, jnp.log(probs[:, policy, observation]), -jnp.inf)
+
+    def mean_rewards(self, policy: Array, observation: Array) -> Array:
+        return self._tables()[1][:, policy, observation]
+
+    def log_likelihood(self, policy: Array, feedback: Feedback) -> Array:
+        outcome, reward = feedback
+        paid = bernoulli_log_likelihood(self.mean_rewards(policy, outcome), reward)
+        return self.observation_log_likelihood(policy, outcome) + paid
+
+    def draw_noise(self, key: Array) -> Array:
+        return jax.random.uniform(key, (2,))
+
+    def sample(self, model: Array, policy: Array, noise: Array) -> Feedback:
+        probs, rewards = self._tables()
+        outcome = draw_index(probs[model, policy], noise[0])
+        return Feedback(outcome, (noise[1] < rewards[model, policy, outcome]).astype(probs.dtype))
+
+    def value_roundings(self) -> int:
+        return 2 * self.probs.shape[-1]
+
+    def divergence_roundings(self, divergence: object) -> int:
+        return 16 + 2 * self.probs.shape[-1]
+
+    def reward_variance_proxy(self) -> float:
+        return 0.25
+
+    def checked_feedback(self, policy: int, observation: Any, reward: Any) -> Feedback:
+        if observation is None:
+            raise ValueError("observation is missing. Pass the number of the outcome.")
+        outcome = checks.integer("observation", observation, most=self.probs.shape[-1] - 1)
+        if reward is None:
+            means = self.rewards[:, policy, outcome]
+            if np.ptp(means) > 0:
+                raise ValueError("reward is missing, and the models disagree on it. Pass reward=r.")
+            reward = means[0]
+        paid = checks.unit_interval("reward", np.asarray(checks.number("reward", reward)))
+        return Feedback(np.int32(outcome), paid)
+
+    def mismatch(self, other: ModelClass) -> str | None:
+        if isinstance(other, Finite) and other.probs.shape[-1] != self.probs.shape[-1]:
+            return f"it has {other.probs.shape[-1]} outcomes, not {self.probs.shape[-1]}"
+        return super().mismatch(other)
+
+    def _tables(self) -> tuple[Array, Array]:
+        return as_float(self.probs), as_float(self.rewards)
+
+    def _joint(self) -> Array:
+        probs, rewards = self._tables()
+        return jnp.concatenate([probs * rewards, probs * (1 - rewards)], axis=-1)
+
+
+def finite(
+    probs: ArrayLike,
+    rewards: ArrayLike,
+    *,
+    model_names: Iterable[Any] | None = None,
+    policy_names: Iterable[Any] | None = None,
+) -> Finite:
+    """Outcome probabilities and mean rewards in [0, 1], both [models, policies, outcomes].
+
+    The learner sees the outcome and a Bernoulli reward with that mean.
+    """
+    axes = "models, policies, outcomes"
+    probs = checks.distributions("probs", checks.array("probs", probs, axes))
+    rewards = checks.unit_interval("rewards", checks.array("rewards", rewards, axes))
+    checks.same_shape("rewards", rewards, "probs", probs)
+    return Finite(probs, rewards).named(model_names, policy_names)

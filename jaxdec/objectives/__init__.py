@@ -1,0 +1,1 @@
+"""From a class, a goal, a reference and gamma to a game."""

@@ -1,0 +1,61 @@
+"""Learning goals: how to build the game, and how to score its output."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxdec.core.arithmetic import dot
+from jaxdec.core.struct import Struct
+from jaxdec.models.base import ModelClass
+from jaxdec.solvers.game import Game, MatrixGame
+
+
+class Goal(Struct, ABC):
+    """A sub-optimality of the form: the largest of J criteria, each linear in the output.
+
+    A subclass needs only `losses`. The other methods let a large game avoid its matrix.
+
+    Attributes:
+        separate_output: False if the learner is judged on what it plays, as in regret. True if it
+            explores with one distribution and recommends with another, as in PAC learning.
+    """
+
+    separate_output: ClassVar[bool] = False
+
+    @abstractmethod
+    def losses(self, models: ModelClass, truths: ModelClass) -> Any:
+        """[len(truths), J, outputs]: each criterion's loss at each pure output, under each truth.
+
+        `models` is the learner's class.
+        """
+
+    def decision_class(self, models: ModelClass) -> ModelClass:
+        """The class as the learner meets it. This runs once, outside JAX, and may validate."""
+        return models
+
+    def prepare(self, models: ModelClass) -> Any:
+        """The tables from which `game` is built, computed once for a class."""
+        return self.losses(models, models)
+
+    def largest_loss(self, tables: Any) -> Array:
+        return jnp.abs(tables).max()
+
+    def game(self, tables: Any, penalty: Array) -> Game:
+        """The game whose first simplex is what to play. `penalty` [N, K] is gamma * divergence."""
+        size, criteria, outputs = tables.shape
+        policies = penalty.shape[1]
+        if not self.separate_output:
+            return MatrixGame((tables - penalty[:, None]).reshape(-1, policies))
+        explore = jnp.broadcast_to(-penalty[:, None], (size, criteria, policies))
+        payoff = jnp.concatenate([explore, tables], axis=-1).reshape(size * criteria, -1)
+        return MatrixGame(payoff, blocks=(policies, outputs))
+
+    def output(self, x: Array, policies: int) -> Array:
+        """The recommendation within the minimiser's strategy `x`."""
+        return x[policies:] if self.separate_output else x
+
+    def suboptimality(self, losses: Any, output: Array) -> Array:
+        """The score of `output`, given what `losses` returned for a single truth."""
+        return dot(losses[0], output).max()

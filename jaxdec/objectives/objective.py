@@ -1,0 +1,118 @@
+"""The G-DEC of a class at a reference (Chen, Mei and Bai, Definition 8)."""
+
+from dataclasses import field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxdec.core import checks
+from jaxdec.core.arithmetic import normalise, relative_rounding, weighted_sum_depth
+from jaxdec.core.struct import STATIC, Struct
+from jaxdec.models.base import ModelClass
+from jaxdec.objectives.divergence import Divergence, average_divergence
+from jaxdec.objectives.goal import Goal
+from jaxdec.objectives.regret import Regret
+from jaxdec.objectives.rounding import RoundedGame
+from jaxdec.solvers.game import Game
+from jaxdec.solvers.solution import Solution, WarmStart
+from jaxdec.solvers.solve import Settings, Solver, solve
+
+REGRET = Regret()
+_LARGEST_GAMMA = 1e100
+
+
+class Objective(Struct):
+    """All of a DEC that depends on neither gamma nor the reference."""
+
+    models: ModelClass
+    goal: Goal
+    tables: Any
+    largest_loss: Array
+    divergence: Divergence = field(metadata=STATIC)
+    mixture: bool = field(metadata=STATIC)
+
+    @classmethod
+    def of(
+        cls, models: ModelClass, goal: Goal, divergence: Divergence, mixture: bool
+    ) -> "Objective":
+        models = models.prepare()
+        tables = goal.prepare(models)
+        return cls(models, goal, tables, goal.largest_loss(tables), divergence, mixture)
+
+    def game(self, gamma: ArrayLike, weights: Array) -> Game:
+        """The game at the reference `weights`, which sum to one."""
+        models, dtype = self.models, self.largest_loss.dtype
+        gamma = jnp.asarray(gamma, dtype)
+        table = average_divergence(self.divergence, models, models, weights, self.mixture)
+        game = self.goal.game(self.tables, gamma * table)
+        terms = jnp.minimum(jnp.count_nonzero(weights), weighted_sum_depth(len(weights)))
+        roundings = 3 * terms + models.divergence_roundings(self.divergence)
+        return RoundedGame(
+            game,
+            gamma,
+            self.largest_loss,
+            relative_rounding(roundings, dtype),
+            relative_rounding(2 * models.value_roundings(), dtype),
+            blocks=game.blocks,
+        )
+
+    def solve(
+        self, gamma: ArrayLike, weights: Array, settings: Settings, start: WarmStart | None = None
+    ) -> Solution[Array]:
+        solution = solve(self.game(gamma, weights), settings, start)
+        policies = self.models.shape[1]
+        return solution.replace(
+            p=solution.p[:policies], output=self.goal.output(solution.p, policies)
+        )
+
+    def weights(self, reference: ArrayLike | str) -> Array:
+        """The distribution that weights, a model's number or "uniform" stands for."""
+        size, dtype = len(self.models), self.largest_loss.dtype
+        if isinstance(reference, str):
+            checks.choice("reference", reference, ("uniform",))
+            return jnp.full(size, 1 / size, dtype)
+        if jnp.ndim(reference) == 0:
+            return normalise(jax.nn.one_hot(reference, size, dtype=dtype))
+        return normalise(jnp.asarray(reference, dtype))
+
+
+def dec_game(
+    models: ModelClass,
+    gamma: ArrayLike,
+    reference: ArrayLike | str,
+    goal: Goal = REGRET,
+    divergence: Divergence = "rl",
+    mixture: bool = False,
+) -> Game:
+    """The game whose value is the DEC, for one gamma and one reference."""
+    objective = Objective.of(models, goal, divergence, mixture)
+    return objective.game(gamma, objective.weights(reference))
+
+
+def dec(
+    models: ModelClass,
+    gamma: ArrayLike,
+    reference: ArrayLike | str,
+    goal: Goal = REGRET,
+    divergence: Divergence = "rl",
+    mixture: bool = False,
+    *,
+    solver: Solver = "auto",
+    atol: ArrayLike | None = None,
+    rtol: ArrayLike | None = None,
+    max_steps: ArrayLike | None = None,
+    warm_start: WarmStart | None = None,
+) -> Solution[Array]:
+    """One DEC, inside JAX transformations. `value` has a gradient in every real argument."""
+    objective = Objective.of(models, goal, divergence, mixture)
+    settings = Settings(solver, atol, rtol, max_steps)
+    return objective.solve(gamma, objective.weights(reference), settings, warm_start)
+
+
+def checked_gamma(name: str, gamma: Any) -> np.ndarray:
+    values = checks.positive(name, gamma)
+    return checks.entries(name, values, values <= _LARGEST_GAMMA, "must be at most 1e100")

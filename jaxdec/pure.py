@@ -1,0 +1,27 @@
+"""The layer that composes with `jit`, `vmap`, `scan` and `grad`.
+
+Nothing here validates its arrays or warns. It computes in the precision of its inputs, and reports
+failure in `converged`. Learners and estimators are pure as they are.
+"""
+
+from jaxdec.core.struct import SHARED, STATIC
+from jaxdec.models.bernoulli import BernoulliBandit, LinearBandit
+from jaxdec.models.finite_outcomes import Finite
+from jaxdec.models.gaussian import GaussianBandit
+from jaxdec.objectives.objective import dec, dec_game
+from jaxdec.solvers.game import Game, MatrixGame
+from jaxdec.solvers.solve import solve_game
+
+__all__ = [
+    "SHARED",
+    "STATIC",
+    "BernoulliBandit",
+    "Finite",
+    "Game",
+    "GaussianBandit",
+    "LinearBandit",
+    "MatrixGame",
+    "dec",
+    "dec_game",
+    "solve_game",
+]
