@@ -4,6 +4,9 @@ import numpy as np
 
 import jaxdec as jd
 
+GAMMAS = (10, 100, 1e4)
+ROUNDS = 500
+
 
 def on_sphere(size: int, arms: int, dimension: int) -> jd.models.ModelClass:
     """Means 0.5 + 0.45 theta.x, with theta and x uniform on the unit sphere."""

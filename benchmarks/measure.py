@@ -1,0 +1,56 @@
+"""Timing runs, recovering their games, and printing tables."""
+
+import time
+
+import jax
+import numpy as np
+
+import jaxdec as jd
+
+REPEATS = 3
+
+
+def time_run(learner, models, rounds: int, seeds: int, repeats: int = REPEATS):
+    """Seconds for a round (the median of the repeats), seconds to compile, and the runs."""
+
+    def timed(length):
+        start = time.perf_counter()
+        runs = jd.run(learner, models, None, length, seeds, progress=False)
+        return time.perf_counter() - start, runs
+
+    compilation, _ = timed(1)
+    results = [timed(rounds) for _ in range(repeats)]
+    seconds = np.median([elapsed for elapsed, _ in results])
+    return seconds / (rounds * seeds), compilation, results[0][1]
+
+
+def games_of(learner, models, rounds: int, seeds: int) -> np.ndarray:
+    """The payoffs [seeds, rounds, rows, columns] that `time_run` solved."""
+    runs = jd.run(learner, models, None, rounds, seeds, record=["posterior"], progress=False)
+    models = learner.goal.decision_class(models)
+
+    def payoff(weights):
+        game = jd.pure.dec_game(models, learner.gamma, weights, learner.goal)
+        return game.rows(np.arange(game.shape[0]))
+
+    with jax.enable_x64(True):
+        payoffs = jax.jit(lambda posteriors: jax.lax.map(payoff, posteriors))
+        return np.stack([np.asarray(payoffs(posteriors)) for posteriors in runs.posterior])
+
+
+def certified(runs) -> str:
+    return f"{runs.converged.sum():,} of {runs.converged.size:,}"
+
+
+def micro(seconds: float) -> str:
+    return f"{seconds * 1e6:,.1f}" if seconds < 1e-4 else f"{seconds * 1e6:,.0f}"
+
+
+def print_header(title: str, *columns: str) -> None:
+    print(f"\n{title}\n")
+    print_row(*columns)
+    print_row(*["---"] * len(columns))
+
+
+def print_row(*cells) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)

@@ -1,0 +1,110 @@
+"""Other solvers on min over p of max(Gp). Each is charged for its solve alone."""
+
+import time
+import warnings
+
+import highspy
+import moreau
+import numpy as np
+import scipy.optimize
+
+
+def duality_gaps(games: np.ndarray, p: np.ndarray, nu: np.ndarray) -> np.ndarray:
+    """The gap of each pair of strategies, once made feasible; infinite for a failed solve."""
+    p, nu = np.maximum(p, 0), np.maximum(nu, 0)
+    with np.errstate(invalid="ignore"):
+        p, nu = p / p.sum(-1, keepdims=True), nu / nu.sum(-1, keepdims=True)
+    upper = np.einsum("...nk,...k->...n", games, p).max(-1)
+    lower = np.einsum("...n,...nk->...k", nu, games).min(-1)
+    return np.nan_to_num(upper - lower, nan=np.inf, posinf=np.inf)
+
+
+def constraint_matrix(game: np.ndarray) -> np.ndarray:
+    """Rows Gp - v <= 0, then sum(p) = 1, over the variables (p, v)."""
+    rows, columns = game.shape
+    return np.block([[game, -np.ones((rows, 1))], [np.ones((1, columns)), np.zeros((1, 1))]])
+
+
+def time_linprog(games: np.ndarray) -> tuple[float, np.ndarray]:
+    """`scipy.optimize.linprog` on one seed's games [rounds, N, K]: seconds, and the gaps."""
+    rounds, rows, columns = games.shape
+    cost, bounds = np.eye(columns + 1)[-1], [(0, None)] * columns + [(None, None)]
+    p, nu = np.full((rounds, columns), np.nan), np.full((rounds, rows), np.nan)
+    seconds = 0.0
+    for index, game in enumerate(games):
+        matrix = constraint_matrix(game)
+        start = time.perf_counter()
+        result = scipy.optimize.linprog(cost, matrix[:-1], np.zeros(rows), matrix[-1:], 1, bounds)
+        seconds += time.perf_counter() - start
+        if result.success:
+            p[index], nu[index] = result.x[:-1], -result.ineqlin.marginals
+    return seconds, duality_gaps(games, p, nu)
+
+
+def time_warm_highs(games: np.ndarray) -> tuple[float, np.ndarray]:
+    """HiGHS with presolve off, index arrays built once and the last round's basis."""
+    rounds, rows, columns = games.shape
+    highs = highspy.Highs()
+    for option, value in {"output_flag": False, "presolve": "off", "threads": 1}.items():
+        highs.setOptionValue(option, value)
+    program = highspy.HighsLp()
+    program.num_col_, program.num_row_ = columns + 1, rows + 1
+    program.col_cost_ = np.eye(columns + 1)[-1]
+    program.col_lower_ = np.append(np.zeros(columns), -np.inf)
+    program.col_upper_ = np.full(columns + 1, np.inf)
+    program.row_lower_ = np.append(np.full(rows, -np.inf), 1)
+    program.row_upper_ = np.append(np.zeros(rows), 1)
+    program.a_matrix_.format_ = highspy.MatrixFormat.kColwise
+    program.a_matrix_.start_ = np.arange(columns + 2) * (rows + 1)
+    program.a_matrix_.index_ = np.tile(np.arange(rows + 1), columns + 1)
+    p, nu = np.empty((rounds, columns)), np.empty((rounds, rows))
+    seconds, basis = 0.0, None
+    for index, game in enumerate(games):
+        program.a_matrix_.value_ = constraint_matrix(game).T.ravel()
+        highs.passModel(program)
+        if basis is not None:
+            highs.setBasis(basis)
+        start = time.perf_counter()
+        highs.run()
+        seconds += time.perf_counter() - start
+        basis, solution = highs.getBasis(), highs.getSolution()
+        p[index], nu[index] = solution.col_value[:-1], -np.array(solution.row_dual[:-1])
+    return seconds, duality_gaps(games, p, nu)
+
+
+def time_moreau(games: np.ndarray, *, warm: bool) -> tuple[float, np.ndarray]:
+    """Moreau's active-set solver on games [seeds, rounds, N, K], batched over the seeds."""
+    seeds, rounds, rows, columns = games.shape
+    # Its form is Az + s = b, with s in the zero cone (the sum) and then the non-negative one.
+    pattern = np.vstack(
+        [
+            np.roll(constraint_matrix(np.ones((rows, columns))), 1, axis=0),
+            -np.eye(columns, columns + 1),
+        ]
+    )
+    occupied = pattern != 0
+    solver = moreau.CompiledSolver(
+        n=columns + 1,
+        m=len(pattern),
+        P_row_offsets=np.zeros(columns + 2, int),
+        P_col_indices=np.zeros(0, int),
+        A_row_offsets=np.append(0, np.cumsum(occupied.sum(1))),
+        A_col_indices=np.nonzero(occupied)[1],
+        cones=moreau.Cones(num_zero_cones=1, num_nonneg_cones=rows + columns),
+        settings=moreau.Settings(solver="active_set", device="cpu", batch_size=seeds),
+    )
+    matrices = np.tile(pattern, (seeds, 1, 1))
+    costs = np.tile(np.eye(columns + 1)[-1], (seeds, 1))
+    limits = np.tile(np.eye(1, len(pattern))[0], (seeds, 1))
+    gaps, seconds, previous = np.empty((seeds, rounds)), 0.0, None
+    for index in range(rounds):
+        matrices[:, 1 : rows + 1, :-1] = games[:, index]
+        solver.setup(np.zeros((seeds, 0)), np.ascontiguousarray(matrices[:, occupied]))
+        with warnings.catch_warnings(action="ignore"):  # its failures show in the gaps
+            start = time.perf_counter()
+            solution = solver.solve(costs, limits, warm_start=previous)
+            seconds += time.perf_counter() - start
+        previous = solution.to_warm_start() if warm else None
+        p, nu = solution.x[:, :-1], solution.z[:, 1 : rows + 1]
+        gaps[:, index] = duality_gaps(games[:, index], p, nu)
+    return seconds, gaps

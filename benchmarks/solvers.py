@@ -1,0 +1,29 @@
+"""jaxdec's solvers against each other, inside E2D."""
+
+import warnings
+
+import jaxdec as jd
+from benchmarks.measure import micro, print_header, print_row, time_run
+from benchmarks.workloads import GAMMAS, ROUNDS, WORKLOADS
+
+SETTINGS = {
+    "pivoting": {"solver": "pivoting"},
+    "interior point": {"solver": "interior_point"},
+    "mirror descent, atol 1e-3": {"solver": "mirror_descent", "atol": 1e-3, "max_steps": 5000},
+    "mirror descent": {"solver": "mirror_descent", "max_steps": 5000},
+}
+
+
+def report(quick: bool) -> None:
+    title = "Microseconds for a round (worst duality gap, share certified), on one seed"
+    print_header(title, "Workload", "gamma", *SETTINGS)
+    for name, build in list(WORKLOADS.items())[: 1 if quick else None]:
+        for gamma in GAMMAS:
+            cells = []
+            for settings in SETTINGS.values():
+                learner = jd.learners.E2D(gamma, **settings)
+                with warnings.catch_warnings(action="ignore", category=jd.ConvergenceWarning):
+                    seconds, _, runs = time_run(learner, build(), 5 if quick else ROUNDS, 1, 1)
+                gap, share = runs.duality_gap.max(), runs.converged.mean()
+                cells.append(f"{micro(seconds)} ({gap:.0e}, {share:.0%})")
+            print_row(name, f"{gamma:g}", *cells)
