@@ -10,7 +10,9 @@ _BLOCK = 2048
 
 def dot(left: ArrayLike, right: ArrayLike) -> Array:
     """A matrix product that never passes through TF32."""
-    return jnp.matmul(left, right, precision="highest")
+    # Float64 has no need to ask, and asking makes XLA pick a slower kernel on the CPU.
+    double = jnp.result_type(left, right) == jnp.float64
+    return jnp.matmul(left, right, precision=None if double else "highest")
 
 
 def as_float(array: ArrayLike) -> Array:

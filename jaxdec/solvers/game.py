@@ -70,7 +70,19 @@ class MatrixGame(Game):
         return dot(nu, self.payoff)
 
     def extremes(self) -> tuple[Array, Array]:
-        return self.payoff.min(), self.payoff.max()
+        return extremes(self.payoff)
 
     def rows(self, indices: Array) -> Array:
         return self.payoff.at[indices].get(mode="clip", wrap_negative_indices=False)
+
+
+def extremes(table: Array) -> tuple[Array, Array]:
+    """The smallest and largest entry, or NaN, in one pass."""
+    table = jax.lax.stop_gradient(table)
+    infinity = jnp.array(jnp.inf, table.dtype)
+    return jax.lax.reduce(
+        (table, table),
+        (infinity, -infinity),
+        lambda first, second: (jnp.minimum(first[0], second[0]), jnp.maximum(first[1], second[1])),
+        tuple(range(table.ndim)),
+    )
