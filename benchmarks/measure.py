@@ -30,8 +30,7 @@ def games_of(learner, models, rounds: int, seeds: int) -> np.ndarray:
     models = learner.goal.decision_class(models)
 
     def payoff(weights):
-        game = jd.pure.dec_game(models, learner.gamma, weights, learner.goal)
-        return game.rows(np.arange(game.shape[0]))
+        return jd.pure.dec_game(models, learner.gamma, weights, learner.goal).matrix()
 
     with jax.enable_x64(True):
         payoffs = jax.jit(lambda posteriors: jax.lax.map(payoff, posteriors))

@@ -37,6 +37,9 @@ class RoundedGame(Game):
     def rows(self, indices: Array) -> Array:
         return self.computed.rows(indices)
 
+    def matrix(self) -> Array:
+        return self.computed.matrix()
+
     def submatrix(self, rows: Array, columns: Array) -> Array:
         return self.computed.submatrix(rows, columns)
 

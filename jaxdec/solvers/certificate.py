@@ -99,7 +99,7 @@ class Certifier(Struct):
         x, nu = Simplices.of(self.game).project(x), Simplices(nu.shape).project(nu)
         lower = self.lower_bound(self.game.transposed_times(nu), jnp.count_nonzero(nu))
         upper = self.upper_bound(self.game.times(x))
-        return Candidate(WarmStart.near(self.game, x, nu), nu, lower, upper, steps)
+        return Candidate(WarmStart.near(x, nu), nu, lower, upper, steps)
 
     def _error(self, average: Array, terms: ArrayLike) -> Array:
         """Bound the error of a computed average of payoffs, in any order of summation.

@@ -20,7 +20,8 @@ def pivot_with_fallback(certifier: Certifier, start: WarmStart, max_steps: Array
     patience = 64 + 16 * game.shape[1]
 
     def attempt(start: WarmStart, steps_left: Array) -> Candidate:
-        support, steps = pivot(game, certifier, start, jnp.minimum(patience, steps_left))
+        budget = jnp.minimum(patience, steps_left)
+        support, steps = pivot(game, certifier.unit, certifier.atol, start, budget)
         return certifier.certify_support(support, steps)
 
     def unfinished(state: tuple[Candidate, Array]) -> Array:

@@ -41,6 +41,10 @@ class Game(Struct, ABC):
         selectors = jax.nn.one_hot(indices, self.shape[0], dtype=self.extremes()[0].dtype)
         return jax.vmap(self.transposed_times)(selectors)
 
+    def matrix(self) -> Array:
+        """All of G. Solvers ask for it only when it is small."""
+        return self.rows(jnp.arange(self.shape[0]))
+
     def submatrix(self, rows: Array, columns: Array) -> Array:
         """The entries of G in the given rows and columns."""
         return self.rows(rows)[:, columns]
@@ -74,6 +78,9 @@ class MatrixGame(Game):
 
     def rows(self, indices: Array) -> Array:
         return self.payoff.at[indices].get(mode="clip", wrap_negative_indices=False)
+
+    def matrix(self) -> Array:
+        return self.payoff
 
 
 def extremes(table: Array) -> tuple[Array, Array]:

@@ -39,7 +39,7 @@ def interior_point(certifier: Certifier, max_steps: Array) -> Candidate:
     game, unit = certifier.game, certifier.unit
     rows, columns = game.shape
     simplices = Simplices.of(game)
-    matrix = game.rows(jnp.arange(rows)) / unit
+    matrix = game.matrix() / unit
     exhausted = jnp.finfo(unit.dtype).eps ** 1.5
 
     def unfinished(state: tuple[_Point, _Best, Array]) -> Array:

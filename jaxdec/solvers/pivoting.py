@@ -12,7 +12,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxdec.core.arithmetic import dot
-from jaxdec.solvers.certificate import Certifier
 from jaxdec.solvers.game import Game
 from jaxdec.solvers.simplices import Simplices
 from jaxdec.solvers.solution import WarmStart
@@ -30,14 +29,16 @@ class _Basis(NamedTuple):
 
 
 def pivot(
-    game: Game, certifier: Certifier, start: WarmStart, max_steps: Array
+    game: Game, unit: Array, tolerance: Array, start: WarmStart, max_steps: Array
 ) -> tuple[WarmStart, Array]:
-    """Pivot from `start` until no constraint is violated. The result is not yet certified."""
-    unit = certifier.unit
+    """Pivot from `start` until no constraint is violated. The result is not yet certified.
+
+    Payoffs are divided by `unit`, and `tolerance` is the gap that the caller can accept.
+    """
     columns = game.shape[1]
     noise = 4 * jnp.finfo(unit.dtype).eps
-    primal_slack = jnp.maximum(_PRIMAL_SLACK * certifier.atol / unit, 4 * noise)
-    dual_slack = jnp.maximum(_DUAL_SLACK * certifier.atol / unit, noise)
+    primal_slack = jnp.maximum(_PRIMAL_SLACK * tolerance / unit, 4 * noise)
+    dual_slack = jnp.maximum(_DUAL_SLACK * tolerance / unit, noise)
 
     def most_violated(point: Array) -> tuple[Array, Array]:
         x, v = point[:-1], point[-1]
@@ -61,7 +62,8 @@ def pivot(
     basis = _basis_from(game, start, unit, dual_slack)
     state = (basis, *most_violated(basis.point), jnp.int32(0))
     basis, _, _, steps = jax.lax.while_loop(unfinished, step, state)
-    return _support(basis, WarmStart.capacity(game)), steps
+    weights = jnp.where(basis.rows >= 0, basis.multipliers, 0)
+    return WarmStart(jnp.maximum(basis.rows, 0), weights, basis.point[:-1]), steps
 
 
 def _normals(game: Game, rows: Array, unit: Array) -> Array:
@@ -147,12 +149,3 @@ def _exchange(
         jnp.maximum(jnp.where(chosen, multiplier, basis.multipliers - length * rates), 0),
         jnp.where(chosen, row, basis.rows),
     )
-
-
-def _support(basis: _Basis, capacity: int) -> WarmStart:
-    weights = jnp.where(basis.rows >= 0, basis.multipliers, 0)
-    rows = jnp.maximum(basis.rows, 0)
-    if capacity < len(rows):
-        weights, slots = jax.lax.top_k(weights, capacity)
-        rows = rows[slots]
-    return WarmStart(rows, weights, basis.point[:-1])

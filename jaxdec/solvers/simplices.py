@@ -1,5 +1,6 @@
 """Arithmetic on vectors that are split into the minimiser's simplices."""
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -30,10 +31,10 @@ class Simplices:
         return np.repeat(np.arange(len(self)), self.sizes)
 
     def minima(self, vector: Array) -> Array:
-        return self._reduce(vector, jnp.min, jax.ops.segment_min)
+        return self._reduce(vector, jnp.min)
 
     def sums(self, vector: Array) -> Array:
-        return self._reduce(vector, jnp.sum, jax.ops.segment_sum)
+        return self._reduce(vector, jnp.sum)
 
     def spread(self, per_simplex: Array) -> Array:
         """Repeat each simplex's number over its coordinates."""
@@ -59,10 +60,13 @@ class Simplices:
         """The uniform distribution on each simplex, in the dtype of `like`."""
         return jnp.asarray(1 / np.repeat(self.sizes, self.sizes), like.dtype)
 
-    def _reduce(
-        self, vector: Array, whole: Callable[..., Array], segments: Callable[..., Array]
-    ) -> Array:
+    def _reduce(self, vector: Array, reduce: Callable[..., Array]) -> Array:
         # Segment reductions are scatters, which are far slower than plain ones.
-        if len(set(self.sizes)) == 1:
-            return whole(vector.reshape(len(self), -1), axis=1)
-        return segments(vector, self.labels, len(self), indices_are_sorted=True)
+        runs = [(size, len(list(equal))) for size, equal in itertools.groupby(self.sizes)]
+        parts = jnp.split(vector, np.cumsum([size * count for size, count in runs[:-1]], dtype=int))
+        return jnp.concatenate(
+            [
+                reduce(part.reshape(-1, size), axis=1)
+                for part, (size, _) in zip(parts, runs, strict=True)
+            ]
+        )

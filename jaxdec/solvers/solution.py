@@ -19,30 +19,25 @@ ArrayT = TypeVar("ArrayT", Array, np.ndarray)
 class WarmStart(Struct):
     """A compact pair of strategies from which to start a nearby game.
 
-    The maximiser puts `weights` on `rows`, and the minimiser plays `x`. Zero weights everywhere
-    ask for a cold start.
+    The maximiser puts `weights` on `rows`, and the minimiser plays `x`. There is room for one
+    more row than there are columns, as at a vertex. Zero weights everywhere ask for a cold start.
     """
 
     rows: Array
     weights: Array
     x: Array
 
-    @staticmethod
-    def capacity(game: Game) -> int:
-        """A vertex solution uses no more rows than this."""
-        rows, columns = game.shape
-        return min(rows, columns + 1)
-
     @classmethod
     def cold(cls, game: Game, dtype: DTypeLike) -> "WarmStart":
-        weights = jnp.zeros(cls.capacity(game), dtype)
+        weights = jnp.zeros(game.shape[1] + 1, dtype)
         return cls(jnp.zeros_like(weights, jnp.int32), weights, Simplices.of(game).centre(weights))
 
     @classmethod
-    def near(cls, game: Game, x: Array, nu: Array) -> "WarmStart":
+    def near(cls, x: Array, nu: Array) -> "WarmStart":
         """Keep the heaviest rows of a dense `nu`."""
-        weights, rows = jax.lax.top_k(nu, cls.capacity(game))
-        return cls(rows, weights, x)
+        weights, rows = jax.lax.top_k(nu, min(len(nu), len(x) + 1))
+        spare = (0, len(x) + 1 - len(rows))
+        return cls(jnp.pad(rows, spare), jnp.pad(weights, spare), x)
 
     def nu(self, game: Game) -> Array:
         return jnp.zeros(game.shape[0], self.weights.dtype).at[self.rows].add(self.weights)
