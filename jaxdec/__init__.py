@@ -1,6 +1,6 @@
 """Certified Decision-Estimation Coefficients, and the learners built on them."""
 
-from jaxdec import estimators, goals, learners, models, pure
+from jaxdec import estimators, goals, learners, models, plots, pure
 from jaxdec.complexity.dec import dec
 from jaxdec.core.version import VERSION as __version__
 from jaxdec.core.warnings import ConvergenceWarning, RuledOutWarning
@@ -26,6 +26,7 @@ __all__ = [
     "learners",
     "load",
     "models",
+    "plots",
     "pure",
     "run",
     "solve_game",

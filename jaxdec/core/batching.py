@@ -15,6 +15,8 @@ import numpy as np
 # (most lanes in a call, bytes that they may fill together)
 _CPU_CALL = (16, 2**24)
 _ACCELERATOR_CALL = (4096, 2**30)
+# Below this size, starting a CPU kernel costs more than running it for one warm-started lane.
+_TINY_LANE_BYTES = 2**14
 
 
 @dataclass(frozen=True)
@@ -30,10 +32,12 @@ class Plan:
     vectorised: bool
 
     @classmethod
-    def choose(cls, device: Any, lane_bytes: int) -> "Plan":
-        # On a CPU, vectorised lanes would all wait for the slowest solve.
-        vectorised = device.platform != "cpu"
-        most, budget = _ACCELERATOR_CALL if vectorised else _CPU_CALL
+    def choose(cls, device: Any, lane_bytes: int, *, warm: bool) -> "Plan":
+        """`warm` says that the lanes' solves start near their answers, and so take like times."""
+        on_cpu = device.platform == "cpu"
+        # Vectorised lanes all wait for the slowest solve.
+        vectorised = not on_cpu or (warm and lane_bytes <= _TINY_LANE_BYTES)
+        most, budget = _CPU_CALL if on_cpu else _ACCELERATOR_CALL
         fitting = 1 << max(budget // lane_bytes, 1).bit_length() - 1
         return cls(device, min(most, fitting), vectorised)
 
@@ -58,9 +62,11 @@ class Plan:
 
         `lanes` has the plan's width: `count` lane numbers, then repeats of the last.
         """
-        threads = 1 if self.vectorised else min(available_cores(), total)
-        # Several groups for each thread even out their finishing times.
-        size = self.width if threads == 1 else min(self.width, -(-total // (4 * threads)))
+        threads = min(available_cores(), total) if self.device.platform == "cpu" else 1
+        size = self.width
+        if threads > 1 and not self.vectorised:
+            # Several groups for each thread even out their finishing times.
+            size = min(size, -(-total // (4 * threads)))
         cancelled = threading.Event()
 
         def run_group(first: int) -> None:

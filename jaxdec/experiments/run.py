@@ -94,7 +94,7 @@ def run(
         prepared, context = compiled.prepare(single, models, rounds)
         truths = prepared if outside is None else outside
         setup = jax.device_put(compiled.Setup(single, prepared, context, weights, truths))
-        plan = Plan.choose(device, lane_bytes)
+        plan = Plan.choose(device, lane_bytes, warm=True)
         arrays = _play(plan, setup, lanes, rounds, record, every, progress)
 
     truth_prior = None if indices is None else weights[indices]

@@ -63,7 +63,7 @@ def solve_batch(
         name: array.reshape(-1, *array.shape[array.ndim - own :])
         for name, (array, own) in batched.items()
     }
-    plan = Plan.choose(find_device(None), lane_bytes)
+    plan = Plan.choose(find_device(None), lane_bytes, warm=False)
     if plan.vectorised:
         plan = dataclasses.replace(plan, width=min(plan.width, 1 << (total - 1).bit_length()))
 

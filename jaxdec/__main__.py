@@ -1,0 +1,5 @@
+"""`python -m jaxdec`."""
+
+from jaxdec.cli.commands import main
+
+main()

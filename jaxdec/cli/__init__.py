@@ -1,0 +1,1 @@
+"""The command line. Its Python names are private."""

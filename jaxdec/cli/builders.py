@@ -1,0 +1,108 @@
+"""From tables of settings to classes, learners, goals and estimators.
+
+A table's `kind` is a public Python name, and its other keys are that name's arguments.
+"""
+
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from jaxdec import estimators, goals, learners, models
+from jaxdec.cli.files import read_arrays
+from jaxdec.cli.tables import read_counts, read_means
+from jaxdec.core import checks
+
+Table = dict[str, Any]
+
+_NOT_KINDS = ("Decision", "Feedback")
+
+
+def build_models(table: Table, folder: Path) -> models.ModelClass:
+    """A class from its arguments, some of which may come from `file`."""
+    table = dict(table)
+    if "file" in table:
+        checks.instance("file", table["file"], str, "a path in quotes")
+        from_file = _file_arguments(folder / Path(table.pop("file")).expanduser(), table)
+        table = {key: value for key, value in from_file.items() if value is not None} | table
+    table.setdefault("kind", None)
+    return _build(models, table | {"kind": table["kind"] or _family_taking(set(table) - {"kind"})})
+
+
+def build_learner(table: Table, folder: Path) -> learners.Learner:
+    table = dict(table)
+    if "goal" in table:
+        table["goal"] = build_goal(table["goal"], folder)
+    if "estimator" in table:
+        with located("estimator"):
+            table["estimator"] = _build(estimators, table["estimator"])
+    return _build(learners, table)
+
+
+def build_goal(table: Table | str, folder: Path) -> goals.Goal:
+    with located("goal"):
+        return _build(goals, table)
+
+
+@contextmanager
+def located(where: str) -> Iterator[None]:
+    """Say where in a file an error arose."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{where}: {error}") from None
+
+
+def _file_arguments(path: Path, table: Table) -> Table:
+    """What `path` holds. The keys that say how to read it are taken out of `table`."""
+    if path.suffix.lower() in (".npy", ".npz"):
+        arrays = read_arrays(path)
+        return arrays if isinstance(arrays, dict) else {"means": arrays}
+    successes, trials, names = (table.pop(key, None) for key in ("successes", "trials", "names"))
+    if successes is None and trials is None:
+        return read_means(path, names)
+    if successes is None or trials is None:
+        missing = "successes" if successes is None else "trials"
+        raise ValueError(f"{missing} is missing. Counts need the names of both columns.")
+    return read_counts(path, successes, trials, names)
+
+
+def _kinds(module: ModuleType) -> dict[str, Callable[..., Any]]:
+    public = {name: getattr(module, name) for name in module.__all__ if name not in _NOT_KINDS}
+    return {name: kind for name, kind in public.items() if not inspect.isabstract(kind)}
+
+
+def _required(kind: Callable[..., Any]) -> list[str]:
+    parameters = inspect.signature(kind).parameters
+    return [name for name, about in parameters.items() if about.default is about.empty]
+
+
+def _family_taking(keys: set[str]) -> str:
+    """The constructor that needs the most of these arguments, and no others."""
+    needs = {name: _required(kind) for name, kind in _kinds(models).items() if _required(kind)}
+    if fitting := [name for name, required in needs.items() if keys.issuperset(required)]:
+        return max(fitting, key=lambda name: len(needs[name]))
+    options = "; ".join(" and ".join(required) for required in needs.values())
+    raise ValueError(
+        f"No model class is made of {sorted(keys)}. Name a kind, or give one of: {options}."
+    )
+
+
+def _build(module: ModuleType, table: Any) -> Any:
+    table = {"kind": table} if isinstance(table, str) else table
+    checks.instance("it", table, dict, 'a name or a table such as {kind = "..."}')
+    arguments, kinds = dict(table), _kinds(module)
+    if "kind" not in arguments:
+        raise ValueError(f"kind is missing. Give one of {', '.join(kinds)}.")
+    name = checks.choice("kind", arguments.pop("kind"), list(kinds))
+    accepted = list(inspect.signature(kinds[name]).parameters)
+    for key in arguments:
+        if key not in accepted:
+            listed = f" It takes {', '.join(accepted) or 'no arguments'}."
+            raise ValueError(f"{name} has no key {key!r}.{checks.hint(key, accepted) or listed}")
+    for key in _required(kinds[name]):
+        if key not in arguments:
+            raise ValueError(f"{key} is missing, and {name} needs it.")
+    return kinds[name](**arguments)

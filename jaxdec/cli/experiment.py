@@ -1,0 +1,102 @@
+"""Experiment files: validating one, and running it."""
+
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pydantic
+
+from jaxdec.cli.builders import Table, build_learner, build_models, located
+from jaxdec.cli.files import read_text
+from jaxdec.core import checks
+from jaxdec.experiments import storage
+from jaxdec.experiments.arguments import checked_learner
+from jaxdec.experiments.results import Runs
+from jaxdec.experiments.run import run
+from jaxdec.learners import Learner
+
+
+class _Layout(pydantic.BaseModel, extra="forbid", strict=True):
+    """The keys of an experiment file. `run` judges the values that are left as Any."""
+
+    models: Table
+    learners: list[Table] = pydantic.Field(min_length=1)
+    rounds: int
+    seeds: Any
+    truth: Any = None
+    prior: Any = None
+    record: list[str] = []
+    record_every: int = 1
+    device: str | None = None
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """Learners by name, and the arguments of `run` that they share."""
+
+    text: str
+    learners: dict[str, Learner]
+    shared: dict[str, Any]
+
+    @classmethod
+    def read(cls, path: Path) -> "Experiment":
+        text = read_text(path)
+        with located(str(path)):
+            shared = dict(_validated(text))
+            with located("[models]"):
+                shared["models"] = build_models(shared["models"], path.parent)
+            if isinstance(shared["truth"], dict):
+                with located("[truth]"):
+                    shared["truth"] = build_models(shared["truth"], path.parent)
+            learners = _named_learners(shared.pop("learners"), path.parent)
+            for name, learner in learners.items():
+                with located(name):
+                    checked_learner(learner)
+                    learner.goal.decision_class(shared["models"])
+        return cls(text, learners, shared)
+
+    def run(self, out: Path) -> dict[str, Runs]:
+        """Each learner is stored as it finishes, so that a later failure does not lose it."""
+        storage.check_free("--out", out)
+        results = {}
+        for index, (name, learner) in enumerate(self.learners.items()):
+            results[name] = run(learner, **self.shared, out=storage.learner_directory(out, index))
+            storage.save_experiment(list(results), self.text, out)
+        return results
+
+
+def _validated(text: str) -> _Layout:
+    try:
+        return _Layout.model_validate(tomllib.loads(text))
+    except tomllib.TOMLDecodeError as error:
+        raise ValueError(f"not valid TOML: {error}.") from None
+    except pydantic.ValidationError as error:
+        # A misspelt key is the cause of the missing one, so it comes first.
+        problem = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
+    key = ".".join(map(str, problem["loc"]))
+    if problem["type"] == "extra_forbidden":
+        listed = f" The keys are {', '.join(_Layout.model_fields)}."
+        raise ValueError(f"unknown key {key!r}.{checks.hint(key, _Layout.model_fields) or listed}")
+    if problem["type"] == "missing":
+        raise ValueError(f"{key} is missing. Add it; plain keys go above the first [table].")
+    advice = " Start each learner with [[learners]]." if key == "learners" else ""
+    raise ValueError(f"{key} is {problem['input']!r:.60}. {problem['msg']}.{advice}")
+
+
+def _named_learners(tables: list[Table], folder: Path) -> dict[str, Learner]:
+    kinds = [table.get("kind") for table in tables]
+    named: dict[str, Learner] = {}
+    for number, table in enumerate(tables, 1):
+        with located(f"[[learners]] number {number}"):
+            learner = build_learner({k: v for k, v in table.items() if k != "name"}, folder)
+            kind = table["kind"]
+            settings = (f"{key}={value}" for key, value in table.items() if key != "kind")
+            name = table.get(
+                "name", ", ".join([kind, *settings]) if kinds.count(kind) > 1 else kind
+            )
+            checks.instance("name", name, str, "text in quotes")
+            if name in named:
+                raise ValueError(f"name {name!r} is taken. Give each learner its own name.")
+            named[name] = learner
+    return named

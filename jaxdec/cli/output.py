@@ -1,0 +1,119 @@
+"""What the commands print and draw."""
+
+import json
+import math
+import textwrap
+from collections.abc import Mapping, Sequence
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxdec.experiments.results import Runs
+from jaxdec.experiments.summary import CONFIDENCE, summarise
+from jaxdec.models import ModelClass
+from jaxdec.plots import learning_curves
+from jaxdec.solvers.solution import Solution
+
+_DIGITS = 10
+_POLICIES_SHOWN = 3
+_NEGATIVE_NOTE = (
+    "A negative value is no error. At a spread-out reference every model is far from most of the "
+    "others, so the information gained outweighs the regret. The papers' dec(M) is the largest "
+    "value over all references and is never negative. For a point mass, try --reference 0."
+)
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    lines = [list(header), *([_printable(cell) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+
+
+def dec_as_json(gammas: list[float], reference: int | str, solution: Solution[np.ndarray]) -> str:
+    def finite(number: Any) -> float | None:
+        return float(number) if math.isfinite(number) else None
+
+    entries = [
+        {"gamma": gamma, "reference": reference}
+        | {name: finite(getattr(solution, name)[index]) for name in ("value", "lower", "upper")}
+        | {"converged": bool(solution.converged[index]), "p": solution.p[index].tolist()}
+        | {"output": solution.output[index].tolist()}
+        for index, gamma in enumerate(gammas)
+    ]
+    return json.dumps(entries, indent=1, allow_nan=False)
+
+
+def dec_as_text(
+    models: ModelClass, gammas: list[float], reference: int | str, solution: Solution[np.ndarray]
+) -> str:
+    # Printed bounds round outwards, so that they still hold.
+    down, up = Context(_DIGITS, ROUND_FLOOR), Context(_DIGITS, ROUND_CEILING)
+    rows = [
+        [
+            f"{gamma:g}",
+            f"{solution.value[index]:.{_DIGITS}g}",
+            f"{float(down.create_decimal(float(solution.lower[index]))):.{_DIGITS}g}",
+            f"{float(up.create_decimal(float(solution.upper[index]))):.{_DIGITS}g}",
+            "yes" if solution.converged[index] else "NO",
+            _heaviest(solution.p[index], models.policy_names),
+        ]
+        for index, gamma in enumerate(gammas)
+    ]
+    size, policies = models.shape
+    used = "uniform over the models" if reference == "uniform" else f"model {reference!r}"
+    parts = [
+        f"{size:,} models, {policies:,} listed policies. Reference: {used}.",
+        table(["gamma", "value", "lower", "upper", "converged", "p (heaviest policies)"], rows),
+    ]
+    if np.any(solution.upper < 0):
+        parts.append(textwrap.fill(_NEGATIVE_NOTE, 92))
+    return "\n\n".join(parts)
+
+
+def runs_as_text(results: Mapping[str, Runs]) -> str:
+    fields = {"regret": "regret"}
+    if all(runs.suboptimality is not None for runs in results.values()):
+        fields["suboptimality"] = "sub-optimality"
+    rows = []
+    for curves in zip(*(summarise(results, field) for field in fields), strict=True):
+        runs, setting = curves[0].runs, curves[0].setting
+        means = [
+            f"{c.mean[-1]:.4g}" + (f" +- {c.margin[-1]:.2g}" if c.margin[-1] >= 0 else "")
+            for c in curves
+        ]
+        solves = ["no game", "-"]
+        if runs.upper is not None:
+            converged, gaps = runs.converged[setting], runs.duality_gap[setting]
+            solves = [f"{converged.sum():,} of {converged.size:,}", f"{np.nanmax(gaps):.1e}"]
+        rows.append([curves[0].label, *means, *solves])
+    last = next(iter(results.values()))
+    return (
+        table(["learner", *fields.values(), "rounds certified", "widest bracket"], rows)
+        + f"\n\nMeans at round {last.rounds[-1]:,} over {len(last.seeds):,} seeds, with "
+        f"{CONFIDENCE:.0%} confidence intervals."
+    )
+
+
+def save_plot(results: Mapping[str, Runs], path: Path, field: str) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(7, 4.5), layout="constrained")
+    learning_curves(results, field=field, ax=figure.subplots())
+    figure.savefig(path, dpi=150)
+
+
+def _heaviest(p: np.ndarray, names: tuple[str, ...] | None) -> str:
+    support = [policy for policy in np.argsort(-p, kind="stable") if p[policy] > 1e-9]
+    shown = []
+    for policy in support[:_POLICIES_SHOWN]:
+        name = f"policy {policy}" if names is None else " ".join(names[policy].split())
+        shown.append(f"{name if len(name) <= 28 else name[:25] + '...'}: {p[policy]:.3f}")
+    rest = len(support) - len(shown)
+    return ", ".join(shown) + (f" and {rest} more" if rest else "")
+
+
+def _printable(text: str) -> str:
+    """Control characters in a user's names must not steer the terminal."""
+    return "".join(character if character.isprintable() else " " for character in text)
