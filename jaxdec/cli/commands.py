@@ -59,11 +59,11 @@ def demo(
         flush=True,
     )
     learners = {
-        "E2D (gamma 100, exact posterior)": jd.learners.E2D(100, estimator=jd.estimators.Vovk()),
+        "E2D, gamma=30": jd.learners.E2D(30),
         "Thompson sampling": jd.learners.ThompsonSampling(),
     }
     results = {
-        name: jd.run(learner, models, None, rounds=1000, seeds=64)
+        name: jd.run(learner, models, None, rounds=1500, seeds=64)
         for name, learner in learners.items()
     }
     print(output.runs_as_text(results))

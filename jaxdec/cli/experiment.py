@@ -92,7 +92,7 @@ def _named_learners(tables: list[Table], folder: Path) -> dict[str, Learner]:
             learner = build_learner({k: v for k, v in table.items() if k != "name"}, folder)
             kind = table["kind"]
             settings = (f"{key}={value}" for key, value in table.items() if key != "kind")
-            name = table.get(
+            name: Any = table.get(
                 "name", ", ".join([kind, *settings]) if kinds.count(kind) > 1 else kind
             )
             checks.instance("name", name, str, "text in quotes")

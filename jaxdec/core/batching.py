@@ -89,7 +89,7 @@ def available_cores() -> int:
 
 def find_device(device: Any) -> Any:
     """The JAX device that None, a platform's name or a device stands for."""
-    device = jax.config.jax_default_device if device is None else device
+    device = jax.default_device.value if device is None else device
     if isinstance(device, jax.Device):
         return device
     try:

@@ -45,7 +45,7 @@ def _parameters(record: Struct, prefix: str = "") -> Iterator[tuple[str, Any]]:
 def describe(value: Any) -> str:
     """A short call-like text, without the settings that were left at their defaults."""
     if isinstance(value, Struct):
-        fields = sorted(dataclasses.fields(value), key=lambda field: field.kw_only)  # type: ignore[arg-type]
+        fields = sorted(dataclasses.fields(value), key=lambda field: field.kw_only is True)  # type: ignore[arg-type]
         texts = {field: describe(getattr(value, field.name)) for field in fields}
         shown = [f"{f.name}={text}" for f, text in texts.items() if text != describe(f.default)]
         return f"{type(value).__name__}({', '.join(shown)})"

@@ -67,7 +67,7 @@ def run(
         record_every: Keep only every k-th round, and the last.
         device: None for JAX's default, "cpu", "gpu" or a JAX device.
         out: A new or empty directory in which to store the result for `load`.
-        progress: Whether to show a bar. By default, once the run has lasted two seconds.
+        progress: Whether to show a bar. By default, in a terminal or notebook, after two seconds.
     """
     models = checked_class("models", models)
     batch = checked_learner(learner)
@@ -171,7 +171,7 @@ def _play(
         unit_scale=True,
         delay=delay,
         leave=False,
-        disable=progress is not None and not progress,
+        disable=None if progress is None else not progress,
     ) as bar:
         plan.for_each_group(total, work)
     recorder.blank_failures()
@@ -186,9 +186,9 @@ def _warn(runs: Runs) -> None:
     if failed.any():
         first = tuple(np.argwhere(failed)[0])
         warn(
-            f"{failed.sum()} of {failed.size} runs stopped, because every model ruled out what they "
-            f"observed; seed {runs.seeds[first[-1]]} did at round {runs.failed_at[first]}. Their "
-            "later rounds are NaN: see failed_at. Add a model that allows the observation.",
+            f"{failed.sum()} of {failed.size} runs stopped, because every model ruled out what "
+            f"they observed; seed {runs.seeds[first[-1]]} did at round {runs.failed_at[first]}. "
+            "Their later rounds are NaN: see failed_at. Add a model that allows the observation.",
             RuledOutWarning,
         )
     played = runs.played >= 0

@@ -5,7 +5,6 @@ import json
 import tempfile
 import zipfile
 import zlib
-
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -65,8 +64,8 @@ def load(directory: str | PathLike[str]) -> Any:
     path = Path(directory)
     if not (path / _MANIFEST).is_file():
         raise ValueError(
-            f"directory {str(path)!r} has no {_MANIFEST}, so it holds no finished results. Pass the "
-            "directory that was given as out."
+            f"directory {str(path)!r} has no {_MANIFEST}, so it holds no finished results. Pass "
+            "the directory that was given as out."
         )
     source = path / _MANIFEST
     try:

@@ -78,7 +78,7 @@ class Learner(Struct, ABC):
         """The state after playing `policy`."""
 
     def posterior(self, state: Any) -> Array | None:
-        """The learner's weights [N], all zero once every model is ruled out; None if it has none."""
+        """Its weights [N], all zero once every model is ruled out; None if it keeps none."""
         return None
 
     def estimation_error(self, context: Any, state: Any, truth: ModelClass) -> Array | None:

@@ -106,8 +106,8 @@ def linear_bandit(
         if outside.any():
             model, arm = np.unravel_index(outside.argmax(), means.shape)
             raise ValueError(
-                f"thetas[{first + model}] . features[{arm}] is {means[model, arm]:.12g}, but a mean "
-                "must lie in [0, 1]. Scale thetas down, or add a constant feature for an offset."
+                f"thetas[{first + model}] . features[{arm}] is {means[model, arm]:.12g}, but a "
+                "mean must lie in [0, 1]. Scale thetas down, or add a constant feature."
             )
     return LinearBandit(thetas, features).named(model_names, policy_names)
 
