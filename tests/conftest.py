@@ -1,0 +1,45 @@
+import os
+from importlib.metadata import version
+from pathlib import Path
+
+import pytest
+
+os.environ.setdefault("MPLBACKEND", "Agg")
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+if version("jax").startswith("0.10."):
+    # This release's default code generator takes twice as long to compile.
+    flags = os.environ.get("XLA_FLAGS", "")
+    os.environ["XLA_FLAGS"] = f"{flags} --xla_cpu_use_fusion_emitters=false".strip()
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--cases",
+        type=Path,
+        default=Path(__file__).parent / "data" / "cases.json",
+        help="a JSON file of reference cases",
+    )
+
+
+@pytest.fixture
+def float64():
+    import jax
+
+    with jax.enable_x64(True):
+        yield
+
+
+@pytest.fixture
+def compilations():
+    """A list that grows by one entry whenever XLA compiles a program."""
+    from jax import monitoring
+
+    events = []
+
+    def note(event, duration, **_):
+        if event.endswith("backend_compile_duration"):
+            events.append(event)
+
+    monitoring.register_event_duration_secs_listener(note)
+    yield events
+    monitoring.unregister_event_duration_listener(note)

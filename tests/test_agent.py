@@ -1,0 +1,57 @@
+import numpy as np
+import pytest
+
+import jaxdec as jd
+from tests import oracles
+from tests.classes import bandit_means
+
+
+def test_e2d_follows_algorithm_1_against_a_python_environment():
+    means, rng = bandit_means(), np.random.default_rng(0)
+    agent = jd.Agent(jd.learners.E2D(10), jd.models.bernoulli_bandit(means), seed=3)
+    weights, played = np.full(5, 0.2), []
+    for _ in range(30):
+        policy = agent.act()
+        assert agent.act() == policy
+        oracles.assert_brackets(agent.decision, oracles.bandit_dec(means, 10, weights))
+        played.append(agent.decision.p)
+        reward = float(rng.random() < means[2, policy])
+        agent.observe(reward=reward)
+        weights = weights * np.exp(-((reward - means[:, policy]) ** 2) / 3)
+        weights /= weights.sum()
+        np.testing.assert_allclose(agent.posterior, weights)
+    assert agent.round == 30
+    np.testing.assert_allclose(agent.output, np.mean(played, axis=0))
+
+
+def thompson_agent(means, **options):
+    return jd.Agent(jd.learners.ThompsonSampling(), jd.models.bernoulli_bandit(means), **options)
+
+
+def test_an_impossible_observation_leaves_the_agent_as_it_was():
+    means = bandit_means()
+    means[:2] = 0
+    agent = thompson_agent(means, prior=[0.25, 0.75, 0, 0, 0])
+    policy = agent.act()
+    with pytest.raises(ValueError, match="rules out"):
+        agent.observe(reward=1)
+    with pytest.raises(ValueError, match=r"reward is 2, but must lie in \[0, 1\]"):
+        agent.observe(reward=2)
+    with pytest.raises(ValueError, match="reward is missing"):
+        agent.observe(1)
+    assert (agent.round, agent.act()) == (0, policy)
+    agent.observe(reward=0)
+    np.testing.assert_allclose(agent.posterior, [0.25, 0.75, 0, 0, 0], rtol=1e-12)
+    with pytest.raises(ValueError, match=r"Call act\(\)"):
+        agent.observe(reward=0)
+
+
+def test_a_weight_below_the_smallest_float_recovers():
+    agent = thompson_agent(np.array([1e-200, 0.5, 0, 0, 0])[:, None] * np.ones(4))
+    for reward in [1] * 3 + [0] * 2100:
+        agent.act()
+        agent.observe(reward=reward)
+        if agent.round == 3:
+            assert agent.posterior.tolist() == [0, 1, 0, 0, 0]
+    assert agent.posterior[0] == pytest.approx(1)
+    assert not agent.posterior[2:].any()

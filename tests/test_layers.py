@@ -1,0 +1,41 @@
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import jaxdec
+
+PACKAGE = Path(jaxdec.__file__).parent
+# From the bottom up. The modules that only gather public names sit above what they gather.
+LAYERS = [
+    *("core", "solvers", "models", "objectives", "estimators", "learners", "complexity"),
+    *("experiments", "goals", "pure", "plots", "__init__", "cli", "__main__"),
+]
+
+
+def imported_layers(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.ImportFrom | ast.Import):
+            assert not getattr(node, "level", 0)
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            for alias in node.names:
+                parts = [*(prefix + alias.name).split("."), "__init__"]
+                if parts[0] == "jaxdec":
+                    yield parts[1]
+
+
+def test_imports_point_down_only():
+    for path in PACKAGE.rglob("*.py"):
+        layer = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
+        for imported in imported_layers(path):
+            assert LAYERS.index(imported) <= LAYERS.index(layer), f"{path} imports {imported}"
+
+
+def test_importing_is_light_and_starts_no_backend():
+    program = """
+import sys, jax, jaxdec
+assert not {"matplotlib", "pandas", "typer", "pydantic", "gymnasium"} & set(sys.modules)
+jax.config.update("jax_num_cpu_devices", 2)
+assert not jax.config.jax_enable_x64
+"""
+    subprocess.run([sys.executable, "-c", program], check=True, cwd=PACKAGE.parent)

@@ -1,0 +1,23 @@
+import numpy as np
+import pytest
+import scipy.stats
+from matplotlib.figure import Figure
+
+import jaxdec as jd
+from tests.classes import bandit_means
+
+
+def test_curves_are_means_with_student_bands(tmp_path):
+    models = jd.models.bernoulli_bandit(bandit_means())
+    runs = jd.run(jd.learners.E2D([1, 10]), models, None, 20, 8, record=["p", "posterior"])
+    name = r"_cost in $\oops$"
+    figure = Figure()
+    ax = jd.plots.learning_curves({name: runs}, ax=figure.subplots())
+    figure.savefig(tmp_path / "curves.png")
+    labels = [text.get_text() for text in ax.get_legend().get_texts()]
+    assert labels == [f"{name}, gamma=1", f"{name}, gamma=10"]
+    np.testing.assert_allclose(ax.lines[1].get_ydata(), runs.regret[1].mean(0))
+    band = ax.collections[1].get_paths()[0].vertices
+    ends = band[band[:, 0] == 20, 1]
+    interval = scipy.stats.ttest_1samp(runs.regret[1, :, -1], 0).confidence_interval()
+    assert (ends.min(), ends.max()) == pytest.approx(tuple(interval))
