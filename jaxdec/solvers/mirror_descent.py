@@ -19,12 +19,12 @@ from jaxdec.solvers.solution import WarmStart
 
 _STEPS_BETWEEN_CHECKS = 24
 # Restart once the gap has shrunk by this factor, or the epoch is this share of all steps.
-_RESTART_DECAY = 0.3
-_RESTART_SHARE = 0.3
+_RESTART_DECAY = 0.5
+_RESTART_SHARE = 0.15
 # Weights stay above this share of gap / scale, so a discarded row or column can soon return.
-_FLOOR = 1e-2
+_FLOOR = 1e-3
 _BALANCE_SMOOTHING = 0.3
-_WIDEST_BALANCE = 1e3
+_WIDEST_BALANCE = 10.0
 _LARGEST_LOG_MOVE = 8.0
 
 
