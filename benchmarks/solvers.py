@@ -12,10 +12,12 @@ SETTINGS = {
     "mirror descent, atol 1e-3": {"solver": "mirror_descent", "atol": 1e-3, "max_steps": 5000},
     "mirror descent": {"solver": "mirror_descent", "max_steps": 5000},
 }
+SEEDS = {"small": 16, "random": 2, "linear": 1}
 
 
 def report(quick: bool) -> None:
-    title = "Microseconds for a round (worst duality gap, share certified), on one seed"
+    rounds = 5 if quick else ROUNDS
+    title = "Microseconds for a round (worst duality gap, share certified)"
     print_header(title, "Workload", "gamma", *SETTINGS)
     for name, build in list(WORKLOADS.items())[: 1 if quick else None]:
         for gamma in GAMMAS:
@@ -23,7 +25,7 @@ def report(quick: bool) -> None:
             for settings in SETTINGS.values():
                 learner = jd.learners.E2D(gamma, **settings)
                 with warnings.catch_warnings(action="ignore", category=jd.ConvergenceWarning):
-                    seconds, _, runs = time_run(learner, build(), 5 if quick else ROUNDS, 1, 1)
+                    seconds, _, runs = time_run(learner, build(), rounds, SEEDS[name], 1)
                 gap, share = runs.duality_gap.max(), runs.converged.mean()
                 cells.append(f"{micro(seconds)} ({gap:.0e}, {share:.0%})")
             print_row(name, f"{gamma:g}", *cells)

@@ -1,6 +1,7 @@
 """`run`: a host loop over compiled stretches of rounds and groups of seeds."""
 
 import math
+import sys
 import threading
 import time
 from collections.abc import Sequence
@@ -10,7 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 from numpy.typing import ArrayLike
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from jaxdec.core import checks
 from jaxdec.core.batching import Plan, double_precision, find_device
@@ -164,6 +165,7 @@ def _play(
         outputs[rows] = np.asarray(carries.output)[:count] / rounds
 
     delay, name = 2 if progress is None else 0, type(setup.learner).__name__
+    watched = sys.stderr.isatty() or "ipykernel" in sys.modules
     with tqdm(
         total=total * rounds,
         desc=name,
@@ -171,7 +173,7 @@ def _play(
         unit_scale=True,
         delay=delay,
         leave=False,
-        disable=None if progress is None else not progress,
+        disable=not (watched if progress is None else progress),
     ) as bar:
         plan.for_each_group(total, work)
     recorder.blank_failures()
