@@ -7,7 +7,7 @@ from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 
-SECTIONS = ("peers", "solvers", "revealing", "seeds")
+SECTIONS = ("peers", "solvers", "revealing", "seeds", "goals", "large")
 
 
 def processor() -> str:

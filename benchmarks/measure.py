@@ -26,19 +26,31 @@ def time_run(learner, models, rounds: int, seeds: int, repeats: int = REPEATS):
 
 def games_of(learner, models, rounds: int, seeds: int) -> np.ndarray:
     """The payoffs [seeds, rounds, rows, columns] that `time_run` solved."""
+    return np.array([list(games) for games in lazy_games_of(learner, models, rounds, seeds)[0]])
+
+
+def lazy_games_of(learner, models, rounds: int, seeds: int):
+    """For each seed, an iterator over those payoffs; and the sizes of their simplices."""
     runs = jd.run(learner, models, None, rounds, seeds, record=["posterior"], progress=False)
-    models = learner.goal.decision_class(models)
+    with jax.enable_x64(True):
+        objective = jax.jit(learner.prepare)(learner.decision_class(models))
+        blocks = objective.game(learner.gamma, runs.posterior[0, 0]).simplices.sizes
+    matrix = jax.jit(lambda objective, weights: objective.game(learner.gamma, weights).matrix())
 
     def payoff(weights):
-        return jd.pure.dec_game(models, learner.gamma, weights, learner.goal).matrix()
+        with jax.enable_x64(True):
+            return np.asarray(matrix(objective, weights))
 
-    with jax.enable_x64(True):
-        payoffs = jax.jit(lambda posteriors: jax.lax.map(payoff, posteriors))
-        return np.stack([np.asarray(payoffs(posteriors)) for posteriors in runs.posterior])
+    return [map(payoff, posteriors) for posteriors in runs.posterior], blocks
 
 
 def certified(runs) -> str:
     return f"{runs.converged.sum():,} of {runs.converged.size:,}"
+
+
+def share_certified(runs) -> str:
+    """Rounded down, so that 100% means every round."""
+    return f"{100 * runs.converged.sum() // runs.converged.size}%"
 
 
 def micro(seconds: float) -> str:

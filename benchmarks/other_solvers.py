@@ -2,27 +2,32 @@
 
 import time
 import warnings
+from collections.abc import Iterable
 
 import highspy
 import moreau
 import numpy as np
 import scipy.optimize
+import scipy.sparse
 
 
-def duality_gaps(games: np.ndarray, p: np.ndarray, nu: np.ndarray) -> np.ndarray:
+def duality_gaps(games: np.ndarray, p: np.ndarray, nu: np.ndarray, blocks=None) -> np.ndarray:
     """The gap of each pair of strategies, once made feasible; infinite for a failed solve."""
-    p, nu = np.maximum(p, 0), np.maximum(nu, 0)
+    blocks = blocks or games.shape[-1:]
+    p, nu, starts = np.maximum(p, 0), np.maximum(nu, 0), np.cumsum([0, *blocks[:-1]])
     with np.errstate(invalid="ignore"):
-        p, nu = p / p.sum(-1, keepdims=True), nu / nu.sum(-1, keepdims=True)
+        p = p / np.add.reduceat(p, starts, -1).repeat(blocks, -1)
+        nu = nu / nu.sum(-1, keepdims=True)
     upper = np.einsum("...nk,...k->...n", games, p).max(-1)
-    lower = np.einsum("...n,...nk->...k", nu, games).min(-1)
+    lower = np.minimum.reduceat(np.einsum("...n,...nk->...k", nu, games), starts, -1).sum(-1)
     return np.nan_to_num(upper - lower, nan=np.inf, posinf=np.inf)
 
 
-def constraint_matrix(game: np.ndarray) -> np.ndarray:
-    """Rows Gp - v <= 0, then sum(p) = 1, over the variables (p, v)."""
-    rows, columns = game.shape
-    return np.block([[game, -np.ones((rows, 1))], [np.ones((1, columns)), np.zeros((1, 1))]])
+def constraint_matrix(game: np.ndarray, blocks=None) -> np.ndarray:
+    """Rows Gp - v <= 0, then each simplex's sum, over the variables (p, v)."""
+    blocks = blocks or game.shape[-1:]
+    sums = np.eye(len(blocks)).repeat(blocks, axis=1)
+    return np.block([[game, -np.ones((len(game), 1))], [sums, np.zeros((len(sums), 1))]])
 
 
 def time_linprog(games: np.ndarray) -> tuple[float, np.ndarray]:
@@ -41,35 +46,40 @@ def time_linprog(games: np.ndarray) -> tuple[float, np.ndarray]:
     return seconds, duality_gaps(games, p, nu)
 
 
-def time_warm_highs(games: np.ndarray) -> tuple[float, np.ndarray]:
-    """HiGHS with presolve off, index arrays built once and the last round's basis."""
-    rounds, rows, columns = games.shape
+def time_warm_highs(games: Iterable[np.ndarray], blocks=None) -> tuple[float, np.ndarray]:
+    """HiGHS with presolve off and the last round's basis. It is given the non-zeros alone."""
     highs = highspy.Highs()
     for option, value in {"output_flag": False, "presolve": "off", "threads": 1}.items():
         highs.setOptionValue(option, value)
-    program = highspy.HighsLp()
-    program.num_col_, program.num_row_ = columns + 1, rows + 1
-    program.col_cost_ = np.eye(columns + 1)[-1]
-    program.col_lower_ = np.append(np.zeros(columns), -np.inf)
-    program.col_upper_ = np.full(columns + 1, np.inf)
-    program.row_lower_ = np.append(np.full(rows, -np.inf), 1)
-    program.row_upper_ = np.append(np.zeros(rows), 1)
-    program.a_matrix_.format_ = highspy.MatrixFormat.kColwise
-    program.a_matrix_.start_ = np.arange(columns + 2) * (rows + 1)
-    program.a_matrix_.index_ = np.tile(np.arange(rows + 1), columns + 1)
-    p, nu = np.empty((rounds, columns)), np.empty((rounds, rows))
-    seconds, basis = 0.0, None
-    for index, game in enumerate(games):
-        program.a_matrix_.value_ = constraint_matrix(game).T.ravel()
-        highs.passModel(program)
+    seconds, gaps, basis = 0.0, [], None
+    for game in games:
+        highs.passModel(highs_program(game, blocks))
         if basis is not None:
             highs.setBasis(basis)
         start = time.perf_counter()
         highs.run()
         seconds += time.perf_counter() - start
         basis, solution = highs.getBasis(), highs.getSolution()
-        p[index], nu[index] = solution.col_value[:-1], -np.array(solution.row_dual[:-1])
-    return seconds, duality_gaps(games, p, nu)
+        p, nu = np.array(solution.col_value[:-1]), -np.array(solution.row_dual[: len(game)])
+        gaps.append(duality_gaps(game, p, nu, blocks))
+    return seconds, np.array(gaps)
+
+
+def highs_program(game: np.ndarray, blocks) -> highspy.HighsLp:
+    matrix = scipy.sparse.csc_array(constraint_matrix(game, blocks))
+    (rows, columns), sums = game.shape, np.ones(matrix.shape[0] - len(game))
+    program = highspy.HighsLp()
+    program.num_row_, program.num_col_ = matrix.shape
+    program.col_cost_ = np.eye(1, columns + 1, columns)[0]
+    program.col_lower_ = np.append(np.zeros(columns), -np.inf)
+    program.col_upper_ = np.full(columns + 1, np.inf)
+    program.row_lower_ = np.append(np.full(rows, -np.inf), sums)
+    program.row_upper_ = np.append(np.zeros(rows), sums)
+    program.a_matrix_.format_ = highspy.MatrixFormat.kColwise
+    program.a_matrix_.start_ = matrix.indptr
+    program.a_matrix_.index_ = matrix.indices
+    program.a_matrix_.value_ = matrix.data
+    return program
 
 
 def time_moreau(games: np.ndarray, *, warm: bool) -> tuple[float, np.ndarray]:

@@ -3,7 +3,7 @@
 import jax
 
 import jaxdec as jd
-from benchmarks.measure import print_header, print_row, time_run
+from benchmarks.measure import print_header, print_row, share_certified, time_run
 from benchmarks.workloads import ROUNDS, WORKLOADS
 
 
@@ -17,5 +17,5 @@ def report(quick: bool) -> None:
             seconds, _, runs = time_run(
                 jd.learners.E2D(100), build(), 5 if quick else ROUNDS, count, 1
             )
-            cells.append(f"{1 / seconds:,.0f} ({runs.converged.mean():.0%})")
+            cells.append(f"{1 / seconds:,.0f} ({share_certified(runs)})")
         print_row(name, *cells)

@@ -3,7 +3,7 @@
 import warnings
 
 import jaxdec as jd
-from benchmarks.measure import micro, print_header, print_row, time_run
+from benchmarks.measure import micro, print_header, print_row, share_certified, time_run
 from benchmarks.workloads import GAMMAS, ROUNDS, WORKLOADS
 
 SETTINGS = {
@@ -26,6 +26,6 @@ def report(quick: bool) -> None:
                 learner = jd.learners.E2D(gamma, **settings)
                 with warnings.catch_warnings(action="ignore", category=jd.ConvergenceWarning):
                     seconds, _, runs = time_run(learner, build(), rounds, SEEDS[name], 1)
-                gap, share = runs.duality_gap.max(), runs.converged.mean()
-                cells.append(f"{micro(seconds)} ({gap:.0e}, {share:.0%})")
+                gap, share = runs.duality_gap.max(), share_certified(runs)
+                cells.append(f"{micro(seconds)} ({gap:.0e}, {share})")
             print_row(name, f"{gamma:g}", *cells)

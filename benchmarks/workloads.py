@@ -20,6 +20,30 @@ def on_sphere(size: int, arms: int, dimension: int) -> jd.models.ModelClass:
     return jd.models.linear_bandit(thetas, np.column_stack([unit_vectors(arms), np.ones(arms)]))
 
 
+def random_duels(size: int, arms: int) -> jd.models.ModelClass:
+    """Logistic preferences on utilities that are standard normal, independently for each arm."""
+    utilities = np.random.default_rng(0).normal(size=(size, arms))
+    return jd.models.dueling_bandit(1 / (1 + np.exp(utilities[:, None] - utilities[:, :, None])))
+
+
+def windy_grid(side: int, size: int) -> tuple[jd.models.ModelClass, jd.goals.RewardFree]:
+    """Walks of 2 * side steps from a corner, with a reward for ending in each cell.
+
+    In each model, each column has a wind that replaces the move with a chance from 0 to 0.4.
+    """
+    rng, cells = np.random.default_rng(0), side**2
+    place = np.stack(np.divmod(np.arange(cells), side), axis=-1)
+    ahead = np.clip(place[:, None] + [[0, 1], [1, 0], [0, -1], [-1, 0]], 0, side - 1) @ [side, 1]
+    moves = np.eye(cells)[ahead]
+    winds = moves[np.arange(cells), rng.integers(4, size=(size, side))[:, place[:, 1]]]
+    strengths = rng.uniform(0, 0.4, (size, side))[:, place[:, 1], None, None]
+    transitions = (1 - strengths) * moves + strengths * winds[:, :, None]
+    rewards = np.zeros((cells, 2 * side, cells, 4))
+    rewards[:, -1] = np.eye(cells)[..., None]
+    models = jd.models.tabular_mdp(transitions, np.eye(cells)[0], horizon=2 * side)
+    return models, jd.goals.RewardFree(rewards)
+
+
 WORKLOADS = {
     "small": lambda: on_sphere(64, 8, 3),
     "random": lambda: jd.models.bernoulli_bandit(

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from jaxdec.experiments.results import Runs
-from jaxdec.experiments.summary import CONFIDENCE, Curve, summarise
+from jaxdec.experiments.summary import CONFIDENCE, SCORES, Curve, summarise
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -52,7 +52,8 @@ def learning_curves(
     legend = ax.legend(lines, [_legend_label(curve) for curve in curves], frameon=False)
     for text in legend.get_texts():
         text.set_parse_math(False)
-    ax.set(xlabel="Round", ylabel=_AXIS_LABELS[field])
+    rescaled = field in SCORES and any(curve.runs.reward_scale != 1 for curve in curves)
+    ax.set(xlabel="Round", ylabel=_AXIS_LABELS[field] + rescaled * ", in the rewards' own units")
     ax.set_title(_title(curves), loc="left", fontsize="medium")
     ax.spines[["top", "right"]].set_visible(False)
     ax.grid(alpha=0.25)

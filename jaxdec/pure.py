@@ -6,8 +6,10 @@ failure in `converged`. Learners and estimators are pure as they are.
 
 from jaxdec.core.struct import SHARED, STATIC
 from jaxdec.models.bernoulli import BernoulliBandit, LinearBandit
+from jaxdec.models.duels import DuelingBandit
 from jaxdec.models.finite_outcomes import Finite
 from jaxdec.models.gaussian import GaussianBandit
+from jaxdec.models.mdp import TabularMDP
 from jaxdec.objectives.objective import dec, dec_game
 from jaxdec.solvers.game import Game, MatrixGame
 from jaxdec.solvers.solve import solve_game
@@ -16,11 +18,13 @@ __all__ = [
     "SHARED",
     "STATIC",
     "BernoulliBandit",
+    "DuelingBandit",
     "Finite",
     "Game",
     "GaussianBandit",
     "LinearBandit",
     "MatrixGame",
+    "TabularMDP",
     "dec",
     "dec_game",
     "solve_game",

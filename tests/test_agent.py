@@ -46,6 +46,20 @@ def test_an_impossible_observation_leaves_the_agent_as_it_was():
         agent.observe(reward=0)
 
 
+def test_a_reward_that_no_model_allows_is_refused_whatever_the_estimator():
+    agent = jd.Agent(jd.learners.E2D(10), jd.models.bernoulli_bandit(np.zeros((5, 4))))
+    agent.act()
+    with pytest.raises(ValueError, match="rules out"):
+        agent.observe(reward=1)
+
+
+def test_thompson_sampling_splits_ties_that_rounding_hides():
+    orders = np.array([[0, 1, 2], [2, 1, 0], [1, 2, 0]])
+    probs, rewards = np.array([0.1, 0.2, 0.7])[orders], np.array([0.3, 0.6, 0.9])[orders]
+    agent = jd.Agent(jd.learners.ThompsonSampling(), jd.models.finite([probs], [rewards]))
+    np.testing.assert_allclose(agent.decision.p, 1 / 3)
+
+
 def test_a_weight_below_the_smallest_float_recovers():
     agent = thompson_agent(np.array([1e-200, 0.5, 0, 0, 0])[:, None] * np.ones(4))
     for reward in [1] * 3 + [0] * 2100:

@@ -22,6 +22,9 @@ WRITERS = {
     "header.csv": lambda path: FRAME.to_csv(path, index=False),
     "index.csv": FRAME.to_csv,
     "numbered.csv": lambda path: pandas.DataFrame(MEANS).to_csv(path, index=False),
+    "doses.csv": lambda path: FRAME.set_axis([0.1, 0.2, 0.5, 1], axis=1).to_csv(
+        path, index_label="model"
+    ),
     "labels.csv": lambda path: FRAME.set_axis(list("vwxyz")).to_csv(path),
     "excel.csv": lambda path: FRAME.to_csv(path, encoding="utf-8-sig", lineterminator="\r\n"),
     "tabs.tsv": lambda path: FRAME.to_csv(path, sep="\t"),
@@ -86,6 +89,23 @@ BAD_FILES = {
 def test_a_bad_table_is_explained(message, tmp_path):
     (tmp_path / "bad.csv").write_bytes(BAD_FILES[message])
     assert message in error_of("dec", tmp_path / "bad.csv", "--gamma", 1)
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [("1,2.500\n", "must be whole numbers"), ("1,4\n2,5\n0,1\n3,10\n", "line 5 is the total")],
+)
+def test_counts_that_are_not_counts_are_refused(rows, message, tmp_path):
+    (tmp_path / "counts.csv").write_text("won,tried\n" + rows)
+    options = ("--gamma", 1, "--successes", "won", "--trials", "tried")
+    assert message in error_of("dec", tmp_path / "counts.csv", *options)
+
+
+def test_an_ambiguous_reference_is_refused(tmp_path):
+    FRAME.set_axis(range(1, 6)).to_csv(tmp_path / "means.csv")
+    command = ("dec", tmp_path / "means.csv", "--gamma", 1, "--reference")
+    assert "could be the model named" in error_of(*command, 1)
+    assert "model '5'" in output_of(*command, 5)
 
 
 def test_pickles_are_never_read(tmp_path):

@@ -50,7 +50,7 @@ MISTAKES = {
     "E2D has no key 'gama'. Did you mean 'gamma'?": ("gamma", "gama"),
     "gamma is 0, but must be positive": ("gamma = 10", "gamma = 0"),
     "estimator: TemperedAggregation has no key 'eta'": ("eta_r", "eta"),
-    "Did you mean 'ThompsonSampling'?": ("ThompsonSampling", "Thompson_sampling"),
+    "Did you mean 'ThompsonSampling'?": ("ThompsonSampling", "TompsonSampling"),
     "rounds is '20'": ("20", '"20"'),
     "seeds is missing": ("seeds = 4", ""),
     "truth is 9": ("seeds = 4", "seeds = 4\ntruth = 9"),

@@ -18,13 +18,15 @@ def pytest_generate_tests(metafunc):
 
 def test_case(case):
     arrays = {name: np.array(array) for name, array in case["arrays"].items()}
+    arrays.pop("reward_class", None)
     CHECKS[case["quantity"]](FAMILIES[case["kind"]](**arrays), case)
 
 
 def check_dec(models, case):
-    params = case["params"]
+    params, goal = case["params"], GOALS[case["quantity"]]
     solution = jd.dec(
         *(models, params["gamma"], params["reference"]),
+        goal=goal(case["arrays"]["reward_class"]) if goal is jd.goals.RewardFree else goal(),
         divergence=params["divergence"],
         mixture=case["quantity"] == "mixture_dec",
     )
@@ -33,20 +35,46 @@ def check_dec(models, case):
     assert solution.lower - TOLERANCE <= case["value"] <= solution.upper + TOLERANCE
 
 
-def check_tempered_aggregation(models, case):
+def feedback_from(seen):
+    if "states" in seen:
+        trajectory = jd.models.Trajectory(np.array(seen["states"]), np.array(seen["actions"]))
+        return jd.models.Feedback(trajectory, np.array(seen["rewards"], float))
+    return jd.models.Feedback(seen.get("outcome"), seen["rewards"][0])
+
+
+def check_update(models, case):
     params = case["params"]
-    estimator = jd.estimators.TemperedAggregation(eta_p=params["eta_p"], eta_r=params["eta_r"])
-    seen = params["observation"]
-    feedback = models.checked_feedback(params["policy"], seen.get("outcome"), seen["rewards"][0])
+    rates = {"eta_p": params["eta_p"], "eta_r": params["eta_r"]}
+    if case["quantity"] == "mops":
+        learner = jd.learners.MOPS(params["gamma"], **rates)
+    else:
+        learner = jd.learners.E2D(1, estimator=jd.estimators.TemperedAggregation(**rates))
+
+    def update(models, prior, feedback):
+        context = learner.prepare(models)
+        state = learner.update(context, learner.init(context, prior), params["policy"], feedback)
+        return learner.posterior(state)
+
     with jax.enable_x64(True):
-        state = estimator.init(models, np.array(params["reference"]))
-        weights = estimator.weights(estimator.update(models, state, params["policy"], feedback))
+        feedback = feedback_from(params["observation"])
+        weights = jax.jit(update)(models, np.array(params["reference"]), feedback)
     np.testing.assert_allclose(weights, case["value"], rtol=0, atol=TOLERANCE)
 
 
-FAMILIES = {"finite": jd.models.finite, "bernoulli": jd.models.bernoulli_bandit}
-CHECKS = {
-    "dec": check_dec,
-    "mixture_dec": check_dec,
-    "tempered_aggregation": check_tempered_aggregation,
+FAMILIES = {
+    "finite": jd.models.finite,
+    "bernoulli": jd.models.bernoulli_bandit,
+    "mdp": jd.models.tabular_mdp,
+    "dueling": jd.models.dueling_bandit,
 }
+GOALS = {
+    "dec": jd.goals.Regret,
+    "mixture_dec": jd.goals.Regret,
+    "pacdec": jd.goals.PAC,
+    "rfdec": jd.goals.RewardFree,
+    "amdec": jd.goals.ModelEstimation,
+    "pbdec": jd.goals.Preference,
+}
+CHECKS = dict.fromkeys(GOALS, check_dec) | dict.fromkeys(
+    ["tempered_aggregation", "mops"], check_update
+)

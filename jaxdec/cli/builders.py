@@ -17,7 +17,7 @@ from jaxdec.core import checks
 
 Table = dict[str, Any]
 
-_NOT_KINDS = ("Decision", "Feedback")
+_NOT_KINDS = ("Decision", "Feedback", "Trajectory")
 
 
 def build_models(table: Table, folder: Path) -> models.ModelClass:
@@ -27,6 +27,7 @@ def build_models(table: Table, folder: Path) -> models.ModelClass:
         checks.instance("file", table["file"], str, "a path in quotes")
         from_file = _file_arguments(folder / Path(table.pop("file")).expanduser(), table)
         table = {key: value for key, value in from_file.items() if value is not None} | table
+        table.pop("reward_class", None)  # an archive may hold the goal's rewards too
     table.setdefault("kind", None)
     return _build(models, table | {"kind": table["kind"] or _family_taking(set(table) - {"kind"})})
 
@@ -43,6 +44,10 @@ def build_learner(table: Table, folder: Path) -> learners.Learner:
 
 def build_goal(table: Table | str, folder: Path) -> goals.Goal:
     with located("goal"):
+        if isinstance(table, dict) and isinstance(table.get("reward_class"), str):
+            arrays = read_arrays(folder / Path(table["reward_class"]).expanduser())
+            rewards = arrays.get("reward_class") if isinstance(arrays, dict) else arrays
+            table = table | {"reward_class": rewards}
         return _build(goals, table)
 
 
@@ -90,13 +95,19 @@ def _family_taking(keys: set[str]) -> str:
     )
 
 
+def _plain(name: Any) -> str:
+    """ "reward-free" stands for RewardFree."""
+    return "".join(filter(str.isalnum, str(name))).lower()
+
+
 def _build(module: ModuleType, table: Any) -> Any:
     table = {"kind": table} if isinstance(table, str) else table
     checks.instance("it", table, dict, 'a name or a table such as {kind = "..."}')
     arguments, kinds = dict(table), _kinds(module)
     if "kind" not in arguments:
         raise ValueError(f"kind is missing. Give one of {', '.join(kinds)}.")
-    name = checks.choice("kind", arguments.pop("kind"), list(kinds))
+    asked, spellings = arguments.pop("kind"), {_plain(name): name for name in kinds}
+    name = checks.choice("kind", spellings.get(_plain(asked), asked), list(kinds))
     accepted = list(inspect.signature(kinds[name]).parameters)
     for key in arguments:
         if key not in accepted:

@@ -4,14 +4,14 @@ import io
 import sys
 import warnings
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import jaxdec as jd
 from jaxdec.cli import output
 from jaxdec.cli.builders import build_goal, build_models
-from jaxdec.cli.experiment import Experiment
+from jaxdec.cli.experiment import Experiment, read_models
 
 _COUNTS = "For a CSV of counts"
 
@@ -72,13 +72,23 @@ def demo(
 
 @app.command()
 def dec(
-    file: Annotated[Path, typer.Argument(help="A .npy, .npz, .csv or .tsv file.")],
+    file: Annotated[Path, typer.Argument(help="A .npy, .npz, .csv, .tsv or .toml file.")],
     gamma: Annotated[list[str], typer.Option(help="Repeat it, or separate values by commas.")],
     reference: Annotated[
         str, typer.Option(help="'uniform', or a model's number or name.")
     ] = "uniform",
     json: Annotated[bool, typer.Option("--json", help="Print an object for each gamma.")] = False,
-    goal: Annotated[str, typer.Option(help="A goal's name in jaxdec.goals.")] = "Regret",
+    goal: Annotated[
+        str, typer.Option(help="regret, pac, reward-free, model-estimation or preference.")
+    ] = "regret",
+    reward_class: Annotated[
+        str | None, typer.Option(help="For reward-free: a .npy or .npz file of rewards.")
+    ] = None,
+    comparison: Annotated[str | None, typer.Option(help="For preference: btl or linear.")] = None,
+    horizon: Annotated[int | None, typer.Option(help="For stationary MDPs.")] = None,
+    rescale: Annotated[
+        bool, typer.Option("--rescale", help="Bring an MDP's reward totals into [0, 1].")
+    ] = False,
     divergence: Annotated[str, typer.Option(help="'rl' or 'hellinger'.")] = "rl",
     mixture: Annotated[
         bool, typer.Option("--mixture", help="Measure to the reference's mixture.")
@@ -106,11 +116,19 @@ def dec(
 ) -> None:
     """Bracket the DEC of the class in FILE."""
     gammas = _numbers("--gamma", gamma)
-    reading = {"file": str(file), "sigma": sigma, "names": names, "size": size, "seed": seed}
-    reading |= {"successes": successes, "trials": trials}
-    models = build_models({k: value for k, value in reading.items() if value is not None}, Path())
-    chosen = int(reference) if reference.removeprefix("-").isdecimal() else reference
-    aim = build_goal(goal, Path())
+    reading = {"sigma": sigma, "names": names, "size": size, "seed": seed, "horizon": horizon}
+    reading = _given(**reading, successes=successes, trials=trials)
+    judging = _given(kind=goal, reward_class=reward_class, comparison=comparison)
+    if rescale:
+        (judging if reward_class else reading)["rescale"] = True
+    if file.suffix.lower() != ".toml":
+        models = build_models(reading | {"file": str(file)}, Path())
+    elif reading:
+        raise ValueError(f"--{min(reading)} does not apply to a TOML file. Put it under [models].")
+    else:
+        models = read_models(file)
+    chosen = _reference(reference, models)
+    aim = build_goal(judging, Path())
     solution = jd.dec(
         *(models, gammas, chosen, aim, divergence, mixture),
         solver=solver,
@@ -130,10 +148,14 @@ def run(
     out: Annotated[Path, typer.Option(help="A new or empty directory for the results.")],
 ) -> None:
     """Run an experiment, and save its results and a plot."""
-    results = Experiment.read(experiment).run(out)
+    plan = Experiment.read(experiment)
+    results = plan.run(out)
     print(output.runs_as_text(results))
     print(f"Saved the results in {out}")
     _draw(results, out / "regret.png", "regret")
+    explores = any(learner.goal.separate_output for learner in plan.learners.values())
+    if explores:
+        _draw(results, out / "suboptimality.png", "suboptimality")
 
 
 @app.command()
@@ -150,13 +172,34 @@ def plot(
     stored = jd.load(directory)
     results = {stored.learner: stored} if isinstance(stored, jd.Runs) else stored
     print(output.runs_as_text(results))
-    _draw(results, out or directory / f"{field}.png", field)
+    having = {
+        name: runs for name, runs in results.items() if getattr(runs, field, None) is not None
+    }
+    _draw(having or results, out or directory / f"{field}.png", field)
 
 
 def _draw(results: dict[str, jd.Runs], path: Path, field: str) -> None:
     path = path if path.suffix else path.with_suffix(".png")
     output.save_plot(results, path, field)
     print(f"Saved the plot as {path}")
+
+
+def _reference(text: str, models: jd.models.ModelClass) -> int | str:
+    names = models.model_names or ()
+    if not text.removeprefix("-").isdecimal():
+        return text
+    if text not in names or names.index(text) == int(text):
+        return int(text)
+    if int(text) in range(len(names)):
+        raise ValueError(
+            f"--reference {text} could be the model named {text!r} or model number {text}, counted "
+            "from 0. Give the models names that are not numbers, or number them from 0."
+        )
+    return text
+
+
+def _given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
 
 
 def _numbers(name: str, texts: list[str]) -> list[float]:

@@ -14,7 +14,8 @@ from jaxdec.experiments import storage
 from jaxdec.experiments.arguments import checked_learner
 from jaxdec.experiments.results import Runs
 from jaxdec.experiments.run import run
-from jaxdec.learners import Learner
+from jaxdec.learners import Learner, Uniform
+from jaxdec.models import ModelClass
 
 
 class _Layout(pydantic.BaseModel, extra="forbid", strict=True):
@@ -53,7 +54,9 @@ class Experiment:
             for name, learner in learners.items():
                 with located(name):
                     checked_learner(learner)
-                    learner.goal.decision_class(shared["models"])
+                    if "posterior" in shared["record"] and isinstance(learner, Uniform):
+                        raise ValueError("record has 'posterior', but Uniform keeps none.")
+                    learner.decision_class(shared["models"])
         return cls(text, learners, shared)
 
     def run(self, out: Path) -> dict[str, Runs]:
@@ -66,11 +69,26 @@ class Experiment:
         return results
 
 
-def _validated(text: str) -> _Layout:
+def read_models(path: Path) -> ModelClass:
+    """The class in a TOML file's [models] table."""
+    text = read_text(path)
+    with located(str(path)):
+        table = _parsed(text).get("models")
+        checks.instance("[models]", table, dict, "a table")
+    with located(f"{path}: [models]"):
+        return build_models(dict(table or {}), path.parent)
+
+
+def _parsed(text: str) -> dict[str, Any]:
     try:
-        return _Layout.model_validate(tomllib.loads(text))
+        return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         raise ValueError(f"not valid TOML: {error}.") from None
+
+
+def _validated(text: str) -> _Layout:
+    try:
+        return _Layout.model_validate(_parsed(text))
     except pydantic.ValidationError as error:
         # A misspelt key is the cause of the missing one, so it comes first.
         problem = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")

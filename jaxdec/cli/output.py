@@ -40,6 +40,7 @@ def dec_as_json(gammas: list[float], reference: int | str, solution: Solution[np
         | {name: finite(getattr(solution, name)[index]) for name in ("value", "lower", "upper")}
         | {"converged": bool(solution.converged[index]), "p": solution.p[index].tolist()}
         | {"output": solution.output[index].tolist()}
+        | ({} if solution.policies is None else {"policies": solution.policies.tolist()})
         for index, gamma in enumerate(gammas)
     ]
     return json.dumps(entries, indent=1, allow_nan=False)
@@ -67,6 +68,10 @@ def dec_as_text(
         f"{size:,} models, {policies:,} listed policies. Reference: {used}.",
         table(["gamma", "value", "lower", "upper", "converged", "p (heaviest policies)"], rows),
     ]
+    if solution.policies is not None:
+        parts.append(
+            "The value is relative to the listed policies, with rewards totalling at most 1."
+        )
     if np.any(solution.upper < 0):
         parts.append(textwrap.fill(_NEGATIVE_NOTE, 92))
     return "\n\n".join(parts)
@@ -89,10 +94,18 @@ def runs_as_text(results: Mapping[str, Runs]) -> str:
             solves = [f"{converged.sum():,} of {converged.size:,}", f"{np.nanmax(gaps):.1e}"]
         rows.append([curves[0].label, *means, *solves])
     last = next(iter(results.values()))
+    rescaled = any(runs.reward_scale != 1 for runs in results.values())
     return (
         table(["learner", *fields.values(), "rounds certified", "widest bracket"], rows)
         + f"\n\nMeans at round {last.rounds[-1]:,} over {len(last.seeds):,} seeds, with "
         f"{CONFIDENCE:.0%} confidence intervals."
+        + rescaled * " Scores are in the rewards' own units."
+        + "".join(
+            f"\n{_printable(name)}: the projected model's mean error is "
+            f"{np.nanmean(runs.estimate_error):.4g}."
+            for name, runs in results.items()
+            if runs.estimate_error is not None
+        )
     )
 
 

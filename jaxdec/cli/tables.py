@@ -12,7 +12,7 @@ from jaxdec.cli.files import read_text
 from jaxdec.core import checks
 
 _MISSING = ("", "na", "n/a", "#n/a", "null", "none", "-", "?")
-_LABEL_HEADINGS = ("", "model", "name", "id", "index", "unnamed: 0")
+_LABEL_HEADINGS = ("", "model", "model_id", "model_name", "name", "id", "index", "unnamed:_0")
 _OTHER_SEPARATORS = {";": "semicolons", "\t": "tabs", "|": "bars"}
 
 
@@ -28,7 +28,7 @@ def read_means(path: Path, names: str | None) -> dict[str, Any]:
     _require_data(path, rows)
     if names is not None:
         labels: int | None = _column(path, "names", names, header)
-    elif header is not None and header[0].lower() in _LABEL_HEADINGS:
+    elif header is not None and _heads_labels(header[0]):
         labels = 0
     else:
         labels = 0 if all(_is_word(row.cells[0]) for row in rows) else None
@@ -57,11 +57,21 @@ def read_counts(path: Path, successes: str, trials: str, names: str | None) -> d
     ]
     counts = _numbers(path, rows, columns, header, math.inf, "a count of at least 0")
     for row, (won, tried) in zip(rows, counts, strict=True):
+        if won % 1 or tried % 1:
+            raise ValueError(
+                f"{path}, line {row.line} has {won:g} of {tried:g}, but counts must be whole "
+                "numbers. Use counts, not rates, written without thousands separators."
+            )
         if won > tried:
             raise ValueError(
                 f"{path}, line {row.line}: successes ({successes!r}) is {won:g}, more than trials "
                 f"({trials!r}), {tried:g}. Check that the columns are not swapped."
             )
+    if len(rows) > 3 and counts[-1, 1] > 0 and np.all(2 * counts[-1] == counts.sum(axis=0)):
+        raise ValueError(
+            f"{path}, line {rows[-1].line} is the total of the rows above it. Remove it, or move "
+            "it up if it really is an arm."
+        )
     labels = None if names is None else _column(path, "names", names, header)
     return {
         "successes": counts[:, 0],
@@ -121,12 +131,12 @@ def _has_header(path: Path, rows: list[_Row]) -> bool:
     if len(first) == 1:
         _refuse_other_separator(path, rows[0])
     arms = first[1:] if len(first) > 1 and _number(first[0]) is None else first
-    if all(map(_is_word, arms)):
+    if all(map(_is_word, arms)) or (arms is not first and first[0] and _heads_labels(first[0])):
         return True
     counted = [[str(start + step) for step in range(len(arms))] for start in (0, 1)]
     if arms not in counted or len(rows) == 1:
         return False
-    if int(arms[-1]) > 1 or (arms is not first and first[0].lower() in _LABEL_HEADINGS):
+    if int(arms[-1]) > 1 or not first[0]:
         return True
     if arms in (["0"], ["0", "1"]) and all("." in row.cells[-1] for row in rows[1:]):
         raise ValueError(
@@ -134,6 +144,10 @@ def _has_header(path: Path, rows: list[_Row]) -> bool:
             "write the model's means as 0.0 and 1.0."
         )
     return False
+
+
+def _heads_labels(cell: str) -> bool:
+    return cell.lower().replace(" ", "_") in _LABEL_HEADINGS
 
 
 def _column(path: Path, argument: str, name: str, header: list[str] | None) -> int:

@@ -1,5 +1,7 @@
 """The DEC at a given reference, validated and batched."""
 
+import math
+
 import jax
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,7 +17,7 @@ from jaxdec.solvers.eager import solve_batch
 from jaxdec.solvers.solution import Solution
 from jaxdec.solvers.solve import Settings, Solver
 
-_prepare = jax.jit(Objective.of, static_argnums=(2, 3))
+_prepare = jax.jit(Objective.of, static_argnums=(2, 3, 4))
 
 
 def dec(
@@ -39,6 +41,7 @@ def dec(
     Args:
         gamma: Positive. Its axes and the leading axes of `reference` broadcast into a batch.
         reference: Weights [..., N], one model's number or name, or "uniform".
+        goal: One of `jd.goals`. It decides the coefficient, and what `output` holds.
         divergence: "rl", "hellinger", or a function `(models, others, weights, *, mixture)` that
             returns [len(models), K].
         mixture: Measure the divergence to the reference's mixture, instead of averaging it.
@@ -53,10 +56,16 @@ def dec(
     divergence, mixture = checked_divergence(divergence), checks.flag("mixture", mixture)
     settings = Settings.checked(solver, atol, rtol, max_steps)
     models = goal.decision_class(models)
+    models = models.enumerated() if mixture else models
+    gammas, references = (array for array, _ in batched.values())
+    lanes = math.prod(checks.batch_shape(gamma=gammas.shape, reference=references.shape[:-1]))
+    reused = bool(models.pairwise and lanes * np.mean(references > 0) > 1)
     with double_precision():
-        lane_bytes = working_bytes(models, _prepare.eval_shape(models, goal, divergence, mixture))
-        objective = _prepare(models, goal, divergence, mixture)
-    return solve_batch(_solve, (objective, settings), batched, lane_bytes)
+        layout = _prepare.eval_shape(models, goal, divergence, mixture, reused)
+        lane_bytes = working_bytes(models, layout, layout.solver_bytes())
+        objective = _prepare(models, goal, divergence, mixture, reused)
+    solution = solve_batch(_solve, (objective, settings), batched, lane_bytes)
+    return solution.replace(policies=models.policy_list())
 
 
 def _solve(

@@ -1,5 +1,9 @@
 """Products, sums and draws whose rounding the brackets can account for."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -44,6 +48,36 @@ def weighted_sum(weights: Array, table: Array) -> Array:
 def weighted_sum_depth(length: int) -> int:
     """The most roundings that one term of `weighted_sum` passes through."""
     return min(length, _BLOCK) + length // _BLOCK + 1
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def sparse_sum(term: Callable[[Any, Array], Array], data: Any, weights: Array) -> Array:
+    """The sum of weights[i] * term(data, i), at the cost of the non-zero weights alone.
+
+    `term` must take its arrays from `data`, so that they can be differentiated.
+    """
+    present = weights != 0
+    (indices,) = jnp.nonzero(present, size=len(weights))
+    layout = jax.eval_shape(term, data, indices[0])
+
+    def add(position: Array, total: Array) -> Array:
+        return total + weights[indices[position]] * term(data, indices[position])
+
+    return jax.lax.fori_loop(0, present.sum(), add, jnp.zeros_like(layout))
+
+
+@sparse_sum.defjvp
+def _sparse_sum_jvp(term: Callable[[Any, Array], Array], primals: Any, tangents: Any) -> Any:
+    # A zero weight has a derivative too, and JAX reverses only loops of a fixed length.
+    def dense_sum(data: Any, weights: Array) -> Array:
+        @jax.checkpoint
+        def add(total: Array, index: Array) -> tuple[Array, None]:
+            return total + weights[index] * term(data, index), None
+
+        indices = jnp.arange(len(weights))
+        return jax.lax.scan(add, jnp.zeros_like(jax.eval_shape(term, data, indices[0])), indices)[0]
+
+    return jax.jvp(dense_sum, primals, tangents)
 
 
 def normalise(weights: Array) -> Array:

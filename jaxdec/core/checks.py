@@ -65,6 +65,11 @@ def non_negative(name: str, value: Any) -> np.ndarray:
     return entries(name, values, values >= 0, "must not be negative")
 
 
+def probability(name: str, value: Any) -> np.ndarray:
+    values = array(name, value)
+    return entries(name, values, (values > 0) & (values < 1), "must lie strictly between 0 and 1")
+
+
 def distributions(name: str, values: np.ndarray) -> np.ndarray:
     """Probabilities along the last axis, with the rounding in their sums divided out."""
     entries(name, values, values >= 0, "a probability must not be negative")
@@ -96,13 +101,16 @@ def number(name: str, value: Any, *, least: float = -np.inf, most: float = np.in
 
 def integers(name: str, value: Any, *, least: int = 0, most: int = _LARGEST_INTEGER) -> np.ndarray:
     values = array(name, value)
+    if np.asarray(value).dtype == bool:
+        raise ValueError(f"{name} is True or False, but must be a whole number.")
     good = (values == np.round(values)) & (values >= least) & (values <= most)
     rule = f"must be a whole number from {least} to {most}"
     return entries(name, values, good, rule).astype(np.int64)
 
 
 def integer(name: str, value: Any, *, least: int = 0, most: int = _LARGEST_INTEGER) -> int:
-    return int(integers(name, number(name, value), least=least, most=most))
+    number(name, value)
+    return int(integers(name, value, least=least, most=most))
 
 
 def flag(name: str, value: Any) -> bool:

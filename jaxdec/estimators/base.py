@@ -48,19 +48,19 @@ class ExponentialWeights(Estimator):
         """[N]: what to add to each log-weight. Minus infinity rules a model out for good."""
 
     def init(self, models: ModelClass, prior: Array) -> Belief:
-        return _belief(jnp.log(prior))
+        return belief_from(jnp.log(prior))
 
     def update(
         self, models: ModelClass, state: Belief, policy: Array, feedback: Feedback
     ) -> Belief:
         scores = self.scores(models, policy, feedback).astype(state.weights.dtype)
-        return _belief(state.log_weights + scores)
+        return belief_from(state.log_weights + scores)
 
     def weights(self, state: Belief) -> Array:
         return state.weights
 
 
-def _belief(log_weights: Array) -> Belief:
+def belief_from(log_weights: Array) -> Belief:
     top = log_weights.max()
     possible = top > -jnp.inf
     log_weights = log_weights - jnp.where(possible, top, 0)

@@ -11,9 +11,6 @@ from jaxdec.core import checks
 from jaxdec.estimators.base import ExponentialWeights
 from jaxdec.models.base import Feedback, ModelClass
 
-# The paper's bound on the squared distance between two models' mean reward vectors.
-_SQUARED_DIAMETER = 2
-
 
 class TemperedAggregation(ExponentialWeights):
     """Scores a model by eta_p * log P(observation) - eta_r * |reward - mean reward|^2."""
@@ -29,14 +26,15 @@ class TemperedAggregation(ExponentialWeights):
         )
 
     def scores(self, models: ModelClass, policy: Array, feedback: Feedback) -> Array:
-        seen = models.observation_log_likelihood(policy, feedback.observation)
-        errors = (feedback.reward - models.mean_rewards(policy, feedback.observation)) ** 2
-        squared_error = errors.sum(axis=tuple(range(1, errors.ndim)))
-        return jnp.where(self.eta_p > 0, self.eta_p * seen, 0) - self.eta_r * squared_error
+        return tempered_scores(models, policy, feedback, self.eta_p, self.eta_r)
 
     def error_constant(self, models: ModelClass) -> np.ndarray:
         variance = models.reward_variance_proxy()
         eta_p, eta_r = np.broadcast_arrays(self.eta_p, self.eta_r)
+        if models.missing_rewards():
+            if not np.all((eta_p > 0) & (eta_p <= 1 / 2)):
+                raise ValueError("Without rewards, Theorem C.1 needs 0 < eta_p <= 1/2.")
+            return 1 / eta_p
         if variance is None:
             raise ValueError(
                 f"Theorem C.1 needs sub-Gaussian rewards, and {type(models).__name__} gives no "
@@ -50,6 +48,15 @@ class TemperedAggregation(ExponentialWeights):
                 f"Theorem C.1 needs 2 eta_p + 2 sigma^2 eta_r < 1, but with sigma^2 = {variance:g} "
                 f"it is {total.max():g}. Lower eta_p or eta_r."
             )
-        rate = eta_r / (1 - 2 * eta_p)
-        slope = -np.expm1(-rate * (1 - 2 * variance * rate) * _SQUARED_DIAMETER) / _SQUARED_DIAMETER
+        rate, diameter = eta_r / (1 - 2 * eta_p), models.squared_reward_diameter()
+        slope = -np.expm1(-rate * (1 - 2 * variance * rate) * diameter) / diameter
         return np.maximum(1 / eta_p, 1 / ((1 - 2 * eta_p) * slope))
+
+
+def tempered_scores(
+    models: ModelClass, policy: Array, feedback: Feedback, eta_p: Any, eta_r: Any
+) -> Array:
+    seen = models.observation_log_likelihood(policy, feedback.observation)
+    errors = (feedback.reward - models.mean_rewards(policy, feedback.observation)) ** 2
+    squared_error = errors.sum(axis=tuple(range(1, errors.ndim)))
+    return jnp.where(eta_p > 0, eta_p * seen, 0) - eta_r * squared_error

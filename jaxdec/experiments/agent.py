@@ -12,9 +12,14 @@ from jaxdec.core.batching import double_precision
 from jaxdec.core.warnings import warn_if_unconverged
 from jaxdec.experiments import rounds as compiled
 from jaxdec.experiments.arguments import LARGEST_SEED, checked_learner, checked_prior
+from jaxdec.experiments.estimates import project
 from jaxdec.learners.base import Decision, Learner
 from jaxdec.models.arguments import checked_class, working_bytes
 from jaxdec.models.base import Feedback, ModelClass
+from jaxdec.models.gym import play_episode
+from jaxdec.models.mdp import TabularMDP
+from jaxdec.objectives.model_estimation import ModelEstimation
+from jaxdec.objectives.reward_free import RewardFree, reward_number
 
 
 class Agent:
@@ -48,13 +53,12 @@ class Agent:
         weights = checked_prior(prior, models)
         horizon = None if rounds is None else checks.integer("rounds", rounds, least=1)
         self._seed = checks.integer("seed", seed, most=LARGEST_SEED)
-        self.models, self.round = learner.goal.decision_class(models), 0
+        self.models, self.round = learner.decision_class(models), 0
         with double_precision():
-            working_bytes(
-                self.models, compiled.prepare.eval_shape(learner, self.models, horizon)[1]
-            )
+            _, layout = compiled.prepare.eval_shape(learner, self.models, horizon)
+            working_bytes(self.models, layout, learner.solver_bytes(layout))
             self._learner = jax.device_put(learner)
-            _, self._context = compiled.prepare(learner, self.models, horizon)
+            self._prepared, self._context = compiled.prepare(learner, self.models, horizon)
             self._state = _init(learner, self._context, weights)
         self._pending: tuple[Decision, int, Any] | None = None
         self._awaits_feedback = False
@@ -72,8 +76,10 @@ class Agent:
         decision, policy, state = self._decide()
         feedback = self.models.checked_feedback(policy, observation, reward)
         with double_precision():
-            state, possible = _update(self._learner, self._context, state, policy, feedback)
-        if not possible:
+            state, ruled_out = _update(
+                self._learner, self._prepared, self._context, state, policy, feedback
+            )
+        if ruled_out:
             raise ValueError(
                 f"Every model still in play rules out observation={observation!r:.200}, "
                 f"reward={reward!r:.200} under policy {policy}. The agent is unchanged. Check the "
@@ -82,6 +88,40 @@ class Agent:
         self._state, self._pending, self._awaits_feedback = state, None, False
         self._summed_output = self._summed_output + decision.output
         self.round += 1
+
+    def play(self, env: Any) -> float:
+        """Act, play one episode in a live Gymnasium environment, and observe it. Returns its total.
+
+        The class must come from `from_gymnasium`, or number its states and actions alike.
+        """
+        checks.instance("For play, models", self.models, TabularMDP, "a class of MDPs, not pairs")
+        policy = np.asarray(self.policies)[self.act()]
+        trajectory, rewards = play_episode(
+            env, policy, np.random.default_rng([self._seed, self.round])
+        )
+        self.observe(trajectory, rewards)
+        return float(rewards.sum())
+
+    def plan(self, reward: ArrayLike) -> np.ndarray:
+        """[K]: for reward-free learning, the distribution over `policies` for this reward."""
+        goal = self._learner.goal
+        if not isinstance(goal, RewardFree):
+            raise ValueError("plan needs a learner with goal=jd.goals.RewardFree(reward_class).")
+        with double_precision():
+            return self.output[reward_number(reward, np.asarray(goal.reward_class))]
+
+    @property
+    def estimate(self) -> int | None:
+        """For model estimation, the number of the model into which `output` projects."""
+        if not isinstance(self._learner.goal, ModelEstimation):
+            return None
+        with double_precision():
+            return int(project(self.models, self.output[None])[0])
+
+    @property
+    def policies(self) -> np.ndarray | None:
+        """For MDPs, the tables [K, H, S, A] that `act` numbers, singly or in pairs."""
+        return self.models.policy_list()
 
     @property
     def decision(self) -> Decision:
@@ -126,8 +166,7 @@ def _act(learner: Learner, context: Any, state: Any, seed: Any, number: Any) -> 
 
 @jax.jit
 def _update(
-    learner: Learner, context: Any, state: Any, policy: Any, feedback: Feedback
+    learner: Learner, models: ModelClass, context: Any, state: Any, policy: Any, feedback: Feedback
 ) -> tuple[Any, Any]:
     state = learner.update(context, state, policy, feedback)
-    weights = learner.posterior(state)
-    return state, True if weights is None else weights.max() > 0
+    return state, compiled.ruled_out(learner, state, models, policy, feedback)

@@ -12,7 +12,6 @@ from jaxdec.experiments.environment import Environment
 from jaxdec.learners.base import Learner
 from jaxdec.models.arguments import checked_class, model_number, reference_weights
 from jaxdec.models.base import ModelClass
-from jaxdec.objectives.goal import Goal
 
 LARGEST_SEED = 2**32 - 1
 _MOST_SEEDS = 10**7
@@ -71,13 +70,13 @@ def checked_record(record: Any) -> tuple[str, ...]:
 
 
 def checked_truth(
-    truth: Any, models: ModelClass, prior: np.ndarray, seeds: np.ndarray, goal: Goal
+    truth: Any, models: ModelClass, prior: np.ndarray, seeds: np.ndarray
 ) -> tuple[ModelClass | Environment | None, np.ndarray | None]:
     """A truth from outside the class, or else each seed's model number."""
     if isinstance(truth, Environment):
         return truth, None
     if isinstance(truth, ModelClass):
-        return goal.decision_class(_checked_outsider(truth, models)), None
+        return _checked_outsider(truth, models), None
     if truth is None:
         draws = [np.random.default_rng([seed, 1]).random() for seed in seeds]
         cumulative = np.cumsum(prior)
@@ -98,9 +97,15 @@ def _checked_outsider(truth: ModelClass, models: ModelClass) -> ModelClass:
         raise ValueError(f"truth holds {len(truth)} models, but must hold exactly one.")
     if reason := models.mismatch(truth):
         raise ValueError(
-            f"truth cannot be compared with the class: {reason}. Build it with the same "
-            "constructor, or write it as a jd.Environment."
+            f"truth cannot be compared with the class: {reason}. Build it as the class "
+            "was built, or write it as a jd.Environment."
         )
+    return truth
+
+
+def aligned_truth(truth: ModelClass, models: ModelClass, learner: Learner) -> ModelClass:
+    """An outside truth in the form of `models`, the learner's decision class."""
+    truth = learner.goal.decision_class(models.align(truth))
     if truth.shape[1] != models.shape[1]:
         raise ValueError(
             f"truth has {truth.shape[1]} policies, but must have the class's {models.shape[1]}."

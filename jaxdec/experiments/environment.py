@@ -37,12 +37,13 @@ class FixedModel(Environment):
     """An environment that is always the one model in `model`."""
 
     model: ModelClass
+    policy_values: Array
 
     def init(self, key: Array) -> None:
         return None
 
     def values(self, state: None) -> Array:
-        return self.model.policy_values()[0]
+        return self.policy_values
 
     def step(self, state: None, policy: Array, key: Any) -> tuple[None, Feedback]:
         return None, self.model.sample(jnp.int32(0), policy, key)

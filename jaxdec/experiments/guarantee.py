@@ -16,6 +16,7 @@ class Guarantee:
     offset: np.ndarray | None = None
     price: np.ndarray | None = None
     obstacle: str | None = None
+    covers_regret: bool = True
 
     @classmethod
     def of(
@@ -35,12 +36,11 @@ class Guarantee:
             return cls(
                 obstacle="Theorem C.1 needs realizability: a prior with weight on the truth."
             )
-        return cls(summed_upper - price * np.log(truth_prior)[:, None], price)
+        offset = summed_upper - price * np.log(truth_prior)[:, None]
+        return cls(offset, price, covers_regret=not learner.goal.separate_output)
 
     def summed_bound(self, delta: float) -> np.ndarray:
-        delta = checks.number("delta", delta)
-        if not 0 < delta < 1:
-            raise ValueError(f"delta is {delta:g}, but must lie strictly between 0 and 1.")
+        delta = checks.number("delta", checks.probability("delta", delta))
         if self.offset is None or self.price is None:
             raise ValueError(f"These runs have no bound. {self.obstacle}")
         return self.offset - self.price * np.log(delta)

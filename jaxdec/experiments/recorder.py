@@ -34,7 +34,7 @@ class Recorder:
     def add(self, lanes: slice, done: int, fields: dict[str, np.ndarray]) -> None:
         """Take in the rounds after the first `done`, with fields of shape [lanes, rounds, ...]."""
         numbers = done + 1 + np.arange(fields["regret"].shape[1])
-        alive = self._note_failures(lanes, numbers, fields.pop("ruled_out", None))
+        alive = self._note_failures(lanes, numbers, fields.pop("ruled_out"))
         if "converged" in fields:
             windows, starts = np.unique((numbers - 1) // self.every, return_index=True)
             span = (lanes, slice(windows[0], windows[-1] + 1))
@@ -54,11 +54,10 @@ class Recorder:
             values[stopped] = {"f": np.nan, "i": -1, "b": False}[values.dtype.kind]
 
     def _note_failures(
-        self, lanes: slice, numbers: np.ndarray, ruled_out: np.ndarray | None
+        self, lanes: slice, numbers: np.ndarray, ruled_out: np.ndarray
     ) -> np.ndarray:
         """Update `failed_at`, and return which of these rounds were really played."""
         failed_at = self.failed_at[lanes]
-        if ruled_out is not None:
-            fresh = (failed_at < 0) & ruled_out.any(axis=1)
-            failed_at[fresh] = numbers[ruled_out[fresh].argmax(axis=1)]
+        fresh = (failed_at < 0) & ruled_out.any(axis=1)
+        failed_at[fresh] = numbers[ruled_out[fresh].argmax(axis=1)]
         return (failed_at[:, None] < 0) | (numbers <= failed_at[:, None])

@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxdec.experiments.guarantee import Guarantee
+from jaxdec.objectives.reward_free import reward_number
 
 if TYPE_CHECKING:
     import pandas
@@ -34,7 +36,8 @@ class Runs:
         seeds: [seeds].
         rounds: [rounds]. The numbers of the recorded rounds, counted from 1.
         truth: [seeds]. Each seed's model number, or None for a truth outside the class.
-        regret: Cumulative and expected under each round's p; exact given the history.
+        regret: Cumulative and expected under each round's p; exact given the history. Where
+            rounds show no rewards, the sum of the goal's scores for the rounds' outputs.
         played: The number of the policy drawn.
         suboptimality: The goal's score for the average output so far.
         estimation_error: That round's mean divergence from the truth to the posterior, under p.
@@ -45,6 +48,11 @@ class Runs:
         failed_at: [..., seeds]. The round whose observation every model ruled out, or -1. Later
             rounds hold NaN, and -1 in `played`.
         p, posterior: If recorded, what each round's decision played and rested on.
+        estimate, estimate_error: [..., seeds]. For model estimation, the number of the model into
+            which `output` projects, and its distance from the truth (eq. 13).
+        policies: For MDPs, the list [K, H, S, A] to which everything here is relative.
+        reward_class: For reward-free learning, the rewards that `plan` knows.
+        reward_scale: What one unit of the goal's score is worth in the user's reward units.
     """
 
     learner: str
@@ -66,6 +74,11 @@ class Runs:
     posterior: np.ndarray | None = None
     model_names: tuple[str, ...] | None = None
     policy_names: tuple[str, ...] | None = None
+    estimate: np.ndarray | None = None
+    estimate_error: np.ndarray | None = None
+    policies: np.ndarray | None = None
+    reward_class: np.ndarray | None = None
+    reward_scale: float = 1
     _guarantee: Guarantee
 
     def __repr__(self) -> str:
@@ -77,7 +90,25 @@ class Runs:
         It adds the rounds' upper brackets to gamma * C * log(1 / (prior(truth) * delta)), with the
         C of Theorem C.1 for the rates in use. Raises ValueError where that theorem does not apply.
         """
+        if not self._guarantee.covers_regret:
+            raise ValueError(
+                "The bound on regret needs a goal that is judged on what it plays, and this one "
+                "explores freely. Use suboptimality_bound."
+            )
         return self._guarantee.summed_bound(delta)
+
+    def suboptimality_bound(self, delta: float = 0.05) -> np.ndarray:
+        """As `regret_bound`, for `suboptimality` and any goal: that sum, over the round's number.
+
+        `estimate_error` is at most six times its last value (Theorem 15).
+        """
+        return self._guarantee.summed_bound(delta) / self.rounds
+
+    def plan(self, reward: ArrayLike) -> np.ndarray:
+        """[..., seeds, K]: the distribution over `policies` for a reward, or its number."""
+        if self.reward_class is None:
+            raise ValueError("plan needs runs with goal=jd.goals.RewardFree(reward_class).")
+        return self.output[..., reward_number(reward, self.reward_class), :]
 
     def to_frame(self) -> "pandas.DataFrame":
         """A row for each setting, seed and recorded round."""

@@ -14,7 +14,7 @@ from jaxdec.core.batching import Plan
 from jaxdec.core.struct import map_unshared
 from jaxdec.experiments.environment import Environment, FixedModel
 from jaxdec.learners.base import Learner
-from jaxdec.models.base import ModelClass
+from jaxdec.models.base import Feedback, ModelClass
 
 
 class Setup(NamedTuple):
@@ -35,6 +35,14 @@ class Lane(NamedTuple):
     truth: Any
 
 
+class Truth(NamedTuple):
+    """What a lane works out once about a truth that is one fixed model."""
+
+    environment: FixedModel
+    losses: Any
+    for_errors: Any
+
+
 class Carry(NamedTuple):
     learner: Any
     environment: Any
@@ -49,22 +57,27 @@ def prepare(learner: Learner, models: ModelClass, rounds: Any) -> tuple[ModelCla
     return models, learner.prepare(models, rounds)
 
 
-@jax.jit
-def begin(setup: Setup, lanes: Lane) -> Carry:
-    """Every lane's state before its first round."""
+@partial(jax.jit, static_argnums=0)
+def begin(plan: Plan, setup: Setup, lanes: Lane, active: Array) -> tuple[Truth | None, Carry]:
+    """Each lane's truth, and its state before the first round."""
 
-    def one_lane(lane: Lane) -> Carry:
-        learner, environment = _players(setup, lane)
+    def one_lane(lane: Lane) -> tuple[Truth | None, Carry]:
+        learner, environment, truth = _learner(setup, lane), setup.truths, None
+        if not isinstance(environment, Environment):
+            model = environment.take(lane.truth[None]).prepare()
+            environment = FixedModel(model, model.policy_values()[0])
+            losses = learner.goal.losses(setup.models, model)
+            truth = Truth(environment, losses, learner.prepare_truth(setup.context, model))
         state = learner.init(setup.context, setup.prior)
         decision, _ = jax.eval_shape(type(learner).act, learner, setup.context, state)
         world = environment.init(_round_key(lane.seed, 0))
-        policies = 1 if _is_scored_by_goal(learner, environment) else decision.p.shape[0]
+        policies = 1 if _is_scored_by_goal(learner, truth) else decision.p.shape[0]
         carry = Carry(
             state, world, jnp.zeros(policies), jnp.zeros(decision.output.shape), jnp.zeros(())
         )
-        return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.asarray(leaf).dtype), carry)
+        return truth, jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.asarray(leaf).dtype), carry)
 
-    return jax.vmap(one_lane)(lanes)
+    return plan.map(one_lane, lanes, active)
 
 
 @partial(jax.jit, static_argnums=(0, 1, 2))
@@ -74,6 +87,7 @@ def advance(
     capacity: int,
     setup: Setup,
     lanes: Lane,
+    truths: Truth | None,
     carries: Carry,
     counts: Array,
 ) -> tuple[Carry, dict[str, Array]]:
@@ -83,16 +97,14 @@ def advance(
     """
     active, done, length = counts
 
-    def one_lane(arguments: tuple[Lane, Carry]) -> tuple[Carry, dict[str, Array]]:
-        lane, carry = arguments
-        learner, environment = _players(setup, lane)
-        losses = None
-        if isinstance(environment, FixedModel):
-            losses = learner.goal.losses(setup.models, environment.model)
+    def one_lane(arguments: tuple[Lane, Truth | None, Carry]) -> tuple[Carry, dict[str, Array]]:
+        lane, truth, carry = arguments
+        learner = _learner(setup, lane)
+        environment: Any = setup.truths if truth is None else truth.environment
         # Generating random bits one round at a time would cost more than a small round does.
         uniforms, keys = jax.vmap(partial(round_draws, lane.seed))(done + 1 + jnp.arange(capacity))
         noises = uniforms, jax.vmap(environment.draw_noise)(keys)
-        play = jax.jit(partial(_play_round, record, learner, setup.context, environment, losses))
+        play = jax.jit(partial(_play_round, record, learner, setup, environment, truth))
 
         def play_at(index: Any, carry: Carry) -> tuple[Carry, dict[str, Array]]:
             return play(carry, done + 1 + index, jax.tree.map(lambda leaf: leaf[index], noises))
@@ -112,26 +124,28 @@ def advance(
             for (name, field), values in zip(layout.items(), columns, strict=True)
         }
 
-    return plan.map(one_lane, (lanes, carries), active)
+    return plan.map(one_lane, (lanes, truths, carries), active)
 
 
 def _play_round(
     record: tuple[str, ...],
     learner: Learner,
-    context: Any,
+    setup: Setup,
     environment: Environment,
-    losses: Any,
+    truth: Truth | None,
     carry: Carry,
     number: Array,
     noise: tuple[Array, Any],
 ) -> tuple[Carry, dict[str, Array]]:
+    context = setup.context
     decision, state = learner.act(context, carry.learner)
     policy = draw_index(decision.p, noise[0])
     world, feedback = environment.step(carry.environment, policy, noise[1])
     state = learner.update(context, state, policy, feedback)
 
-    if _is_scored_by_goal(learner, environment):
-        advantage = carry.advantage + learner.goal.suboptimality(losses, decision.p)
+    if truth is not None and _is_scored_by_goal(learner, truth):
+        judged = decision.output if learner.goal.separate_output else decision.p
+        advantage = carry.advantage + learner.goal.suboptimality(truth.losses, judged)
     else:
         values = environment.values(carry.environment)
         if values.shape != decision.p.shape:
@@ -142,33 +156,46 @@ def _play_round(
         advantage = carry.advantage + (values - dot(decision.p, values))
     output, upper = carry.output + decision.output, carry.upper
     fields: dict[str, Any] = {"regret": advantage.max(), "played": policy}
-    if isinstance(environment, FixedModel):
-        fields["suboptimality"] = learner.goal.suboptimality(losses, output / number)
-        errors = learner.estimation_error(context, carry.learner, environment.model)
+    if truth is not None:
+        fields["suboptimality"] = learner.goal.suboptimality(truth.losses, output / number)
+        errors = learner.estimation_error(context, carry.learner, truth.for_errors)
         fields["estimation_error"] = None if errors is None else dot(decision.p, errors)
     if decision.upper is not None:
         upper = upper + decision.upper
         fields |= {"lower": decision.lower, "upper": decision.upper, "summed_upper": upper}
         fields["converged"] = decision.converged
-    if (weights := learner.posterior(state)) is not None:
-        fields["ruled_out"] = ~(weights.max() > 0)
+    # A truth from within the class never shows what the class forbids.
+    inside = isinstance(setup.truths, ModelClass) and len(setup.truths) > 1
+    fields["ruled_out"] = ruled_out(
+        learner, state, None if inside else setup.models, policy, feedback
+    )
     extras = {"p": decision.p, "posterior": learner.posterior(carry.learner)}
     fields |= {name: extras[name] for name in record}
     kept = {name: value for name, value in fields.items() if value is not None}
     return Carry(state, world, advantage, output, upper), kept
 
 
-def _is_scored_by_goal(learner: Learner, environment: Environment) -> bool:
+def ruled_out(
+    learner: Learner, state: Any, models: ModelClass | None, policy: Array, feedback: Feedback
+) -> Array:
+    """Whether the updated learner has no model left, or none of `models` allows the feedback."""
+    weights = learner.posterior(state)
+    possible = jnp.bool_(True) if weights is None else weights.max() > 0
+    if models is not None:
+        possible &= models.log_likelihood(policy, feedback).max() > -jnp.inf
+    return ~possible
+
+
+def _is_scored_by_goal(learner: Learner, truth: Truth | None) -> bool:
     """Whether regret is the goal's own sub-optimality, summed, instead of lost reward."""
-    return isinstance(environment, FixedModel) and not learner.goal.separate_output
+    if truth is None:
+        return False
+    return not learner.goal.separate_output or bool(truth.environment.model.missing_rewards())
 
 
-def _players(setup: Setup, lane: Lane) -> tuple[Learner, Environment]:
+def _learner(setup: Setup, lane: Lane) -> Learner:
     parameters = iter(lane.parameters)
-    learner = map_unshared(lambda _: next(parameters), setup.learner)
-    if isinstance(setup.truths, Environment):
-        return learner, setup.truths
-    return learner, FixedModel(setup.truths.take(lane.truth[None]).prepare())
+    return map_unshared(lambda _: next(parameters), setup.learner)
 
 
 def _round_key(seed: Array, number: Any) -> Array:

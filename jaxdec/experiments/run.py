@@ -20,6 +20,7 @@ from jaxdec.core.warnings import RuledOutWarning, warn, warn_if_unconverged
 from jaxdec.experiments import rounds as compiled
 from jaxdec.experiments import storage
 from jaxdec.experiments.arguments import (
+    aligned_truth,
     checked_learner,
     checked_prior,
     checked_record,
@@ -29,12 +30,14 @@ from jaxdec.experiments.arguments import (
     named_parameters,
 )
 from jaxdec.experiments.environment import Environment
+from jaxdec.experiments.estimates import final_estimates
 from jaxdec.experiments.guarantee import Guarantee
 from jaxdec.experiments.recorder import Recorder
 from jaxdec.experiments.results import Runs
 from jaxdec.learners.base import Learner
 from jaxdec.models.arguments import checked_class, working_bytes
 from jaxdec.models.base import ModelClass
+from jaxdec.objectives.model_estimation import ModelEstimation
 
 _LONGEST_STRETCH = 512
 _NUMBERS_PER_STRETCH = 2**23
@@ -74,11 +77,13 @@ def run(
     batch = checked_learner(learner)
     rounds = checks.integer("rounds", rounds, least=1)
     seed_list, weights = checked_seeds(seeds), checked_prior(prior, models)
-    outside, indices = checked_truth(truth, models, weights, seed_list, learner.goal)
+    given, models = models, learner.decision_class(models)
+    outside, indices = checked_truth(truth, given, weights, seed_list)
+    if isinstance(outside, ModelClass):
+        outside = aligned_truth(outside, models, learner)
     record = checked_record(record)
     every = checks.integer("record_every", record_every, least=1)
     device = find_device(device)
-    models = learner.goal.decision_class(models)
     if out is not None:
         storage.check_free("out", out)
 
@@ -91,12 +96,15 @@ def run(
     )
     with double_precision(device):
         single = map_unshared(lambda leaf: np.asarray(leaf).flat[0], learner)
-        lane_bytes = working_bytes(models, compiled.prepare.eval_shape(single, models, rounds)[1])
+        _, layout = compiled.prepare.eval_shape(single, models, rounds)
+        lane_bytes = working_bytes(models, layout, single.solver_bytes(layout))
         prepared, context = compiled.prepare(single, models, rounds)
         truths = prepared if outside is None else outside
         setup = jax.device_put(compiled.Setup(single, prepared, context, weights, truths))
         plan = Plan.choose(device, lane_bytes, warm=True)
         arrays = _play(plan, setup, lanes, rounds, record, every, progress)
+        if isinstance(learner.goal, ModelEstimation):
+            arrays |= final_estimates(prepared, arrays["output"], truths, lanes.truth)
 
     truth_prior = None if indices is None else weights[indices]
     guarantee = Guarantee.of(learner, models, truth_prior, arrays.pop("summed_upper", None))
@@ -108,6 +116,9 @@ def run(
         parameters=named_parameters(learner, batch),
         model_names=models.model_names,
         policy_names=models.policy_names,
+        policies=models.policy_list(),
+        reward_class=getattr(learner.goal, "reward_class", None),
+        reward_scale=models.reward_scale() if learner.goal.in_reward_units else 1,
         _guarantee=guarantee,
     )
     if out is not None:
@@ -132,9 +143,9 @@ def _play(
     row = 8 + policies * ("p" in record) + size * ("posterior" in record)
     capacity = int(np.clip(_NUMBERS_PER_STRETCH // (plan.width * row), 1, _LONGEST_STRETCH))
     sample = jax.tree.map(lambda leaf: leaf[np.zeros(plan.width, int)], lanes)
-    start = compiled.begin.eval_shape(setup, sample)
+    truths, start = compiled.begin.eval_shape(plan, setup, sample, 1)
     _, layout = compiled.advance.eval_shape(
-        plan, record, capacity, setup, sample, start, np.zeros(3, int)
+        plan, record, capacity, setup, sample, truths, start, np.zeros(3, int)
     )
     if "posterior" in record and "posterior" not in layout:
         raise ValueError(f"record has 'posterior', but {type(setup.learner).__name__} keeps none.")
@@ -149,12 +160,12 @@ def _play(
             jax.tree.map(lambda leaf: leaf[members], lanes),
             slice(members[0], members[-1] + 1),
         )
-        carries, done = compiled.begin(setup, group), 0
+        (truths, carries), done = compiled.begin(plan, setup, group, count), 0
         while done < rounds and not cancelled.is_set():
             length, started = min(stretch, capacity, rounds - done), time.perf_counter()
             counts = np.array([count, done, length])
             carries, fields = compiled.advance(
-                plan, record, capacity, setup, group, carries, counts
+                plan, record, capacity, setup, group, truths, carries, counts
             )
             fields = {name: np.asarray(field)[:count, :length] for name, field in fields.items()}
             stretch = 1 + int(length * _STRETCH_SECONDS / (time.perf_counter() - started))

@@ -9,6 +9,7 @@ from jaxdec.core import checks
 from jaxdec.experiments.results import Runs
 
 FIELDS = ("regret", "suboptimality", "estimation_error", "upper")
+SCORES = FIELDS[:2]
 CONFIDENCE = 0.95
 
 
@@ -29,7 +30,7 @@ class Curve(NamedTuple):
 
 
 def summarise(results: Runs | Mapping[str, Runs], field: str) -> list[Curve]:
-    """A curve for each learner and each setting in its batch."""
+    """A curve for each learner and each setting in its batch, with scores in the user's units."""
     named = {results.learner: results} if isinstance(results, Runs) else results
     if not isinstance(named, Mapping) or not named:
         raise ValueError("runs must be the result of jd.run, or a dict of such results by name.")
@@ -40,6 +41,8 @@ def summarise(results: Runs | Mapping[str, Runs], field: str) -> list[Curve]:
         values = getattr(runs, field)
         if values is None:
             raise ValueError(f"field is {field!r}, which {name} did not record. Try 'regret'.")
+        if field in SCORES:
+            values = runs.reward_scale * values
         varied = {key: value for key, value in runs.parameters.items() if np.ptp(value) > 0}
         for setting in np.ndindex(values.shape[:-2]):
             parts = [str(name), *(f"{key}={value[setting]:g}" for key, value in varied.items())]

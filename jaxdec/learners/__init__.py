@@ -2,7 +2,8 @@
 
 from jaxdec.learners.base import Decision, Learner
 from jaxdec.learners.e2d import E2D
+from jaxdec.learners.optimistic import MOPS, OMLE
 from jaxdec.learners.thompson import ThompsonSampling
 from jaxdec.learners.uniform import Uniform
 
-__all__ = ["E2D", "Decision", "Learner", "ThompsonSampling", "Uniform"]
+__all__ = ["E2D", "MOPS", "OMLE", "Decision", "Learner", "ThompsonSampling", "Uniform"]

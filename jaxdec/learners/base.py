@@ -58,6 +58,10 @@ class Learner(Struct, ABC):
     def settings(self) -> Settings:
         return Settings(self.solver, self.atol, self.rtol, self.max_steps)
 
+    def decision_class(self, models: ModelClass) -> ModelClass:
+        """The class as this learner meets it. This runs once, outside JAX, and may validate."""
+        return self.goal.decision_class(models)
+
     def prepare(self, models: ModelClass, rounds: Any = None) -> Any:
         """The context for the other methods: what depends only on the class and the horizon.
 
@@ -81,9 +85,17 @@ class Learner(Struct, ABC):
         """Its weights [N], all zero once every model is ruled out; None if it keeps none."""
         return None
 
-    def estimation_error(self, context: Any, state: Any, truth: ModelClass) -> Array | None:
-        """[K]: the divergence from the one model `truth` to the posterior's models, on average."""
+    def estimation_error(self, context: Any, state: Any, truth: Any) -> Array | None:
+        """[K]: how far the posterior is from what `prepare_truth` returned; None if unknown."""
         return None
+
+    def prepare_truth(self, context: Any, truth: ModelClass) -> Any:
+        """What `estimation_error` needs of the one model `truth`, computed once for a run."""
+        return None
+
+    def solver_bytes(self, context: Any) -> int:
+        """The memory that one round's solve holds, from a context of shapes."""
+        return 0
 
     def estimation_price(self, models: ModelClass) -> np.ndarray:
         """The factor of log(1 / (prior(truth) delta)) in the learner's guarantee.

@@ -1,4 +1,4 @@
-"""Estimation-to-Decisions (Chen, Mei and Bai, Algorithms 1, 3 and 5)."""
+"""Estimation-to-Decisions (Chen, Mei and Bai, Algorithms 1 to 3, 5 and 7 to 9)."""
 
 from dataclasses import KW_ONLY, field
 from typing import Any, NamedTuple
@@ -12,7 +12,12 @@ from jaxdec.core.struct import STATIC
 from jaxdec.estimators import Estimator, TemperedAggregation
 from jaxdec.learners.base import Decision, Learner, prior_weights
 from jaxdec.models.base import Feedback, ModelClass
-from jaxdec.objectives.divergence import Divergence, average_divergence, checked_divergence
+from jaxdec.objectives.divergence import (
+    Divergence,
+    average_divergence,
+    checked_divergence,
+    tabulate,
+)
 from jaxdec.objectives.objective import Objective, checked_gamma
 from jaxdec.solvers.solution import WarmStart
 
@@ -39,7 +44,8 @@ class E2D(Learner):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        estimator = TemperedAggregation() if self.estimator is None else self.estimator
+        rates = {} if self.goal.observes_rewards else {"eta_p": 1 / 2, "eta_r": 0}
+        estimator = TemperedAggregation(**rates) if self.estimator is None else self.estimator
         checks.instance("estimator", estimator, Estimator, "one such as jd.estimators.Vovk()")
         self._store(
             gamma=checks.parameter(checked_gamma, "gamma", self.gamma),
@@ -48,8 +54,12 @@ class E2D(Learner):
             mixture=checks.flag("mixture", self.mixture),
         )
 
+    def decision_class(self, models: ModelClass) -> ModelClass:
+        models = super().decision_class(models)
+        return models.enumerated() if self.mixture else models
+
     def prepare(self, models: ModelClass, rounds: Any = None) -> Objective:
-        return Objective.of(models, self.goal, self.divergence, self.mixture)
+        return Objective.of(models, self.goal, self.divergence, self.mixture, reused=True)
 
     def init(self, context: Objective, prior: Array | None = None) -> _State:
         weights = prior_weights(context.models, prior)
@@ -71,11 +81,18 @@ class E2D(Learner):
     def posterior(self, state: _State) -> Array:
         return self.estimator.weights(state.belief)
 
-    def estimation_error(self, context: Objective, state: _State, truth: ModelClass) -> Array:
-        weights = self.posterior(state)
-        return average_divergence(self.divergence, truth, context.models, weights, False)[0]
+    def prepare_truth(self, context: Objective, truth: ModelClass) -> Any:
+        return truth, tabulate(self.divergence, truth, context.models)
+
+    def estimation_error(self, context: Objective, state: _State, truth: Any) -> Array:
+        (model, pairs), weights = truth, self.posterior(state)
+        return average_divergence(self.divergence, model, context.models, weights, False, pairs)[0]
+
+    def solver_bytes(self, context: Objective) -> int:
+        return context.solver_bytes()
 
     def estimation_price(self, models: ModelClass) -> np.ndarray:
-        if self.divergence != "rl":
+        same_as_rl = self.divergence == "hellinger" and models.missing_rewards()
+        if self.divergence != "rl" and not same_as_rl:
             raise ValueError("Theorem C.1 bounds the error in D_RL, so it needs divergence='rl'.")
         return self.gamma * self.estimator.error_constant(models)

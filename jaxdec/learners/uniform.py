@@ -9,7 +9,7 @@ from jaxdec.models.base import Feedback, ModelClass
 
 
 class Uniform(Learner):
-    """Play every policy with equal probability."""
+    """Play every policy, and recommend every output, with equal probability."""
 
     def init(self, context: ModelClass, prior: Array | None = None) -> None:
         return None
@@ -17,7 +17,10 @@ class Uniform(Learner):
     def act(self, context: ModelClass, state: None) -> tuple[Decision, None]:
         values = jax.eval_shape(type(context).policy_values, context)
         p = jnp.full(values.shape[1], 1 / values.shape[1], values.dtype)
-        return Decision(p, p), None
+        if not self.goal.separate_output:
+            return Decision(p, p), None
+        best, outputs = self.goal.best_outputs(context)
+        return Decision(p, jnp.full((*best.shape[1:], outputs), 1 / outputs, p.dtype)), None
 
     def update(self, context: ModelClass, state: None, policy: Array, feedback: Feedback) -> None:
         return None

@@ -55,10 +55,10 @@ def reference_weights(name: str, reference: Any, models: ModelClass) -> np.ndarr
     return checks.distributions(name, weights)
 
 
-def working_bytes(models: ModelClass, context: Any) -> int:
+def working_bytes(models: ModelClass, context: Any, solver_bytes: int) -> int:
     """The memory of one solve, after refusing a class too large for it. `context` holds shapes."""
     shared = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(context))
-    own = _TABLES_PER_SOLVE * 8 * math.prod(models.shape)
+    own = max(_TABLES_PER_SOLVE * 8 * math.prod(models.shape), solver_bytes)
     size, policies = models.shape
     checks.memory(
         f"A class of {size:,} models and {policies:,} policies",

@@ -17,6 +17,9 @@ class Bandit(ModelClass):
     def rl_divergence(self, others: ModelClass, weights: Array, *, mixture: bool) -> Array:
         return square_distance(self.policy_values(), others.policy_values(), weights, mixture)
 
+    def l1_divergence(self, others: ModelClass) -> Array:
+        return jnp.abs(self.policy_values()[:, None] - others.policy_values())
+
     def observation_log_likelihood(self, policy: Array, observation: Any) -> Array:
         return jnp.zeros_like(self.mean_rewards(policy, observation))
 

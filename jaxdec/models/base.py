@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import field
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -28,6 +28,9 @@ class ModelClass(Struct, ABC):
     A subclass lists its arrays as dataclass fields, marking any without a model axis `SHARED`.
     It shows a model in two views. D_RL and Tempered Aggregation see the law of the observation and
     the mean rewards given it. Hellinger distance, sampling and Bayes' rule see the full law.
+
+    Attributes:
+        pairwise: Whether a divergence costs time for each pair of models. Runs then tabulate it.
     """
 
     model_names: tuple[str, ...] | None = field(
@@ -36,6 +39,8 @@ class ModelClass(Struct, ABC):
     policy_names: tuple[str, ...] | None = field(
         default=None, kw_only=True, repr=False, metadata=LABEL
     )
+
+    pairwise: ClassVar[bool] = False
 
     @abstractmethod
     def policy_values(self) -> Array:
@@ -68,6 +73,23 @@ class ModelClass(Struct, ABC):
     def sample(self, model: Array, policy: Array, noise: Any) -> Feedback:
         """Play `policy` in model number `model`, with the randomness from `draw_noise`."""
 
+    def l1_divergence(self, others: Self) -> Array:
+        """[N, len(others), K]: total variation plus the mean rewards' L1 distance (eq. 12).
+
+        Only model estimation needs it. It may be an upper bound, if `l1_lower_bound` gives one.
+        """
+        raise ValueError(
+            f"Model estimation needs l1_divergence, which {type(self).__name__} does not define."
+        )
+
+    def l1_lower_bound(self, others: Self) -> Array | None:
+        """None if `l1_divergence` is exact."""
+        return None
+
+    def enumerated(self) -> Self:
+        """This class with its observations listed, if they are few enough. Runs outside JAX."""
+        return self
+
     def draw_noise(self, key: Array) -> Any:
         """A round's randomness; by default the key. Runs draw many rounds' noise at once."""
         return key
@@ -87,6 +109,26 @@ class ModelClass(Struct, ABC):
     def reward_variance_proxy(self) -> float | None:
         """The sigma^2 for which rewards are sub-Gaussian given the observation, if one is known."""
         return None
+
+    def squared_reward_diameter(self) -> float:
+        """A bound on the squared distance between two models' vectors of mean rewards."""
+        return 2
+
+    def missing_rewards(self) -> str | None:
+        """If rounds show no rewards, the cause and the remedy."""
+        return None
+
+    def reward_scale(self) -> float:
+        """What a difference of values is worth in the user's reward units."""
+        return 1
+
+    def policy_list(self) -> np.ndarray | None:
+        """The tables that the policies' numbers stand for, if they have any."""
+        return None
+
+    def align(self, truth: "ModelClass") -> "ModelClass":
+        """A model from outside the class, under this class's policies and reward scale."""
+        return truth
 
     def checked_feedback(self, policy: int, observation: Any, reward: Any) -> Feedback:
         """Validate what a user's environment returned."""

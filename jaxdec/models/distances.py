@@ -23,6 +23,11 @@ def hellinger_terms(probs: Array, others: Array, weights: Array, mixture: bool) 
     return square_distance(root(probs), root(others), weights, mixture=False)
 
 
+def bernoulli_hellinger(means: Array, others: Array) -> Array:
+    """Entry by entry, the squared Hellinger distance between two Bernoulli laws."""
+    return (root(means) - root(others)) ** 2 + (root(1 - means) - root(1 - others)) ** 2
+
+
 def root(probs: Array) -> Array:
     """A square root whose gradient at zero is zero."""
     return jnp.where(probs == 0, 0, jnp.sqrt(jnp.where(probs == 0, 1, probs)))

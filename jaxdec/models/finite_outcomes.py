@@ -38,6 +38,12 @@ class Finite(ModelClass):
     def hellinger_divergence(self, others: Self, weights: Array, *, mixture: bool) -> Array:
         return hellinger_terms(self._joint(), others._joint(), weights, mixture).sum(axis=-1)
 
+    def l1_divergence(self, others: Self) -> Array:
+        probs, rewards = (table[:, None] for table in self._tables())
+        other_probs, other_rewards = others._tables()
+        terms = jnp.abs(probs - other_probs) / 2 + probs * jnp.abs(rewards - other_rewards)
+        return terms.sum(axis=-1)
+
     def observation_log_likelihood(self, policy: Array, observation: Array) -> Array:
         probs, _ = self._tables()
         listed = (observation >= 0) & (observation < probs.shape[-1])

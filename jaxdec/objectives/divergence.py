@@ -3,12 +3,17 @@
 from collections.abc import Callable
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 from jax import Array
 
 from jaxdec.core import checks
+from jaxdec.core.arithmetic import weighted_sum
 from jaxdec.models.base import ModelClass
 
 Divergence = str | Callable[..., Array]
+
+_MOST_TABULATED = 2**27
 
 
 def checked_divergence(divergence: Any) -> Divergence:
@@ -18,9 +23,19 @@ def checked_divergence(divergence: Any) -> Divergence:
 
 
 def average_divergence(
-    divergence: Divergence, models: ModelClass, others: ModelClass, weights: Array, mixture: bool
+    divergence: Divergence,
+    models: ModelClass,
+    others: ModelClass,
+    weights: Array,
+    mixture: bool,
+    pairs: Array | None = None,
 ) -> Array:
-    """[N, K]: from each of `models` to `others` under `weights`, or to their mixture."""
+    """[N, K]: from each of `models` to `others` under `weights`, or to their mixture.
+
+    `pairs` is what `tabulate` returned for the same classes.
+    """
+    if pairs is not None:
+        return weighted_sum(weights, pairs)
     if checked_divergence(divergence) == "rl":
         return models.rl_divergence(others, weights, mixture=mixture)
     if not callable(divergence):
@@ -32,3 +47,19 @@ def average_divergence(
             f"and policy, {models.shape}."
         )
     return table
+
+
+def tabulate(divergence: Divergence, models: ModelClass, others: ModelClass) -> Array | None:
+    """[len(others), N, K], if that is worth keeping and fits in 1 GiB."""
+    size, policies = models.shape
+    if (
+        callable(divergence)
+        or not models.pairwise
+        or len(others) * size * policies > _MOST_TABULATED
+    ):
+        return None
+    one = jnp.ones(1, jax.eval_shape(type(models).policy_values, models).dtype)
+    return jax.lax.map(
+        lambda index: average_divergence(divergence, models, others.take(index[None]), one, False),
+        jnp.arange(len(others)),
+    )

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import jax.numpy as jnp
 from jax import Array
 
-from jaxdec.core.arithmetic import dot
+from jaxdec.core.arithmetic import dot, relative_rounding
 from jaxdec.core.struct import Struct
 from jaxdec.models.base import ModelClass
 from jaxdec.solvers.game import Game, MatrixGame
@@ -20,9 +20,13 @@ class Goal(Struct, ABC):
     Attributes:
         separate_output: False if the learner is judged on what it plays, as in regret. True if it
             explores with one distribution and recommends with another, as in PAC learning.
+        observes_rewards: False if its decision class shows no rewards. E2D's default rates follow.
+        in_reward_units: Whether its scores are differences of values.
     """
 
     separate_output: ClassVar[bool] = False
+    observes_rewards: ClassVar[bool] = True
+    in_reward_units: ClassVar[bool] = True
 
     @abstractmethod
     def losses(self, models: ModelClass, truths: ModelClass) -> Any:
@@ -38,6 +42,10 @@ class Goal(Struct, ABC):
     def prepare(self, models: ModelClass) -> Any:
         """The tables from which `game` is built, computed once for a class."""
         return self.losses(models, models)
+
+    def lower_tables(self, tables: Any) -> Any:
+        """Where `tables` only bound the losses from above, tables that bound them from below."""
+        return None
 
     def largest_loss(self, tables: Any) -> Array:
         return jnp.abs(tables).max()
@@ -59,3 +67,9 @@ class Goal(Struct, ABC):
     def suboptimality(self, losses: Any, output: Array) -> Array:
         """The score of `output`, given what `losses` returned for a single truth."""
         return dot(losses[0], output).max()
+
+    def best_outputs(self, models: ModelClass) -> tuple[Array, int]:
+        """Each model's best pure output [N], and how many pure outputs there are."""
+        worst = self.losses(models, models).max(axis=1)
+        rounding = relative_rounding(models.value_roundings(), worst.dtype)
+        return jnp.argmax(worst <= worst.min(axis=1, keepdims=True) + rounding, 1), worst.shape[1]

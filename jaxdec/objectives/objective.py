@@ -13,13 +13,15 @@ from jaxdec.core import checks
 from jaxdec.core.arithmetic import normalise, relative_rounding, weighted_sum_depth
 from jaxdec.core.struct import STATIC, Struct
 from jaxdec.models.base import ModelClass
-from jaxdec.objectives.divergence import Divergence, average_divergence
+from jaxdec.objectives.divergence import Divergence, average_divergence, tabulate
 from jaxdec.objectives.goal import Goal
 from jaxdec.objectives.regret import Regret
 from jaxdec.objectives.rounding import RoundedGame
+from jaxdec.solvers.certificate import Certifier
 from jaxdec.solvers.game import Game
 from jaxdec.solvers.solution import Solution, WarmStart
 from jaxdec.solvers.solve import Settings, Solver, solve
+from jaxdec.solvers.working_set import working_shapes
 
 REGRET = Regret()
 _LARGEST_GAMMA = 1e100
@@ -32,22 +34,27 @@ class Objective(Struct):
     goal: Goal
     tables: Any
     largest_loss: Array
+    pairs: Array | None
     divergence: Divergence = field(metadata=STATIC)
     mixture: bool = field(metadata=STATIC)
 
     @classmethod
     def of(
-        cls, models: ModelClass, goal: Goal, divergence: Divergence, mixture: bool
+        cls, models: ModelClass, goal: Goal, divergence: Divergence, mixture: bool, reused: bool
     ) -> "Objective":
+        """`reused` says that it will meet enough references to repay a table of all pairs."""
         models = models.prepare()
         tables = goal.prepare(models)
-        return cls(models, goal, tables, goal.largest_loss(tables), divergence, mixture)
+        pairs = tabulate(divergence, models, models) if reused and not mixture else None
+        return cls(models, goal, tables, goal.largest_loss(tables), pairs, divergence, mixture)
 
     def game(self, gamma: ArrayLike, weights: Array) -> Game:
         """The game at the reference `weights`, which sum to one."""
         models, dtype = self.models, self.largest_loss.dtype
         gamma = jnp.asarray(gamma, dtype)
-        table = average_divergence(self.divergence, models, models, weights, self.mixture)
+        table = average_divergence(
+            self.divergence, models, models, weights, self.mixture, self.pairs
+        )
         game = self.goal.game(self.tables, gamma * table)
         terms = jnp.minimum(jnp.count_nonzero(weights), weighted_sum_depth(len(weights)))
         roundings = 3 * terms + models.divergence_roundings(self.divergence)
@@ -64,10 +71,19 @@ class Objective(Struct):
         self, gamma: ArrayLike, weights: Array, settings: Settings, start: WarmStart | None = None
     ) -> Solution[Array]:
         solution = solve(self.game(gamma, weights), settings, start)
+        if (tables := self.goal.lower_tables(self.tables)) is not None:
+            easier = self.replace(tables=tables).game(gamma, weights)
+            solution = _with_lower_bound(solution, easier, settings)
         policies = self.models.shape[1]
         return solution.replace(
             p=solution.p[:policies], output=self.goal.output(solution.p, policies)
         )
+
+    def solver_bytes(self) -> int:
+        """The memory of the matrices that one solve holds. The fields may be shapes alone."""
+        weights = jax.ShapeDtypeStruct(self.models.shape[:1], self.largest_loss.dtype)
+        rows, columns = working_shapes(jax.eval_shape(Objective.game, self, 1.0, weights))[-1]
+        return 3 * weights.dtype.itemsize * rows * columns
 
     def weights(self, reference: ArrayLike | str) -> Array:
         """The distribution that weights, a model's number or "uniform" stands for."""
@@ -80,6 +96,19 @@ class Objective(Struct):
         return normalise(jnp.asarray(reference, dtype))
 
 
+def _with_lower_bound(upper: Solution[Array], game: Game, settings: Settings) -> Solution[Array]:
+    """Take the lower half of a solution from a game whose payoffs are no larger."""
+    lower = solve(game, settings, upper.warm_start)
+    judge = Certifier.of(jax.lax.stop_gradient(game), settings.atol, settings.rtol)
+    return upper.replace(
+        value=(lower.value + upper.value) / 2,
+        lower=lower.lower,
+        converged=judge.accepts(lower.lower, upper.upper),
+        nu=lower.nu,
+        steps=lower.steps + upper.steps,
+    )
+
+
 def dec_game(
     models: ModelClass,
     gamma: ArrayLike,
@@ -89,7 +118,7 @@ def dec_game(
     mixture: bool = False,
 ) -> Game:
     """The game whose value is the DEC, for one gamma and one reference."""
-    objective = Objective.of(models, goal, divergence, mixture)
+    objective = Objective.of(models, goal, divergence, mixture, reused=False)
     return objective.game(gamma, objective.weights(reference))
 
 
@@ -108,7 +137,7 @@ def dec(
     warm_start: WarmStart | None = None,
 ) -> Solution[Array]:
     """One DEC, inside JAX transformations. `value` has a gradient in every real argument."""
-    objective = Objective.of(models, goal, divergence, mixture)
+    objective = Objective.of(models, goal, divergence, mixture, reused=False)
     settings = Settings(solver, atol, rtol, max_steps)
     return objective.solve(gamma, objective.weights(reference), settings, warm_start)
 

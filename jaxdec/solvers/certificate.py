@@ -74,20 +74,20 @@ class Certifier(Struct):
 
     def upper_bound(self, row_payoffs: Array) -> Array:
         """The bound that x proves, given the computed Gx."""
-        simplices = len(Simplices.of(self.game))
+        simplices = len(self.game.simplices)
         worst = row_payoffs.max()
         bound = worst + simplices * self._error(worst / simplices, self.game.shape[1])
         return jnp.where(self.solvable & ~jnp.isnan(bound), bound, jnp.inf)
 
     def lower_bound(self, column_payoffs: Array, terms: ArrayLike) -> Array:
         """The bound that nu proves, given the computed nu G and nu's number of non-zeros."""
-        best = Simplices.of(self.game).minima(column_payoffs)
+        best = self.game.simplices.minima(column_payoffs)
         bound = jnp.sum(best - self._error(best, terms))
         return jnp.where(self.solvable & ~jnp.isnan(bound), bound, -jnp.inf)
 
     def certify_support(self, support: WarmStart, steps: Array) -> Candidate:
         """Make a compact pair of strategies feasible, and bracket the whole game with it."""
-        x = Simplices.of(self.game).project(support.x)
+        x = self.game.simplices.project(support.x)
         weights = Simplices(support.weights.shape).project(support.weights)
         support = WarmStart(support.rows, weights, x)
         lower = self.lower_bound(dot(weights, self.game.rows(support.rows)), len(weights))
@@ -96,7 +96,7 @@ class Certifier(Struct):
 
     def certify(self, x: Array, nu: Array, steps: Array) -> Candidate:
         """Make dense strategies feasible, and bracket the whole game with them."""
-        x, nu = Simplices.of(self.game).project(x), Simplices(nu.shape).project(nu)
+        x, nu = self.game.simplices.project(x), Simplices(nu.shape).project(nu)
         lower = self.lower_bound(self.game.transposed_times(nu), jnp.count_nonzero(nu))
         upper = self.upper_bound(self.game.times(x))
         return Candidate(WarmStart.near(x, nu), nu, lower, upper, steps)
@@ -109,7 +109,7 @@ class Certifier(Struct):
         """
         dtype = self.scale.dtype
         # Once through the sum, and once through the strategy's own normalisation.
-        operations = 2 * jnp.asarray(terms, dtype) + len(Simplices.of(self.game)) + 6
+        operations = 2 * jnp.asarray(terms, dtype) + len(self.game.simplices) + 6
         relative = relative_rounding(2 * operations, dtype) / 2
         magnitude = jnp.minimum(self.scale, 2 * self.ceiling - average)
         underflow = operations * jnp.minimum(self.scale, jnp.finfo(dtype).tiny)

@@ -1,5 +1,7 @@
 """Pivoting from a warm start, with the interior-point method behind it."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -14,15 +16,15 @@ _ATTEMPTS_BEFORE_FALLBACK = 2
 _ATTEMPTS_AFTER_FALLBACK = 2
 
 
+def pivot_once(certifier: Certifier, start: WarmStart, max_steps: Array) -> Candidate:
+    patience = jnp.minimum(64 + 16 * certifier.game.shape[1], max_steps)
+    support, steps = pivot(certifier.game, certifier.unit, certifier.atol, start, patience)
+    return certifier.certify_support(support, steps)
+
+
 def pivot_with_fallback(certifier: Certifier, start: WarmStart, max_steps: Array) -> Candidate:
     """Pivot. While the bracket is too wide, pivot again, then from an interior-point solution."""
-    game = certifier.game
-    patience = 64 + 16 * game.shape[1]
-
-    def attempt(start: WarmStart, steps_left: Array) -> Candidate:
-        budget = jnp.minimum(patience, steps_left)
-        support, steps = pivot(game, certifier.unit, certifier.atol, start, budget)
-        return certifier.certify_support(support, steps)
+    attempt = partial(pivot_once, certifier)
 
     def unfinished(state: tuple[Candidate, Array]) -> Array:
         best, attempts = state

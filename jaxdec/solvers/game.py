@@ -9,6 +9,7 @@ from jax import Array
 
 from jaxdec.core.arithmetic import dot
 from jaxdec.core.struct import STATIC, Struct
+from jaxdec.solvers.simplices import Simplices
 
 
 class Game(Struct, ABC):
@@ -23,6 +24,10 @@ class Game(Struct, ABC):
     @abstractmethod
     def shape(self) -> tuple[int, int]:
         """(rows, columns)."""
+
+    @property
+    def simplices(self) -> Simplices:
+        return Simplices(self.blocks or (self.shape[1],))
 
     @abstractmethod
     def times(self, x: Array) -> Array:

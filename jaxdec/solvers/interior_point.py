@@ -38,7 +38,7 @@ def interior_point(certifier: Certifier, max_steps: Array) -> Candidate:
     """Follow the central path until the bracket is narrow enough or rounding takes over."""
     game, unit = certifier.game, certifier.unit
     rows, columns = game.shape
-    simplices = Simplices.of(game)
+    simplices = game.simplices
     matrix = game.matrix() / unit
     exhausted = jnp.finfo(unit.dtype).eps ** 1.5
 

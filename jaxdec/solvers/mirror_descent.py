@@ -55,7 +55,7 @@ class _Search(NamedTuple):
 def mirror_descent(certifier: Certifier, start: WarmStart, max_steps: Array) -> Candidate:
     """Iterate until the certified gap is small enough."""
     game, unit = certifier.game, certifier.unit
-    columns, rows = Simplices.of(game), Simplices(game.shape[:1])
+    columns, rows = game.simplices, Simplices(game.shape[:1])
 
     def pair(x: Array, nu: Array) -> _Pair:
         return _Pair(x, nu, game.times(x) / unit, game.transposed_times(nu) / unit)
@@ -114,7 +114,7 @@ def mirror_descent(certifier: Certifier, start: WarmStart, max_steps: Array) -> 
 def _step(certifier: Certifier, epoch: _Epoch, balance: Array, least: Array) -> _Epoch:
     """One primal-dual step, undone if the players' moves interact more than its length allows."""
     game, unit, old = certifier.game, certifier.unit, epoch.current
-    x = _descend(Simplices.of(game), old.x, epoch.length / balance * old.column_payoffs, least)
+    x = _descend(game.simplices, old.x, epoch.length / balance * old.column_payoffs, least)
     row_payoffs = game.times(x) / unit
     ahead = 2 * row_payoffs - old.row_payoffs
     nu = _descend(Simplices(old.nu.shape), old.nu, -epoch.length * balance * ahead, least)

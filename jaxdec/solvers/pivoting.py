@@ -13,7 +13,6 @@ from jax import Array
 
 from jaxdec.core.arithmetic import dot
 from jaxdec.solvers.game import Game
-from jaxdec.solvers.simplices import Simplices
 from jaxdec.solvers.solution import WarmStart
 
 # Shares of the tolerance that a violated constraint and a negative multiplier may use up.
@@ -72,7 +71,7 @@ def _normals(game: Game, rows: Array, unit: Array) -> Array:
 
 def _basis_from(game: Game, start: WarmStart, unit: Array, slack: Array) -> _Basis:
     """A dual feasible basis made of the rows of `start`."""
-    simplices = Simplices.of(game)
+    simplices = game.simplices
     columns = game.shape[1]
     weights = jnp.where(
         start.weights.sum() > 0,

@@ -9,8 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxdec.solvers.game import Game
-
 
 @dataclass(frozen=True)
 class Simplices:
@@ -18,15 +16,11 @@ class Simplices:
 
     sizes: tuple[int, ...]
 
-    @classmethod
-    def of(cls, game: Game) -> "Simplices":
-        return cls(game.blocks or (game.shape[1],))
-
     def __len__(self) -> int:
         return len(self.sizes)
 
     @property
-    def labels(self) -> np.ndarray:
+    def labels(self) -> np.ndarray | Array:
         """The simplex of each coordinate."""
         return np.repeat(np.arange(len(self)), self.sizes)
 
@@ -70,3 +64,25 @@ class Simplices:
                 for part, (size, _) in zip(parts, runs, strict=True)
             ]
         )
+
+
+@dataclass(frozen=True)
+class SelectedSimplices(Simplices):
+    """Some coordinates of the simplices, in any order, with at least one from each."""
+
+    selected: Array
+
+    @property
+    def labels(self) -> Array:
+        return jnp.asarray(super().labels)[self.selected]
+
+    def spread(self, per_simplex: Array) -> Array:
+        return per_simplex.reshape(-1)[self.labels]
+
+    def centre(self, like: Array) -> Array:
+        return 1 / self.spread(self.sums(jnp.ones(len(self.selected), like.dtype)))
+
+    def _reduce(self, vector: Array, reduce: Callable[..., Array]) -> Array:
+        neutral = vector.max() if reduce is jnp.min else 0
+        members = self.labels == np.arange(len(self))[:, None]
+        return reduce(jnp.where(members, vector, neutral), axis=1)

@@ -11,7 +11,6 @@ from jax.typing import DTypeLike
 
 from jaxdec.core.struct import Struct
 from jaxdec.solvers.game import Game
-from jaxdec.solvers.simplices import Simplices
 
 ArrayT = TypeVar("ArrayT", Array, np.ndarray)
 
@@ -30,7 +29,7 @@ class WarmStart(Struct):
     @classmethod
     def cold(cls, game: Game, dtype: DTypeLike) -> "WarmStart":
         weights = jnp.zeros(game.shape[1] + 1, dtype)
-        return cls(jnp.zeros_like(weights, jnp.int32), weights, Simplices.of(game).centre(weights))
+        return cls(jnp.zeros_like(weights, jnp.int32), weights, game.simplices.centre(weights))
 
     @classmethod
     def near(cls, x: Array, nu: Array) -> "WarmStart":
@@ -56,6 +55,8 @@ class Solution(Struct, Generic[ArrayT]):
         output: What to recommend. For a plain game and for regret, this is `p`.
         steps: How many iterations the solver took.
         warm_start: Opaque. Pass it to the pure layer to start a nearby game from here.
+        policies: From `jd.dec` on an MDP class, the list [K, H, S, A] that the value is relative
+            to. `p` indexes it, or its pairs.
     """
 
     value: ArrayT
@@ -67,6 +68,7 @@ class Solution(Struct, Generic[ArrayT]):
     output: ArrayT
     steps: ArrayT
     warm_start: WarmStart = field(repr=False)
+    policies: ArrayT | None = field(default=None, repr=False)
 
     @property
     def duality_gap(self) -> ArrayT:

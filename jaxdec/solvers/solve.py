@@ -13,19 +13,17 @@ from jaxdec.core import checks
 from jaxdec.core.arithmetic import as_float, dot
 from jaxdec.core.struct import STATIC, Struct
 from jaxdec.solvers.certificate import Candidate, Certifier
-from jaxdec.solvers.exact import pivot_with_fallback
+from jaxdec.solvers.exact import pivot_once, pivot_with_fallback
 from jaxdec.solvers.game import Game, MatrixGame
 from jaxdec.solvers.interior_point import interior_point
 from jaxdec.solvers.mirror_descent import mirror_descent
 from jaxdec.solvers.solution import Solution, WarmStart
-from jaxdec.solvers.working_set import Method, on_working_set, working_shape
+from jaxdec.solvers.working_set import MOST_COLUMNS, on_working_sets, working_shapes
 
 Solver = str | Callable[[Game], tuple[Array, Array]]
 
 SOLVERS = ("auto", "pivoting", "interior_point", "mirror_descent")
 _DEFAULT_MAX_STEPS = 200_000
-# The exact methods keep a square matrix with this many columns at most.
-_MOST_EXACT_COLUMNS = 4096
 
 
 class Settings(Struct):
@@ -95,16 +93,17 @@ def _run(solver: Solver, certifier: Certifier, start: WarmStart, max_steps: Arra
     if callable(solver):
         return certifier.certify(*solver(certifier.game), jnp.int32(0))
     checks.choice("solver", solver, SOLVERS)
-    too_wide = sum(working_shape(certifier.game)[1]) > _MOST_EXACT_COLUMNS
-    if solver == "mirror_descent" or (solver == "auto" and too_wide):
+    widest = working_shapes(certifier.game)[-1][1]
+    if solver == "mirror_descent" or (solver == "auto" and widest > MOST_COLUMNS):
         return mirror_descent(certifier, start, max_steps)
-    if too_wide:
+    if widest > MOST_COLUMNS:
         raise ValueError(
-            f"solver={solver!r} holds at most {_MOST_EXACT_COLUMNS} columns at once, too few for "
-            f"a game of shape {certifier.game.shape}. Use solver='mirror_descent'."
+            f"solver={solver!r} holds at most {MOST_COLUMNS} columns at once, too few for a game "
+            f"of {len(certifier.game.simplices)} simplices. Use solver='mirror_descent'."
         )
-    method: Method = _from_the_centre if solver == "interior_point" else pivot_with_fallback
-    return on_working_set(method, certifier, start, max_steps)
+    if solver == "interior_point":
+        return on_working_sets(None, _from_the_centre, certifier, start, max_steps)
+    return on_working_sets(pivot_once, pivot_with_fallback, certifier, start, max_steps)
 
 
 def _from_the_centre(certifier: Certifier, _: WarmStart, max_steps: Array) -> Candidate:

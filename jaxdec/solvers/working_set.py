@@ -1,7 +1,8 @@
 """Large games, solved on a few rows and columns at a time.
 
 Each pass solves the small game exactly, takes one product with the whole game on each side, and
-swaps the members that have gone longest unused for the best replies.
+swaps the members that have gone longest unused for better replies. Compiled shapes are fixed, so a
+support that outgrows one working set moves on to a larger one.
 """
 
 from collections.abc import Callable
@@ -9,21 +10,36 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from jaxdec.solvers.certificate import Candidate, Certifier
+from jaxdec.solvers.certificate import Candidate, Certifier, better_halves
 from jaxdec.solvers.game import Game, MatrixGame
-from jaxdec.solvers.simplices import Simplices
+from jaxdec.solvers.simplices import SelectedSimplices, Simplices
 from jaxdec.solvers.solution import WarmStart
 
 Method = Callable[[Certifier, WarmStart, Array], Candidate]
 
+MOST_COLUMNS = 4096
 # Up to these sizes a product with the whole game is cheap enough to take at every pivot.
 _DIRECT_ROWS = 8192
 _DIRECT_COLUMNS = 256
+_WIDTHS = (96, 448, 2048)
 _SHARE_SWAPPED = 4
+_CANDIDATES_PER_SWAP = 8
+_PASSES_BEFORE_GROWING = 100
 _MOST_PASSES = 1000
+
+
+class _Part(MatrixGame):
+    """The payoffs in the working set. `blocks` are the whole game's."""
+
+    columns: Array
+
+    @property
+    def simplices(self) -> Simplices:
+        if self.blocks is None:
+            return super().simplices
+        return SelectedSimplices(self.blocks, self.columns)
 
 
 class _Members(NamedTuple):
@@ -34,110 +50,155 @@ class _Members(NamedTuple):
 class _Pass(NamedTuple):
     rows: _Members
     columns: _Members
-    start: WarmStart  # within the small game
-    x: Array
-    nu: Array
+    start: WarmStart  # within the part
+    found: Candidate
     finished: Array
     passes: Array
-    steps: Array
 
 
-def working_shape(game: Game) -> tuple[int, tuple[int, ...]]:
-    """How many rows, and columns of each simplex, are held at once. A vertex always fits."""
+def working_shapes(game: Game) -> list[tuple[int, int]]:
+    """The (rows, columns) to hold at once, from the first working set to the last."""
     rows, columns = game.shape
-    sizes = Simplices.of(game).sizes
-    if columns > _DIRECT_COLUMNS:
-        sizes = tuple(min(size, max(64, 2 * rows + 2)) for size in sizes)
-    if rows > _DIRECT_ROWS:
-        rows = min(rows, max(512, 8 * sum(sizes)))
-    return rows, sizes
+    if columns <= _DIRECT_COLUMNS:
+        return [(rows if rows <= _DIRECT_ROWS else max(512, 8 * columns), columns)]
+    spare = 2 * len(game.simplices)
+    # A vertex plays at most one column for each row and each simplex.
+    enough = min(columns, max(2 * rows, 64) + spare)
+    fits_whole = rows <= _DIRECT_ROWS and columns <= MOST_COLUMNS
+    widest = enough if fits_whole else min(enough, _WIDTHS[-1] + spare)
+    widths = [width + spare for width in _WIDTHS[:-1] if 2 * (width + spare) <= widest]
+    last = rows if fits_whole else min(rows, 2 * widest)
+    return [*((min(rows, 3 * width), width) for width in widths), (last, widest)]
 
 
-def on_working_set(
-    method: Method, certifier: Certifier, start: WarmStart, max_steps: Array
+def on_working_sets(
+    quick: Method | None, sure: Method, certifier: Certifier, start: WarmStart, max_steps: Array
 ) -> Candidate:
-    """Run `method` on the whole game if it is small, and otherwise on parts of it."""
+    """Try `quick` on each smaller working set, and then `sure` on the last."""
     game = certifier.game
-    height, sizes = working_shape(game)
-    if (height, sum(sizes)) == game.shape:
-        return method(certifier, start, max_steps)
-    simplices = Simplices.of(game)
-    row_sides, column_sides = (game.shape[:1], (height,)), (simplices.sizes, sizes)
+    *smaller, largest = working_shapes(game)
+    smaller = [] if quick is None else smaller
+    if largest == game.shape and not smaller:
+        return sure(certifier, start, max_steps)
+    unbounded = jnp.full_like(certifier.scale, jnp.inf)
+    support = start.replace(x=game.simplices.project(start.x))
+    found = Candidate(support, start.nu(game), -unbounded, unbounded, jnp.int32(0))
+    for shape in [*smaller, largest]:
+        method = sure if quick is None or shape == largest else quick
+        found = _improve(method, shape, shape == largest, certifier, found, max_steps)
+    return found
+
+
+def _improve(
+    method: Method,
+    shape: tuple[int, int],
+    is_last: bool,
+    certifier: Certifier,
+    found: Candidate,
+    max_steps: Array,
+) -> Candidate:
+    game, simplices = certifier.game, certifier.game.simplices
+
+    def wanted(found: Candidate) -> Array:
+        unsolved = ~certifier.accepts(found.lower, found.upper) & (found.steps < max_steps)
+        return unsolved & (is_last | ~_is_crowded(game, shape, found))
+
+    def column_merit(column_payoffs: Array) -> Array:
+        return simplices.spread(simplices.minima(column_payoffs)) - column_payoffs
+
+    def begin(found: Candidate) -> _Pass:
+        x, is_warm = found.support.x, found.nu.sum() > 0
+        merit = column_merit(game.transposed_times(Simplices(found.nu.shape).project(found.nu)))
+        # Each simplex needs a member, so one of its columns outranks everything else.
+        leaders = simplices.argmin(-jnp.where(is_warm, x, merit)) == jnp.arange(len(x))
+        rows = _first_members(found.nu, game.times(x), shape[0])
+        columns = _first_members(leaders + jnp.where(is_warm, x, 0), merit, shape[1])
+        inner = WarmStart.near(x[columns.indices], found.nu[rows.indices])
+        return _Pass(rows, columns, inner, found, jnp.bool_(False), jnp.int32(0))
 
     def one_pass(state: _Pass) -> _Pass:
         rows, columns = state.rows.indices, state.columns.indices
-        part = MatrixGame(game.submatrix(rows, columns), blocks=sizes)
+        part = _Part(game.submatrix(rows, columns), columns, blocks=game.blocks)
         # Half the tolerance is left for the whole game's allowance for rounding.
         judge = certifier.replace(game=part, atol=certifier.atol / 2, rtol=certifier.rtol / 2)
-        solved = method(judge, state.start, max_steps - state.steps)
-        x = jnp.zeros_like(state.x).at[columns].set(solved.support.x)
-        nu = jnp.zeros_like(state.nu).at[rows].set(solved.nu)
+        solved = method(judge, state.start, max_steps - state.found.steps)
+        held = solved.support.x
+        x = jnp.zeros_like(found.support.x).at[columns].set(held)
+        nu = jnp.zeros_like(found.nu).at[rows].set(solved.nu)
         row_payoffs, column_payoffs = game.times(x), game.transposed_times(nu)
         lower = certifier.lower_bound(column_payoffs, jnp.count_nonzero(solved.nu))
         upper = certifier.upper_bound(row_payoffs)
-        best_replies_held = (row_payoffs[rows].max() >= row_payoffs.max()) & jnp.all(
-            Simplices(sizes).minima(column_payoffs[columns]) <= simplices.minima(column_payoffs)
+        spare = (0, len(x) - len(held))
+        support = WarmStart(
+            jnp.pad(rows[solved.support.rows], spare), jnp.pad(solved.support.weights, spare), x
         )
+        row_gains = row_payoffs - row_payoffs[rows].max()
+        held_best = part.simplices.minima(column_payoffs[columns])
+        column_gains = simplices.spread(held_best) - column_payoffs
+        leaders = part.simplices.argmin(-held) == jnp.arange(len(held))
         passes = state.passes + 1
         return _Pass(
-            _swap(state.rows, solved.nu, row_payoffs, passes, *row_sides),
-            _swap(state.columns, solved.support.x, -column_payoffs, passes, *column_sides),
+            _swap(state.rows, solved.nu, row_gains, passes),
+            _swap(state.columns, held + leaders, column_gains, passes),
             solved.support,
-            x,
-            nu,
-            certifier.accepts(lower, upper) | best_replies_held,
+            Candidate(support, nu, lower, upper, state.found.steps + solved.steps),
+            (row_gains.max() <= 0) & (column_gains.max() <= 0),
             passes,
-            state.steps + solved.steps,
         )
 
     def unfinished(state: _Pass) -> Array:
-        return ~state.finished & (state.steps < max_steps) & (state.passes < _MOST_PASSES)
+        patient = state.passes < (_MOST_PASSES if is_last else _PASSES_BEFORE_GROWING)
+        return wanted(state.found) & ~state.finished & patient
 
-    x, weights = simplices.project(start.x), start.nu(game)
-    nu = Simplices(weights.shape).project(weights)
-    rows = _first_members(jnp.where(weights > 0, jnp.inf, game.times(x)), *row_sides)
-    played = (x > 0) & (weights.sum() > 0)
-    columns = _first_members(jnp.where(played, jnp.inf, -game.transposed_times(nu)), *column_sides)
-    inner = WarmStart.near(x[columns.indices], weights[rows.indices])
-    zero = jnp.int32(0)
-    first = _Pass(rows, columns, inner, x, nu, jnp.bool_(False), zero, zero)
-    last = jax.lax.while_loop(unfinished, one_pass, first)
-    return certifier.certify(last.x, last.nu, last.steps)
+    def search(state: tuple[Candidate, Array]) -> tuple[Candidate, Array]:
+        before, due = state
+        if shape == game.shape:
+            after = method(certifier, before.support, max_steps - before.steps)
+            return better_halves(before, after), ~due
+        return jax.lax.while_loop(unfinished, one_pass, begin(before)).found, ~due
 
-
-def _spans(sizes: tuple[int, ...]) -> list[slice]:
-    return [
-        slice(end - size, end) for size, end in zip(sizes, np.cumsum(sizes).tolist(), strict=True)
-    ]
+    # Under vmap a loop is skipped when no game needs it, whereas a `cond` always runs.
+    return jax.lax.while_loop(lambda state: state[1], search, (found, wanted(found)))[0]
 
 
-def _first_members(merit: Array, sizes: tuple[int, ...], held: tuple[int, ...]) -> _Members:
-    parts = [
-        span.start + jax.lax.top_k(merit[span], count)[1]
-        for span, count in zip(_spans(sizes), held, strict=True)
-    ]
-    indices = jnp.concatenate(parts)
+def _is_crowded(game: Game, shape: tuple[int, int], found: Candidate) -> Array:
+    """Whether the support leaves too little of the working set free for swapping."""
+    crowded = jnp.bool_(False)
+    for held, size, weights in zip(shape, game.shape, (found.nu, found.support.x), strict=True):
+        if held < size:
+            crowded |= jnp.count_nonzero(weights) > held - held // _SHARE_SWAPPED
+    return crowded & (found.nu.sum() > 0)
+
+
+def _first_members(weights: Array, merit: Array, count: int) -> _Members:
+    """The heaviest positions, then those of greatest merit."""
+    indices = jnp.arange(count, dtype=jnp.int32)
+    if count < len(weights):
+        # Only float32 has a fast top_k, so keep its precision for the best.
+        rank = jnp.where(weights > 0, weights, merit - merit.max())
+        indices = jax.lax.top_k(rank.astype(jnp.float32), count)[1]
     return _Members(indices, jnp.zeros_like(indices))
 
 
-def _swap(
-    members: _Members,
-    weights: Array,
-    merit: Array,
-    now: Array,
-    sizes: tuple[int, ...],
-    held: tuple[int, ...],
-) -> _Members:
-    """In each simplex, replace the stalest members by the outsiders of greatest merit."""
+def _swap(members: _Members, weights: Array, gains: Array, now: Array) -> _Members:
+    """Replace the stalest members by outsiders that would gain."""
     indices = members.indices
+    count = min(len(indices) // _SHARE_SWAPPED, len(gains) - len(indices))
+    if count == 0:
+        return members
     last_used = jnp.where(weights > 0, now + 1, members.last_used)
     # Weight breaks ties in favour of members that an interior solution leans on.
-    staleness = -(last_used + weights)
-    merit = merit.at[indices].set(-jnp.inf)
-    for span, slots in zip(_spans(sizes), _spans(held), strict=True):
-        size, count = span.stop - span.start, slots.stop - slots.start
-        if swapped := min(count // _SHARE_SWAPPED, size - count):
-            leaving = slots.start + jax.lax.top_k(staleness[slots], swapped)[1]
-            indices = indices.at[leaving].set(span.start + jax.lax.top_k(merit[span], swapped)[1])
-            last_used = last_used.at[leaving].set(now)
-    return _Members(indices, last_used)
+    leaving = jnp.argsort(last_used + weights)[:count]
+    best_gains, entering = _scattered_best(gains, count)
+    return _Members(
+        indices.at[leaving].set(jnp.where(best_gains > 0, entering, indices[leaving])),
+        last_used.at[leaving].set(jnp.where(best_gains > 0, now, last_used[leaving])),
+    )
+
+
+def _scattered_best(gains: Array, count: int) -> tuple[Array, Array]:
+    """The best of each stretch, and then the best of those: neighbours tend to be alike."""
+    length = max(len(gains) // (_CANDIDATES_PER_SWAP * count), 1)
+    stretches = jnp.pad(gains, (0, -len(gains) % length)).reshape(-1, length)
+    best, which = jax.lax.top_k(stretches.max(axis=1).astype(jnp.float32), count)
+    return best, which * length + jax.lax.argmax(stretches[which], 1, jnp.int32)

@@ -1,0 +1,115 @@
+"""Classes from tabular Gymnasium environments, and episodes in the live ones."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxdec.core import checks
+from jaxdec.models.mdp import TabularMDP
+from jaxdec.models.reward_scale import Scale
+from jaxdec.models.tabular import tabular_mdp
+from jaxdec.models.trajectories import Trajectory
+
+
+def from_gymnasium(
+    envs: Any,
+    horizon: int,
+    *,
+    policies: ArrayLike | str | None = None,
+    extra_policies: ArrayLike | None = None,
+    model_names: Iterable[Any] | None = None,
+    policy_names: Iterable[Any] | None = None,
+) -> TabularMDP:
+    """One rescaled model for each environment that has a transition table `P`.
+
+    Every terminating move leads to one more state, the last, which absorbs and pays nothing.
+
+    Args:
+        envs: Environments, registered ids, or dicts of an `id` and the keywords to make it with.
+        policies, extra_policies: As in `tabular_mdp`.
+    """
+    listed = list(envs) if np.iterable(envs) and not isinstance(envs, str | dict) else [envs]
+    if not listed:
+        raise ValueError("envs is empty. Give at least one environment.")
+    tables = [_tables(f"envs[{index}]", env) for index, env in enumerate(listed)]
+    for index, (moves, *_) in enumerate(tables):
+        checks.same_shape(f"envs[{index}]'s table", moves, "envs[0]'s", tables[0][0])
+    transitions, initial, means, extremes = map(np.stack, zip(*tables, strict=True))
+    models = tabular_mdp(
+        *(transitions, initial, means, policies, horizon, True),
+        extra_policies=extra_policies,
+        model_names=model_names,
+        policy_names=policy_names,
+    )
+    # A realised reward depends on the next state too, and must fit the scale as its mean does.
+    offset = min(models.scale.offset, extremes.min())
+    total = models.scale.unit + models.horizon * (models.scale.offset - offset)
+    scale = Scale(float(offset), float(max(total, extremes.max() - offset)))
+    return models.replace(rewards=scale.apply(means[:, None]), scale=scale)
+
+
+def play_episode(
+    env: Any, policy: np.ndarray, rng: np.random.Generator
+) -> tuple[Trajectory, np.ndarray]:
+    """Follow `policy` [H, S, A] from a reset. After termination, stay in the last state."""
+    horizon, states, actions = policy.shape
+    spaces = [getattr(env, name, None) for name in ("observation_space", "action_space")]
+    sizes = [getattr(space, "n", None) for space in spaces]
+    if sizes not in ([states - 1, actions], [states, actions]):
+        raise ValueError(
+            f"env has the spaces {spaces[0]} and {spaces[1]}, which do not fit the class's "
+            f"{states} states and {actions} actions. Pass an environment like the class's own."
+        )
+    (state, _), ended = env.reset(), False
+    visited, taken, rewards = np.zeros(horizon, int), np.zeros(horizon, int), np.zeros(horizon)
+    for step in range(horizon):
+        visited[step], taken[step] = state, rng.choice(actions, p=policy[step, state])
+        if ended:
+            continue
+        state, rewards[step], ended, truncated, _ = env.step(int(taken[step]))
+        if ended:
+            state = states - 1 if sizes[0] < states else state
+        elif truncated and step + 1 < horizon:
+            raise ValueError(
+                f"env cut the episode short after {step + 1} of {horizon} steps. Make it with "
+                f"max_episode_steps={horizon}."
+            )
+    return Trajectory(visited, taken), rewards
+
+
+def _tables(name: str, env: Any) -> tuple[np.ndarray, ...]:
+    """Transitions, the initial law, mean rewards, and the least and greatest realised reward."""
+    env = _made(name, env) if isinstance(env, str | dict) else env
+    env = getattr(env, "unwrapped", env)
+    if not (hasattr(env, "P") and hasattr(env, "initial_state_distrib")):
+        raise ValueError(
+            f"{name} is {env!r:.60}, which has no P and initial_state_distrib. Use a tabular "
+            "environment, such as FrozenLake, CliffWalking or Taxi."
+        )
+    end, actions = len(env.P), len(env.P[0])
+    transitions, means = np.zeros((end + 1, actions, end + 1)), np.zeros((end + 1, actions))
+    transitions[end, :, end] = 1
+    realised = [0.0]
+    for state, action in np.ndindex(end, actions):
+        for chance, following, reward, terminated in env.P[state][action]:
+            transitions[state, action, end if terminated else following] += chance
+            means[state, action] += chance * reward
+            realised += [reward] if chance > 0 else []
+    initial = np.append(env.initial_state_distrib, 0)
+    return transitions, initial, means, np.array([min(realised), max(realised)])
+
+
+def _made(name: str, description: str | dict[str, Any]) -> Any:
+    try:
+        import gymnasium
+    except ImportError:
+        raise ValueError(f"{name} is an id, which needs Gymnasium. Install gymnasium.") from None
+    options = {"id": description} if isinstance(description, str) else dict(description)
+    # Only registered ids: Gymnasium would import the module in an id such as "module:Name".
+    registered = checks.choice(f"{name}'s id", options.pop("id", None), list(gymnasium.registry))
+    try:
+        return gymnasium.make(registered, **options)
+    except (TypeError, KeyError, gymnasium.error.Error) as error:
+        raise ValueError(f"{name} cannot be made: {error!s:.200}. Check its keywords.") from None

@@ -1,0 +1,69 @@
+"""Recursions over an MDP's steps, for many models and Markov policies at once.
+
+A table's axis 1 runs over the steps. A stationary table has length one there.
+"""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxdec.core.arithmetic import dot
+
+_ENTRIES_AT_ONCE = 2**20
+
+
+def at_step(table: Array, step: Array) -> Array:
+    """[N, ...]. Past the table's end, its last step."""
+    return jax.lax.dynamic_index_in_dim(table, jnp.minimum(step, table.shape[1] - 1), 1, False)
+
+
+def expected_total(
+    terms: Callable[[Array], tuple[Array, Array]], start: Array, policies: Array
+) -> Array:
+    """[N, K]: the sum of the steps' gains, from `start` [N, S].
+
+    `terms(step)` gives the gains [N, S, A] and the kernel [N, S, A, S] that weighs what follows.
+    """
+    size, states = start.shape
+    count, horizon, _, actions = policies.shape
+
+    def back(later: Array, step: Array) -> tuple[Array, None]:
+        gains, kernel = terms(step)
+        ahead = dot(kernel.reshape(size, -1, states), later).reshape(size, states, actions, count)
+        choices = at_step(policies, step).transpose(1, 2, 0)
+        # Unrolled, since the CPU is slow at reducing a short middle axis.
+        totals = [choices[:, a] * (gains[:, :, a, None] + ahead[:, :, a]) for a in range(actions)]
+        return sum(totals[1:], totals[0]), None
+
+    nothing = jnp.zeros((size, states, count), start.dtype)
+    first, _ = jax.lax.scan(back, nothing, jnp.arange(horizon), reverse=True)
+    return dot(start[:, None], first)[:, 0]
+
+
+def occupancies(transitions: Array, initial: Array, policies: Array) -> Array:
+    """[N, K, H, S, A]: the chance of each state and action at each step."""
+
+    def forward(reached: Array, step: Array) -> tuple[Array, Array]:
+        pairs = reached[..., None] * at_step(policies, step)
+        kernel = at_step(transitions, step)
+        flat = kernel.reshape(len(kernel), -1, kernel.shape[-1])
+        return dot(pairs.reshape(*reached.shape[:2], -1), flat), pairs
+
+    start = jnp.repeat(initial[:, None], len(policies), axis=1)
+    return jnp.moveaxis(jax.lax.scan(forward, start, jnp.arange(policies.shape[1]))[1], 0, 2)
+
+
+def values_for_rewards(
+    transitions: Array, initial: Array, policies: Array, rewards: Array
+) -> Array:
+    """[N, R, K]: each policy's value under each model, for each of `rewards` [R, H or 1, S, A]."""
+    flat = jnp.broadcast_to(rewards, (len(rewards), *policies.shape[1:])).reshape(len(rewards), -1)
+
+    def one_model(model: tuple[Array, Array]) -> Array:
+        visits = occupancies(model[0][None], model[1][None], policies)[0]
+        return dot(flat, visits.reshape(len(policies), -1).T)
+
+    batch = min(max(_ENTRIES_AT_ONCE // policies.size, 1), len(initial))
+    return jax.lax.map(one_model, (transitions, initial), batch_size=batch)

@@ -1,0 +1,138 @@
+"""Building a class of tabular MDPs from a user's arrays."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxdec.core import checks
+from jaxdec.models import planning
+from jaxdec.models.mdp import TabularMDP
+from jaxdec.models.reward_scale import Scale, require_unit_totals, tightest_scale
+
+
+def tabular_mdp(
+    transitions: ArrayLike,
+    initial: ArrayLike,
+    rewards: ArrayLike | None = None,
+    policies: ArrayLike | str | None = None,
+    horizon: int | None = None,
+    rescale: bool = False,
+    *,
+    extra_policies: ArrayLike | None = None,
+    model_names: Iterable[Any] | None = None,
+    policy_names: Iterable[Any] | None = None,
+) -> TabularMDP:
+    """Episodic MDPs. Every coefficient and regret is relative to the class's list of policies.
+
+    A stationary array leaves out its axis of steps.
+
+    Args:
+        transitions: [N, H - 1, S, A, S].
+        initial: [N, S], or [S] for all models.
+        rewards: Means [N, H, S, A]; [S, A] for all models; or None, for goals that need none.
+        policies: The whole list, as action probabilities [K, H, S, A], or "all" for every
+            deterministic one. By default, the models' optimal policies.
+        horizon: H, needed when every array is stationary.
+        rescale: Shift and scale the rewards, so that the least is 0 and the greatest total is 1.
+            `unscale` leads back.
+        extra_policies: Policies to add to the list.
+    """
+    if np.iterable(transitions) and getattr(transitions, "shape", ())[1:2] == (0,):
+        # One step has no transitions. Stand-ins keep the recursions free of special cases.
+        shape = np.shape(transitions)
+        transitions, horizon = np.ones((shape[0], *shape[2:])) / shape[-1], horizon or 1
+    transitions = checks.distributions("transitions", checks.array("transitions", transitions))
+    if transitions.ndim not in (4, 5) or transitions.shape[-1] != transitions.shape[-3]:
+        raise ValueError(
+            "transitions must have shape [models, steps - 1, states, actions, states], without "
+            f"the steps if it is stationary, but has shape {transitions.shape}."
+        )
+    size, (states, actions) = len(transitions), transitions.shape[-3:-1]
+    initial = checks.distributions("initial", checks.array("initial", initial))
+    if initial.shape not in ((states,), (size, states)):
+        raise ValueError(f"initial has shape {initial.shape}, but must be {(size, states)}.")
+    initial = np.broadcast_to(initial, (size, states))
+
+    given = {"rewards": rewards, "policies": policies, "extra_policies": extra_policies}
+    if isinstance(policies, str):
+        checks.choice("policies", given.pop("policies"), ("all",))
+    tables = {name: checks.array(name, table) for name, table in given.items() if table is not None}
+    horizon = _horizon(horizon, transitions, tables)
+    transitions = transitions.reshape(size, -1, states, actions, states)
+    dynamics, layout = (transitions, initial, horizon), (horizon, states, actions)
+
+    scale, scaled = Scale(), None
+    if rewards is not None:
+        means = step_tables("rewards", tables["rewards"], layout, size)
+        if checks.flag("rescale", rescale):
+            scale = tightest_scale(means, *dynamics)
+        else:
+            require_unit_totals("rewards", means, *dynamics)
+        scaled = scale.apply(means)
+
+    if "policies" in tables:
+        listed = _checked_policies("policies", tables["policies"], layout)
+    elif policies is not None:
+        listed = planning.all_deterministic(*dynamics)
+    elif scaled is None:
+        listed = np.full((1, *layout), 1 / actions)
+    else:
+        listed = optimal_policies(transitions, initial, [scaled], horizon)
+    if extra_policies is not None:
+        extra = _checked_policies("extra_policies", tables["extra_policies"], layout)
+        listed = planning.distinct(np.concatenate([listed, extra]), transitions, initial)
+    models = TabularMDP(
+        transitions, initial, scaled, listed, scale=scale, extendable=policies is None
+    )
+    return models.named(model_names, policy_names)
+
+
+def optimal_policies(
+    transitions: np.ndarray, initial: np.ndarray, rewards: Iterable[np.ndarray], horizon: int
+) -> np.ndarray:
+    """Each model's optimal policy for each of `rewards`, without duplicates."""
+    actions = np.stack([planning.optimal_actions(transitions, table, horizon) for table in rewards])
+    listed = planning.deterministic(actions, transitions.shape[3])
+    return planning.distinct(listed, transitions, initial)
+
+
+def step_tables(
+    name: str, table: np.ndarray, layout: tuple[int, ...], count: int | None = None
+) -> np.ndarray:
+    """`table` as [count, H or 1, S, A], for the `layout` (H, S, A)."""
+    if count is not None and table.shape == layout[1:]:
+        table = np.broadcast_to(table, (count, *table.shape))
+    if table.shape[1:] not in (layout, layout[1:]) or count not in (None, len(table)):
+        first = "any" if count is None else count
+        raise ValueError(
+            f"{name} has shape {table.shape}, but must be ({first}, {str(layout)[1:]} for these "
+            "steps, states and actions, without the steps if it is stationary."
+        )
+    return table.reshape(len(table), -1, *layout[1:])
+
+
+def _checked_policies(name: str, table: np.ndarray, layout: tuple[int, ...]) -> np.ndarray:
+    shape = step_tables(name, table, layout).shape
+    return np.broadcast_to(checks.distributions(name, table).reshape(shape), (len(table), *layout))
+
+
+def _horizon(horizon: Any, transitions: np.ndarray, tables: dict[str, np.ndarray]) -> int:
+    steps = {"horizon": checks.integer("horizon", horizon, least=1)} if horizon is not None else {}
+    if transitions.ndim == 5:
+        steps["transitions"] = transitions.shape[1] + 1
+    steps |= {name: table.shape[1] for name, table in tables.items() if table.ndim == 4}
+    if not steps:
+        raise ValueError("horizon is missing, and every array is stationary. Pass horizon=H.")
+    if len(set(steps.values())) > 1:
+        listed = ", ".join(f"{name} {count}" for name, count in steps.items())
+        raise ValueError(
+            f"The arguments disagree on the number of steps: {listed}. H steps have H - 1 "
+            "transitions."
+        )
+    found = steps.popitem()[1]
+    states, actions = transitions.shape[-3:-1]
+    entries = float(len(transitions)) * found * states * actions
+    checks.memory(f"Planning for a horizon of {found:,}", 16 * entries, "Lower horizon.")
+    return found
