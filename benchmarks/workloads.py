@@ -29,14 +29,16 @@ def random_duels(size: int, arms: int) -> jd.models.ModelClass:
 def windy_grid(side: int, size: int) -> tuple[jd.models.ModelClass, jd.goals.RewardFree]:
     """Walks of 2 * side steps from a corner, with a reward for ending in each cell.
 
-    In each model, each column has a wind that replaces the move with a chance from 0 to 0.4.
+    In each model and column, a gust replaces the move with a chance from 0.1 to 0.4. The law of
+    its direction is uniform on the simplex.
     """
     rng, cells = np.random.default_rng(0), side**2
     place = np.stack(np.divmod(np.arange(cells), side), axis=-1)
     ahead = np.clip(place[:, None] + [[0, 1], [1, 0], [0, -1], [-1, 0]], 0, side - 1) @ [side, 1]
     moves = np.eye(cells)[ahead]
-    winds = moves[np.arange(cells), rng.integers(4, size=(size, side))[:, place[:, 1]]]
-    strengths = rng.uniform(0, 0.4, (size, side))[:, place[:, 1], None, None]
+    directions = rng.dirichlet(np.ones(4), (size, side))[:, place[:, 1]]
+    winds = np.einsum("nsa,sat->nst", directions, moves)
+    strengths = rng.uniform(0.1, 0.4, (size, side))[:, place[:, 1], None, None]
     transitions = (1 - strengths) * moves + strengths * winds[:, :, None]
     rewards = np.zeros((cells, 2 * side, cells, 4))
     rewards[:, -1] = np.eye(cells)[..., None]

@@ -25,7 +25,7 @@ class PlugIn(Learner):
 
     @abstractmethod
     def plays(self, best: Array) -> Array:
-        """[N, K]: what to play for each model. `best` is 1 at its best policies, and 0 elsewhere."""
+        """[N, K]: what to play for each model. `best` marks its best policies with 1."""
 
     def picks(self, context: Context, state: Any) -> Array:
         """[N]: the chance of picking each model."""

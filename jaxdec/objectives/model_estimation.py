@@ -1,6 +1,6 @@
 """All-policy model estimation (Chen, Mei and Bai, Definition 14)."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -23,7 +23,7 @@ class _Distances(Struct):
     """From each model to each estimate, under each policy. Computed on demand if too many."""
 
     models: ModelClass
-    largest: Array
+    largest: Any
     stored: Array | None  # [estimates, N * K]
     lower: Array | None  # the same, where `stored` is only an upper bound
 
@@ -81,10 +81,13 @@ class ModelEstimation(Goal):
                 (models.l1_divergence(models), models.l1_lower_bound(models)),
             )
             return _Distances(models, stored.max(), stored, lower)
-        largest = jax.lax.map(
-            lambda index: models.l1_divergence(models.take(index[None])).max(), jnp.arange(size)
-        )
-        return _Distances(models, largest.max(), None, None)
+        distances = _Distances(models, None, None, None)
+
+        def widen(estimate: Array, largest: Array) -> Array:
+            return jnp.maximum(largest, distances.to_estimate(estimate))
+
+        first = distances.to_estimate(jnp.int32(0))
+        return distances.replace(largest=jax.lax.fori_loop(1, size, widen, first).max())
 
     def lower_tables(self, tables: _Distances) -> _Distances | None:
         return None if tables.lower is None else tables.replace(stored=tables.lower)
