@@ -6,16 +6,15 @@ import jaxdec as jd
 from benchmarks.measure import certified, lazy_games_of, print_header, print_row, time_run
 from benchmarks.other_solvers import time_warm_highs
 from benchmarks.peers import cell
-from benchmarks.workloads import WORKLOADS, random_duels, windy_grid
+from benchmarks.workloads import ROUNDS, WORKLOADS, random_duels, windy_grid
 from jaxdec.core.batching import available_cores
 
 GAMMA = 100
-ROUNDS = 200
 # For each goal: its class and goal, and the number of seeds.
 SETTINGS = {
     "Regret": (lambda: (WORKLOADS["random"](), jd.goals.Regret()), 16),
     "PAC": (lambda: (WORKLOADS["random"](), jd.goals.PAC()), 16),
-    "Reward-free": (lambda: windy_grid(4, 32), 2),
+    "Reward-free": (lambda: windy_grid(4, 32), 4),
     "Model estimation": (lambda: (WORKLOADS["random"](), jd.goals.ModelEstimation()), 2),
     "Preference": (lambda: (random_duels(256, 16), jd.goals.Preference()), 2),
 }

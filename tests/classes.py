@@ -10,3 +10,19 @@ def bandit_means(seed=0):
 def finite_arrays(seed=0):
     rng = np.random.default_rng(seed)
     return rng.dirichlet(np.ones(4), (4, 3)), rng.uniform(size=(4, 3, 4))
+
+
+def mdp_arrays(seed=0, size=3, horizon=3):
+    """Transitions, initial laws, rewards and stochastic policies, on 2 states and 2 actions."""
+    rng = np.random.default_rng(seed)
+    transitions = rng.dirichlet(np.ones(2), (size, horizon - 1, 2, 2))
+    transitions[0, :, 0, 0] = 1, 0
+    policies = rng.dirichlet(np.ones(2), (3, horizon, 2))
+    policies[0] = policies[0].round()
+    rewards = rng.uniform(size=(size, horizon, 2, 2)) / horizon
+    return transitions, rng.dirichlet(np.ones(2), size), rewards, policies
+
+
+def preferences(seed=0, size=5, arms=3):
+    upper = np.triu(np.random.default_rng(seed).uniform(-0.45, 0.45, (size, arms, arms)), 1)
+    return 0.5 + upper - upper.swapaxes(1, 2)

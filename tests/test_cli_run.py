@@ -72,3 +72,19 @@ def test_the_demo_shows_e2d_ahead(tmp_path):
     assert "96,000 of 96,000" in e2d
     assert float(e2d.split()[2]) < float(thompson.split()[2])
     assert (tmp_path / "demo.png").stat().st_size > 10_000
+
+
+def test_every_goal_and_learner_has_a_name(tmp_path):
+    np.save(tmp_path / "rewards.npy", np.full((1, 2, 2, 2), 0.5))
+    goals = ['"regret"', '"pac"', '"model-estimation"', '"preference"']
+    goals.append('{kind = "RewardFree", reward_class = "rewards.npy"}')
+    kinds = ['"MOPS"\ngamma = 5', '"OMLE"', '"Uniform"', '"ThompsonSampling"', '"Uniform"']
+    text = 'rounds = 3\nseeds = 2\n[models]\nkind = "combination_lock"\nlength = 2\n' + "".join(
+        f"[[learners]]\nkind = {kind}\ngoal = {goal}\n"
+        for kind, goal in zip(kinds, goals, strict=True)
+    )
+    printed = output_of("run", write(tmp_path, text), "--out", tmp_path / "out")
+    assert "the projected model's mean error" in printed
+    shapes = [runs.output.shape for runs in jd.load(tmp_path / "out").values()]
+    assert shapes == [(2, 4), (2, 4), (2, 4), (2, 16), (2, 1, 4)]
+    assert (tmp_path / "out" / "suboptimality.png").exists()

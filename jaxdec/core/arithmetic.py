@@ -56,6 +56,7 @@ def sparse_sum(term: Callable[[Any, Array], Array], data: Any, weights: Array) -
 
     `term` must take its arrays from `data`, so that they can be differentiated.
     """
+    weights = jnp.asarray(weights)
     present = weights != 0
     (indices,) = jnp.nonzero(present, size=len(weights))
     layout = jax.eval_shape(term, data, indices[0])

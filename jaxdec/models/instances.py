@@ -28,10 +28,10 @@ def revealing_actions(bits: int = 3, *, gaps: ArrayLike | None = None) -> Finite
     """The class of Proposition D.1, which separates the DEC from the PAC DEC. Model 0 is flat.
 
     There is a model for each gap and each best arm. Unlike in `revealing_bandit`, an ordinary
-    arm's observation is noise, so D_RL sees only its mean. Default gaps halve ten times from 1/3.
+    arm's observation is noise, so D_RL sees only its mean. Default gaps halve 16 times from 1/3.
     """
     bits = checks.integer("bits", bits, least=1, most=10)
-    gaps = checks.array("gaps", 2.0 ** -np.arange(11) / 3 if gaps is None else gaps).ravel()
+    gaps = checks.array("gaps", 2.0 ** -np.arange(17) / 3 if gaps is None else gaps).ravel()
     checks.entries("gaps", gaps, (gaps > 0) & (gaps <= 0.5), "must lie in (0, 0.5]")
     arms = 2**bits
     checks.memory("This instance", 64 * len(gaps) * arms**2, "Use fewer bits or gaps.")

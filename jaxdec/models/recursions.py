@@ -11,8 +11,6 @@ from jax import Array
 
 from jaxdec.core.arithmetic import dot
 
-_ENTRIES_AT_ONCE = 2**20
-
 
 def at_step(table: Array, step: Array) -> Array:
     """[N, ...]. Past the table's end, its last step."""
@@ -59,11 +57,19 @@ def values_for_rewards(
     transitions: Array, initial: Array, policies: Array, rewards: Array
 ) -> Array:
     """[N, R, K]: each policy's value under each model, for each of `rewards` [R, H or 1, S, A]."""
-    flat = jnp.broadcast_to(rewards, (len(rewards), *policies.shape[1:])).reshape(len(rewards), -1)
+    count, horizon, states, _ = policies.shape
+    choices = policies.transpose(1, 2, 3, 0)
 
     def one_model(model: tuple[Array, Array]) -> Array:
-        visits = occupancies(model[0][None], model[1][None], policies)[0]
-        return dot(flat, visits.reshape(len(policies), -1).T)
+        def forward(carry: tuple[Array, Array], step: Array) -> tuple[tuple[Array, Array], None]:
+            reached, values = carry
+            pairs = (reached[:, None] * choices[step]).reshape(-1, count)
+            kernel = at_step(model[0][None], step).reshape(-1, states)
+            paid = dot(at_step(rewards, step).reshape(len(rewards), -1), pairs)
+            return (dot(kernel.T, pairs), values + paid), None
 
-    batch = min(max(_ENTRIES_AT_ONCE // policies.size, 1), len(initial))
-    return jax.lax.map(one_model, (transitions, initial), batch_size=batch)
+        start = jnp.repeat(model[1][:, None], count, axis=1)
+        nothing = jnp.zeros((len(rewards), count), start.dtype)
+        return jax.lax.scan(forward, (start, nothing), jnp.arange(horizon))[0][1]
+
+    return jax.lax.map(one_model, (transitions, initial))
