@@ -7,7 +7,7 @@ from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 
-SECTIONS = ("peers", "solvers", "revealing", "seeds", "goals", "large")
+SECTIONS = ("peers", "solvers", "revealing", "seeds", "goals", "large", "dig_dec", "hybrid")
 
 
 def processor() -> str:

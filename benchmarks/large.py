@@ -27,6 +27,11 @@ def peak_gigabytes() -> str:
     return f"{int(peak[1]) * 1024 / 1e9:.2f}" if peak else "unmeasured"
 
 
+def in_own_process(function, *arguments):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
 def measure(name: str, quick: bool) -> list[str]:
     build, seeds, rounds = SETTINGS[name]
     start = time.perf_counter()
@@ -45,5 +50,4 @@ def report(quick: bool) -> None:
         *("Setting", "Models x policies", "Seeds x rounds", "Seconds", "Peak GB", "Certified"),
     )
     for name in list(SETTINGS)[: 1 if quick else None]:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            print_row(*pool.submit(measure, name, quick).result())
+        print_row(*in_own_process(measure, name, quick))

@@ -1,7 +1,8 @@
 """Certified Decision-Estimation Coefficients, and the learners built on them."""
 
-from jaxdec import estimators, goals, learners, models, plots, pure
+from jaxdec import adversaries, estimators, goals, learners, models, plots, pure
 from jaxdec.complexity.dec import dec
+from jaxdec.complexity.dig_dec import dig_dec, optimistic_dec
 from jaxdec.core.version import VERSION as __version__
 from jaxdec.core.warnings import ConvergenceWarning, RuledOutWarning
 from jaxdec.experiments.agent import Agent
@@ -9,6 +10,7 @@ from jaxdec.experiments.environment import Environment
 from jaxdec.experiments.results import Runs
 from jaxdec.experiments.run import run
 from jaxdec.experiments.storage import load
+from jaxdec.models.infosets import Infosets, infosets
 from jaxdec.solvers.eager import solve_game
 from jaxdec.solvers.solution import Solution
 
@@ -16,16 +18,21 @@ __all__ = [
     "Agent",
     "ConvergenceWarning",
     "Environment",
+    "Infosets",
     "RuledOutWarning",
     "Runs",
     "Solution",
     "__version__",
+    "adversaries",
     "dec",
+    "dig_dec",
     "estimators",
     "goals",
+    "infosets",
     "learners",
     "load",
     "models",
+    "optimistic_dec",
     "plots",
     "pure",
     "run",

@@ -53,7 +53,7 @@ def learning_curves(
     for text in legend.get_texts():
         text.set_parse_math(False)
     rescaled = field in SCORES and any(curve.runs.reward_scale != 1 for curve in curves)
-    ax.set(xlabel="Round", ylabel=_AXIS_LABELS[field] + rescaled * ", in the rewards' own units")
+    ax.set(xlabel="Round", ylabel=_AXIS_LABELS[field] + rescaled * "\n(rewards in their own units)")
     ax.set_title(_title(curves), loc="left", fontsize="medium")
     ax.spines[["top", "right"]].set_visible(False)
     ax.grid(alpha=0.25)

@@ -10,6 +10,7 @@ from jaxdec.models.duels import DuelingBandit
 from jaxdec.models.finite_outcomes import Finite
 from jaxdec.models.gaussian import GaussianBandit
 from jaxdec.models.mdp import TabularMDP
+from jaxdec.objectives.air import air, dig_dec
 from jaxdec.objectives.objective import dec, dec_game
 from jaxdec.solvers.game import Game, MatrixGame
 from jaxdec.solvers.solve import solve_game
@@ -25,7 +26,9 @@ __all__ = [
     "LinearBandit",
     "MatrixGame",
     "TabularMDP",
+    "air",
     "dec",
     "dec_game",
+    "dig_dec",
     "solve_game",
 ]

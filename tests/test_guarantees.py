@@ -105,3 +105,10 @@ def test_a_truth_outside_an_mdp_class_is_put_on_its_scale():
     truth = jd.models.tabular_mdp(rivers.transitions[1:2, 0], rewards=given[1:2], **build)
     runs = jd.run(Uniform(), rivers, truth, 10, 1)
     assert runs.regret[0, -1] == pytest.approx(10 * oracles.regrets(rivers.values)[1].mean())
+
+
+def test_thompson_sampling_learns_from_duels():
+    models = jd.models.dueling_bandit(preferences())
+    runs = jd.run(jd.learners.ThompsonSampling(goal=Preference()), models, 1, 2000, 4)
+    assert np.all(runs.estimation_error[:, -1] < 1e-3)
+    assert np.any(runs.played // 3 != runs.played % 3)

@@ -9,7 +9,7 @@ PACKAGE = Path(jaxdec.__file__).parent
 # From the bottom up. The modules that only gather public names sit above what they gather.
 LAYERS = [
     *("core", "solvers", "models", "objectives", "estimators", "learners", "complexity"),
-    *("experiments", "goals", "pure", "plots", "__init__", "cli", "__main__"),
+    *("experiments", "adversaries", "goals", "pure", "plots", "__init__", "cli", "__main__"),
 ]
 
 

@@ -104,6 +104,15 @@ def test_rescaling_is_tight_and_leads_back():
     assert models.rewards.min() == 0
 
 
+def test_a_reward_range_admits_noisy_rewards():
+    transitions, initial, rewards, policies = ARRAYS
+    arrays = transitions, initial, 1 + rewards, policies
+    models = tabular_mdp(*arrays, rescale=True, reward_range=(-2, 5))
+    np.testing.assert_allclose(models.unscale(models.values), episodes.values(*arrays))
+    feedback = models.checked_feedback(1, ([0, 0, 0], [1, 1, 1]), [-2, 5, 0])
+    assert np.isfinite(models.log_likelihood(1, feedback)).all()
+
+
 def test_the_dec_matches_enumeration_and_has_a_gradient():
     transitions, initial, rewards, policies = ARRAYS
 
@@ -154,6 +163,8 @@ ERRORS = {
     "reward_class[0] in models": lambda: jd.dec(MODELS, 1, 0, jd.goals.RewardFree(9 * ARRAYS[2])),
     "must sum to one, so a tie is 0.5": lambda: jd.models.dueling_bandit(np.ones((1, 2, 2))),
     "Pass goal=jd.goals.Preference()": lambda: jd.dec(jd.models.dueling_bandit([[[0.5]]]), 1, 0),
+    "exploration is missing": lambda: jd.learners.OMLE(goal=jd.goals.Preference()),
+    "so it needs rescale=True": lambda: build(reward_range=(0, 1)),
     "exploration has shape": lambda: jd.run(jd.learners.OMLE(exploration=[0]), MODELS, 0, 1, 1),
 }
 

@@ -6,13 +6,14 @@ import jax
 import numpy as np
 
 import jaxdec as jd
+from jaxdec.estimators.infoset_updates import Levels
+from tests.information import with_nu
 
 TOLERANCE = 1e-7
 
 
 def pytest_generate_tests(metafunc):
     cases = json.loads(metafunc.config.getoption("--cases").read_text())
-    cases = [case for case in cases if case["quantity"] in CHECKS and case["kind"] in FAMILIES]
     metafunc.parametrize("case", cases, ids=[case["name"] for case in cases])
 
 
@@ -35,7 +36,46 @@ def check_dec(models, case):
     assert solution.lower - TOLERANCE <= case["value"] <= solution.upper + TOLERANCE
 
 
+def check_dig_dec(models, case):
+    params, quantity = case["params"], case["quantity"]
+    np.testing.assert_array_equal(jd.infosets(models).labels, params["infosets"])
+    error = {"none": "none", "av": "average", "sq": "squared"}[params["divergence"]]
+    coefficient = jd.optimistic_dec if quantity == "odec" else jd.dig_dec
+    options = {"divergence": "kl_only"} if quantity == "digdec_kl_only" else {}
+    solution = coefficient(models, params["eta"], params["reference"], error=error, **options)
+    assert solution.converged
+    assert abs(solution.value - case["value"]) <= TOLERANCE
+    assert solution.lower - TOLERANCE <= case["value"] <= solution.upper + TOLERANCE
+
+
+def check_infoset_update(models, case):
+    params, seen = case["params"], case["params"]["observations"]
+    if case["quantity"] == "algorithm2":
+        constants = {"batch": len(seen), "beta": params["beta"], "error": "average"}
+    else:
+        constants = {"iota": params["iota"], "error": "squared"}
+    learner = jd.learners.DigDEC(1, gamma=params["gamma"], **constants)
+    with jax.enable_x64(True), np.errstate(divide="ignore"):
+        context, rho = learner.prepare(models), np.array(params["reference"])
+        state = with_nu(context, learner.init(context), rho, params["nu"])
+        if "peak" in params:
+            peak = np.array(params["peak"])
+            past = np.array(params["past"]) / np.where(peak > 0, peak, 1)
+            state = state._replace(memory=Levels(np.log(peak), past))
+        for each in seen:
+            feedback = feedback_from(each)
+            state = jax.jit(type(learner).update)(
+                learner, context, state, params["policy"], feedback
+            )
+        np.testing.assert_allclose(learner.posterior(state), case["value"], rtol=0, atol=TOLERANCE)
+        if "q_next" in case:
+            found = state.memory.backups(1 / 16)
+            np.testing.assert_allclose(found, case["q_next"], rtol=0, atol=TOLERANCE)
+
+
 def feedback_from(seen):
+    if "rewards" not in seen:
+        return jd.models.Feedback(None, float(seen["outcome"]))
     if "states" in seen:
         trajectory = jd.models.Trajectory(np.array(seen["states"]), np.array(seen["actions"]))
         return jd.models.Feedback(trajectory, np.array(seen["rewards"], float))
@@ -66,6 +106,7 @@ FAMILIES = {
     "bernoulli": jd.models.bernoulli_bandit,
     "mdp": jd.models.tabular_mdp,
     "dueling": jd.models.dueling_bandit,
+    "hybrid": jd.models.hybrid_mdp,
 }
 GOALS = {
     "dec": jd.goals.Regret,
@@ -75,6 +116,9 @@ GOALS = {
     "amdec": jd.goals.ModelEstimation,
     "pbdec": jd.goals.Preference,
 }
-CHECKS = dict.fromkeys(GOALS, check_dec) | dict.fromkeys(
-    ["tempered_aggregation", "mops"], check_update
+CHECKS = (
+    dict.fromkeys(GOALS, check_dec)
+    | dict.fromkeys(["tempered_aggregation", "mops"], check_update)
+    | dict.fromkeys(["phi_air", "digdec", "digdec_kl_only", "odec"], check_dig_dec)
+    | dict.fromkeys(["algorithm2", "algorithm3"], check_infoset_update)
 )

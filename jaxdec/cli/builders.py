@@ -10,14 +10,14 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from jaxdec import estimators, goals, learners, models
+from jaxdec import adversaries, estimators, goals, learners, models
 from jaxdec.cli.files import read_arrays
 from jaxdec.cli.tables import read_counts, read_means
 from jaxdec.core import checks
 
 Table = dict[str, Any]
 
-_NOT_KINDS = ("Decision", "Feedback", "Trajectory")
+_NOT_KINDS = ("Decision", "Feedback", "History", "Trajectory")
 
 
 def build_models(table: Table, folder: Path) -> models.ModelClass:
@@ -30,6 +30,12 @@ def build_models(table: Table, folder: Path) -> models.ModelClass:
         table.pop("reward_class", None)  # an archive may hold the goal's rewards too
     table.setdefault("kind", None)
     return _build(models, table | {"kind": table["kind"] or _family_taking(set(table) - {"kind"})})
+
+
+def build_truth(table: Table, folder: Path) -> models.ModelClass | adversaries.Adversary:
+    if _plain(table.get("kind")) in map(_plain, _kinds(adversaries)):
+        return _build(adversaries, table)
+    return build_models(table, folder)
 
 
 def build_learner(table: Table, folder: Path) -> learners.Learner:

@@ -12,6 +12,7 @@ import jaxdec as jd
 from jaxdec.cli import output
 from jaxdec.cli.builders import build_goal, build_models
 from jaxdec.cli.experiment import Experiment, read_models
+from jaxdec.objectives.air import infosets_for
 
 _COUNTS = "For a CSV of counts"
 
@@ -119,9 +120,12 @@ def dec(
     reading = {"sigma": sigma, "names": names, "size": size, "seed": seed, "horizon": horizon}
     reading = _given(**reading, successes=successes, trials=trials)
     judging = _given(kind=goal, reward_class=reward_class, comparison=comparison)
-    if rescale:
-        (judging if reward_class else reading)["rescale"] = True
-    if file.suffix.lower() != ".toml":
+    is_toml = file.suffix.lower() == ".toml"
+    if rescale and reward_class:
+        judging["rescale"] = True
+    if rescale and not (reward_class and is_toml):
+        reading["rescale"] = True
+    if not is_toml:
         models = build_models(reading | {"file": str(file)}, Path())
     elif reading:
         raise ValueError(f"--{min(reading)} does not apply to a TOML file. Put it under [models].")
@@ -137,9 +141,35 @@ def dec(
         max_steps=max_steps,
     )
     if json:
-        print(output.dec_as_json(gammas, chosen, solution))
+        print(output.dec_as_json("gamma", gammas, chosen, solution))
     else:
-        print(output.dec_as_text(aim.decision_class(models), gammas, chosen, solution))
+        print(output.dec_as_text(aim.decision_class(models), aim, gammas, chosen, solution))
+
+
+@app.command()
+def dig_dec(
+    file: Annotated[Path, typer.Argument(help="A .npy, .npz, .csv, .tsv or .toml file.")],
+    eta: Annotated[list[str], typer.Option(help="Repeat it, or separate values by commas.")],
+    reference: Annotated[str, typer.Option(help="'uniform', or an infoset's number.")] = "uniform",
+    json: Annotated[bool, typer.Option("--json", help="Print an object for each eta.")] = False,
+    infosets: Annotated[
+        str | None, typer.Option(help="value_function (the default), best_policy or model.")
+    ] = None,
+    error: Annotated[str, typer.Option(help="average, squared or none.")] = "average",
+    divergence: Annotated[
+        str, typer.Option(help="posterior, kl_only or full_information.")
+    ] = "posterior",
+) -> None:
+    """Bracket the Dig-DEC of the class in FILE. Other settings of a class go in a TOML file."""
+    etas, is_toml = _numbers("--eta", eta), file.suffix.lower() == ".toml"
+    models = read_models(file) if is_toml else build_models({"file": str(file)}, Path())
+    chosen = int(reference) if reference.isdecimal() else reference
+    solution = jd.dig_dec(models, etas, chosen, infosets, error, divergence=divergence)
+    if json:
+        print(output.dec_as_json("eta", etas, chosen, solution))
+    else:
+        groups = infosets_for(models, infosets, divergence)
+        print(output.dig_dec_as_text(models, groups, error != "none", etas, chosen, solution))
 
 
 @app.command()

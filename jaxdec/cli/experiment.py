@@ -7,7 +7,7 @@ from typing import Any
 
 import pydantic
 
-from jaxdec.cli.builders import Table, build_learner, build_models, located
+from jaxdec.cli.builders import Table, build_learner, build_models, build_truth, located
 from jaxdec.cli.files import read_text
 from jaxdec.core import checks
 from jaxdec.experiments import storage
@@ -49,7 +49,7 @@ class Experiment:
                 shared["models"] = build_models(shared["models"], path.parent)
             if isinstance(shared["truth"], dict):
                 with located("[truth]"):
-                    shared["truth"] = build_models(shared["truth"], path.parent)
+                    shared["truth"] = build_truth(shared["truth"], path.parent)
             learners = _named_learners(shared.pop("learners"), path.parent)
             for name, learner in learners.items():
                 with located(name):
@@ -109,7 +109,7 @@ def _named_learners(tables: list[Table], folder: Path) -> dict[str, Learner]:
         with located(f"[[learners]] number {number}"):
             learner = build_learner({k: v for k, v in table.items() if k != "name"}, folder)
             kind = table["kind"]
-            settings = (f"{key}={value}" for key, value in table.items() if key != "kind")
+            settings = (f"{key}={_short(value)}" for key, value in table.items() if key != "kind")
             name: Any = table.get(
                 "name", ", ".join([kind, *settings]) if kinds.count(kind) > 1 else kind
             )
@@ -118,3 +118,10 @@ def _named_learners(tables: list[Table], folder: Path) -> dict[str, Learner]:
                 raise ValueError(f"name {name!r} is taken. Give each learner its own name.")
             named[name] = learner
     return named
+
+
+def _short(value: Any) -> str:
+    if not isinstance(value, dict):
+        return str(value)
+    settings = ", ".join(f"{key}={_short(own)}" for key, own in value.items() if key != "kind")
+    return f"{value.get('kind')}({settings})"

@@ -12,7 +12,10 @@ import numpy as np
 
 from jaxdec.experiments.results import Runs
 from jaxdec.experiments.summary import CONFIDENCE, summarise
+from jaxdec.goals import Goal, ModelEstimation
 from jaxdec.models import ModelClass
+from jaxdec.models.duels import Duels, pair_names
+from jaxdec.models.infosets import Infosets
 from jaxdec.plots import learning_curves
 from jaxdec.solvers.solution import Solution
 
@@ -31,42 +34,44 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
 
 
-def dec_as_json(gammas: list[float], reference: int | str, solution: Solution[np.ndarray]) -> str:
+def dec_as_json(
+    price: str, prices: list[float], reference: int | str, solution: Solution[np.ndarray]
+) -> str:
     def finite(number: Any) -> float | None:
         return float(number) if math.isfinite(number) else None
 
     entries = [
-        {"gamma": gamma, "reference": reference}
+        {price: own, "reference": reference}
         | {name: finite(getattr(solution, name)[index]) for name in ("value", "lower", "upper")}
         | {"converged": bool(solution.converged[index]), "p": solution.p[index].tolist()}
         | {"output": solution.output[index].tolist()}
         | ({} if solution.policies is None else {"policies": solution.policies.tolist()})
-        for index, gamma in enumerate(gammas)
+        for index, own in enumerate(prices)
     ]
     return json.dumps(entries, indent=1, allow_nan=False)
 
 
 def dec_as_text(
-    models: ModelClass, gammas: list[float], reference: int | str, solution: Solution[np.ndarray]
+    models: ModelClass,
+    goal: Goal,
+    gammas: list[float],
+    reference: int | str,
+    solution: Solution[np.ndarray],
 ) -> str:
-    # Printed bounds round outwards, so that they still hold.
-    down, up = Context(_DIGITS, ROUND_FLOOR), Context(_DIGITS, ROUND_CEILING)
-    rows = [
-        [
-            f"{gamma:g}",
-            f"{solution.value[index]:.{_DIGITS}g}",
-            f"{float(down.create_decimal(float(solution.lower[index]))):.{_DIGITS}g}",
-            f"{float(up.create_decimal(float(solution.upper[index]))):.{_DIGITS}g}",
-            "yes" if solution.converged[index] else "NO",
-            _heaviest(solution.p[index], models.policy_names),
-        ]
-        for index, gamma in enumerate(gammas)
-    ]
     size, policies = models.shape
+    names, listed = models.policy_names, f"{policies:,} listed policies"
+    if isinstance(models, Duels):
+        listed = f"{policies:,} ordered pairs of policies"
+        names = names or pair_names(tuple(f"policy {k}" for k in range(math.isqrt(policies))))
+    columns = {"p (heaviest policies)": [_heaviest(p, names) for p in solution.p]}
+    if isinstance(goal, ModelEstimation):
+        names = models.model_names or tuple(f"model {n}" for n in range(size))
+    if goal.separate_output and solution.output.ndim == 2:
+        columns["output"] = [_heaviest(output, names) for output in solution.output]
     used = "uniform over the models" if reference == "uniform" else f"model {reference!r}"
     parts = [
-        f"{size:,} models, {policies:,} listed policies. Reference: {used}.",
-        table(["gamma", "value", "lower", "upper", "converged", "p (heaviest policies)"], rows),
+        f"{size:,} models, {listed}. Reference: {used}.",
+        _brackets("gamma", gammas, solution, columns),
     ]
     if solution.policies is not None:
         parts.append(
@@ -75,6 +80,45 @@ def dec_as_text(
     if np.any(solution.upper < 0):
         parts.append(textwrap.fill(_NEGATIVE_NOTE, 92))
     return "\n\n".join(parts)
+
+
+def dig_dec_as_text(
+    models: ModelClass,
+    infosets: Infosets,
+    has_functions: bool,
+    etas: list[float],
+    reference: int | str,
+    solution: Solution[np.ndarray],
+) -> str:
+    size, policies = models.shape
+    used = "uniform over the infosets" if reference == "uniform" else f"infoset {reference}"
+    heading = f"{size:,} models, {policies:,} listed policies, {len(infosets):,} infosets"
+    if has_functions:
+        heading += f", {'' if infosets.bellman_complete else 'not '}Bellman complete"
+    columns = {"p (heaviest policies)": [_heaviest(p, models.policy_names) for p in solution.p]}
+    parts = [f"{heading}. Reference: {used}.", _brackets("eta", etas, solution, columns)]
+    if np.any(solution.upper < 0):
+        parts.append(textwrap.fill(_NEGATIVE_NOTE.replace("dec(M)", "dig-dec"), 92))
+    return "\n\n".join(parts)
+
+
+def _brackets(
+    price: str, prices: list[float], solution: Solution[np.ndarray], columns: dict[str, list[str]]
+) -> str:
+    # Printed bounds round outwards, so that they still hold.
+    down, up = Context(_DIGITS, ROUND_FLOOR), Context(_DIGITS, ROUND_CEILING)
+    rows = [
+        [
+            f"{own:g}",
+            f"{solution.value[index]:.{_DIGITS}g}",
+            f"{float(down.create_decimal(float(solution.lower[index]))):.{_DIGITS}g}",
+            f"{float(up.create_decimal(float(solution.upper[index]))):.{_DIGITS}g}",
+            "yes" if solution.converged[index] else "NO",
+            *(column[index] for column in columns.values()),
+        ]
+        for index, own in enumerate(prices)
+    ]
+    return table([price, "value", "lower", "upper", "converged", *columns], rows)
 
 
 def runs_as_text(results: Mapping[str, Runs]) -> str:
@@ -99,12 +143,17 @@ def runs_as_text(results: Mapping[str, Runs]) -> str:
         table(["learner", *fields.values(), "rounds certified", "widest bracket"], rows)
         + f"\n\nMeans at round {last.rounds[-1]:,} over {len(last.seeds):,} seeds, with "
         f"{CONFIDENCE:.0%} confidence intervals."
-        + rescaled * " Scores are in the rewards' own units."
+        + rescaled * " Rewards are in their own units."
         + "".join(
             f"\n{_printable(name)}: the projected model's mean error is "
             f"{np.nanmean(runs.estimate_error):.4g}."
             for name, runs in results.items()
             if runs.estimate_error is not None
+        )
+        + "".join(
+            f"\n{_printable(name)}: its infosets are not Bellman complete."
+            for name, runs in results.items()
+            if runs.bellman_complete is False
         )
     )
 
@@ -118,7 +167,7 @@ def save_plot(results: Mapping[str, Runs], path: Path, field: str) -> None:
 
 
 def _heaviest(p: np.ndarray, names: tuple[str, ...] | None) -> str:
-    support = [policy for policy in np.argsort(-p, kind="stable") if p[policy] > 1e-9]
+    support = [policy for policy in np.argsort(-p, kind="stable") if p[policy] > 1e-6]
     shown = []
     for policy in support[:_POLICIES_SHOWN]:
         name = f"policy {policy}" if names is None else " ".join(names[policy].split())

@@ -14,7 +14,7 @@ from jaxdec.experiments import rounds as compiled
 from jaxdec.experiments.arguments import LARGEST_SEED, checked_learner, checked_prior
 from jaxdec.experiments.estimates import project
 from jaxdec.learners.base import Decision, Learner
-from jaxdec.models.arguments import checked_class, working_bytes
+from jaxdec.models.arguments import checked_class
 from jaxdec.models.base import Feedback, ModelClass
 from jaxdec.models.gym import play_episode
 from jaxdec.models.mdp import TabularMDP
@@ -55,10 +55,8 @@ class Agent:
         self._seed = checks.integer("seed", seed, most=LARGEST_SEED)
         self.models, self.round = learner.decision_class(models), 0
         with double_precision():
-            _, layout = compiled.prepare.eval_shape(learner, self.models, horizon)
-            working_bytes(self.models, layout, learner.solver_bytes(layout))
-            self._learner = jax.device_put(learner)
-            self._prepared, self._context = compiled.prepare(learner, self.models, horizon)
+            self._prepared, context, _ = compiled.prepare(learner, self.models, horizon)
+            self._learner, self._context = jax.device_put((learner, context))
             self._state = _init(learner, self._context, weights)
         self._pending: tuple[Decision, int, Any] | None = None
         self._awaits_feedback = False
@@ -130,7 +128,7 @@ class Agent:
 
     @property
     def posterior(self) -> np.ndarray | None:
-        """The learner's weights over the models, if it keeps any."""
+        """The learner's weights over the models, or over its infosets, if it keeps any."""
         with double_precision():
             weights = self._learner.posterior(self._state)
             return None if weights is None else np.array(weights)

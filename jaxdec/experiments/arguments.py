@@ -46,7 +46,11 @@ def describe(value: Any) -> str:
     if isinstance(value, Struct):
         fields = sorted(dataclasses.fields(value), key=lambda field: field.kw_only is True)  # type: ignore[arg-type]
         texts = {field: describe(getattr(value, field.name)) for field in fields}
-        shown = [f"{f.name}={text}" for f, text in texts.items() if text != describe(f.default)]
+        shown = [
+            f"{f.name.rstrip('_')}={text}"
+            for f, text in texts.items()
+            if text != describe(f.default)
+        ]
         return f"{type(value).__name__}({', '.join(shown)})"
     if isinstance(value, float | np.ndarray):
         return f"{value:.4g}" if np.ndim(value) == 0 else f"<array {np.shape(value)}>"

@@ -1,7 +1,7 @@
 """What a learner plays against in a compiled run."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, Self
 
 import jax.numpy as jnp
 from jax import Array
@@ -27,6 +27,10 @@ class Environment(Struct, ABC):
     @abstractmethod
     def step(self, state: Any, policy: Array, key: Array) -> tuple[Any, Feedback]:
         """Play `policy`: the next state, and what the learner sees."""
+
+    def against(self, models: ModelClass) -> Self:
+        """This environment, ready for the learner's class. It runs once, outside JAX."""
+        return self
 
     def draw_noise(self, key: Array) -> Any:
         """What `step` gets in place of its key. Runs draw many rounds' noise at once."""

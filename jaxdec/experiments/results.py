@@ -53,6 +53,8 @@ class Runs:
         policies: For MDPs, the list [K, H, S, A] to which everything here is relative.
         reward_class: For reward-free learning, the rewards that `plan` knows.
         reward_scale: What one unit of the goal's score is worth in the user's reward units.
+        infosets, bellman_complete: For a model-free learner, the labels that `posterior` runs
+            over, and whether they are Bellman complete, if it uses their value functions.
     """
 
     learner: str
@@ -79,6 +81,8 @@ class Runs:
     policies: np.ndarray | None = None
     reward_class: np.ndarray | None = None
     reward_scale: float = 1
+    infosets: np.ndarray | None = None
+    bellman_complete: bool | None = None
     _guarantee: Guarantee
 
     def __repr__(self) -> str:
@@ -100,7 +104,8 @@ class Runs:
     def suboptimality_bound(self, delta: float = 0.05) -> np.ndarray:
         """As `regret_bound`, for `suboptimality` and any goal: that sum, over the round's number.
 
-        `estimate_error` is at most six times its last value (Theorem 15).
+        `estimate_error` is at most six times its last value (Theorem 15), if each model's rewards
+        total at most 1 along every model's trajectories.
         """
         return self._guarantee.summed_bound(delta) / self.rounds
 

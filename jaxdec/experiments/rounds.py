@@ -14,6 +14,7 @@ from jaxdec.core.batching import Plan
 from jaxdec.core.struct import map_unshared
 from jaxdec.experiments.environment import Environment, FixedModel
 from jaxdec.learners.base import Learner
+from jaxdec.models.arguments import working_bytes
 from jaxdec.models.base import Feedback, ModelClass
 
 
@@ -51,8 +52,23 @@ class Carry(NamedTuple):
     upper: Array  # summed so far
 
 
+def prepare(learner: Learner, models: ModelClass, rounds: Any) -> tuple[ModelClass, Any, int]:
+    """The class ready to query, the learner's context, and the memory of one lane."""
+    if learner.prepares_outside_jax:
+        context = learner.prepare(models, rounds)
+        return (
+            models.prepare(),
+            context,
+            working_bytes(models, context, learner.solver_bytes(context)),
+        )
+    _, layout = _prepare.eval_shape(learner, models, rounds)
+    lane_bytes = working_bytes(models, layout, learner.solver_bytes(layout))
+    prepared, context = _prepare(learner, models, rounds)
+    return prepared, context, lane_bytes
+
+
 @jax.jit
-def prepare(learner: Learner, models: ModelClass, rounds: Any) -> tuple[ModelClass, Any]:
+def _prepare(learner: Learner, models: ModelClass, rounds: Any) -> tuple[ModelClass, Any]:
     models = models.prepare()
     return models, learner.prepare(models, rounds)
 

@@ -35,7 +35,7 @@ from jaxdec.experiments.guarantee import Guarantee
 from jaxdec.experiments.recorder import Recorder
 from jaxdec.experiments.results import Runs
 from jaxdec.learners.base import Learner
-from jaxdec.models.arguments import checked_class, working_bytes
+from jaxdec.models.arguments import checked_class
 from jaxdec.models.base import ModelClass
 from jaxdec.objectives.model_estimation import ModelEstimation
 
@@ -81,6 +81,8 @@ def run(
     outside, indices = checked_truth(truth, given, weights, seed_list)
     if isinstance(outside, ModelClass):
         outside = aligned_truth(outside, models, learner)
+    elif outside is not None:
+        outside = outside.against(models)
     record = checked_record(record)
     every = checks.integer("record_every", record_every, least=1)
     device = find_device(device)
@@ -96,9 +98,7 @@ def run(
     )
     with double_precision(device):
         single = map_unshared(lambda leaf: np.asarray(leaf).flat[0], learner)
-        _, layout = compiled.prepare.eval_shape(single, models, rounds)
-        lane_bytes = working_bytes(models, layout, single.solver_bytes(layout))
-        prepared, context = compiled.prepare(single, models, rounds)
+        prepared, context, lane_bytes = compiled.prepare(single, models, rounds)
         truths = prepared if outside is None else outside
         setup = jax.device_put(compiled.Setup(single, prepared, context, weights, truths))
         plan = Plan.choose(device, lane_bytes, warm=True)
@@ -110,6 +110,7 @@ def run(
     guarantee = Guarantee.of(learner, models, truth_prior, arrays.pop("summed_upper", None))
     runs = Runs(
         **arrays,
+        **learner.findings(context),
         seeds=seed_list,
         truth=indices,
         learner=describe(learner),

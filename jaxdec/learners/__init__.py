@@ -1,9 +1,21 @@
 """Learners, and the base class for your own."""
 
 from jaxdec.learners.base import Decision, Learner
+from jaxdec.learners.dig_dec import DigDEC
 from jaxdec.learners.e2d import E2D
 from jaxdec.learners.optimistic import MOPS, OMLE
+from jaxdec.learners.optimistic_e2d import OptimisticE2D
 from jaxdec.learners.thompson import ThompsonSampling
 from jaxdec.learners.uniform import Uniform
 
-__all__ = ["E2D", "MOPS", "OMLE", "Decision", "Learner", "ThompsonSampling", "Uniform"]
+__all__ = [
+    "E2D",
+    "MOPS",
+    "OMLE",
+    "Decision",
+    "DigDEC",
+    "Learner",
+    "OptimisticE2D",
+    "ThompsonSampling",
+    "Uniform",
+]

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import KW_ONLY, field
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -40,6 +40,7 @@ class Learner(Struct, ABC):
     Attributes:
         goal: What its output is scored on.
         solver, atol, rtol, max_steps: As in `jd.solve_game`, for learners that solve a game.
+        prepares_outside_jax: Whether `prepare` needs concrete arrays, and so cannot be compiled.
     """
 
     _: KW_ONLY
@@ -48,6 +49,8 @@ class Learner(Struct, ABC):
     atol: Any = field(default=None, metadata=SHARED)
     rtol: Any = field(default=None, metadata=SHARED)
     max_steps: Any = field(default=None, metadata=SHARED)
+
+    prepares_outside_jax: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         checks.instance("goal", self.goal, Goal, "a goal such as jd.goals.Regret()")
@@ -92,6 +95,10 @@ class Learner(Struct, ABC):
     def prepare_truth(self, context: Any, truth: ModelClass) -> Any:
         """What `estimation_error` needs of the one model `truth`, computed once for a run."""
         return None
+
+    def findings(self, context: Any) -> dict[str, Any]:
+        """The fields of `Runs` that `prepare` worked out."""
+        return {}
 
     def solver_bytes(self, context: Any) -> int:
         """The memory that one round's solve holds, from a context of shapes."""

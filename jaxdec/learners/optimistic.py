@@ -24,6 +24,11 @@ class _Optimistic(PlugIn):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.exploration is None and not self.goal.observes_rewards:
+            raise ValueError(
+                f"exploration is missing. Goal {type(self.goal).__name__} shows no rewards, so "
+                "optimism cannot choose what to play. Give a policy for each model, or use E2D."
+            )
         if self.exploration is not None:
             self._store(
                 exploration=checks.parameter(_checked_plays, "exploration", self.exploration)

@@ -1,5 +1,6 @@
 """Thompson sampling."""
 
+import math
 from dataclasses import KW_ONLY, field
 from typing import Any
 
@@ -10,6 +11,7 @@ from jaxdec.estimators import Estimator, Vovk
 from jaxdec.learners.base import Decision, prior_weights
 from jaxdec.learners.plug_in import Context, PlugIn
 from jaxdec.models.base import Feedback
+from jaxdec.models.duels import Duels
 
 
 class ThompsonSampling(PlugIn):
@@ -33,6 +35,10 @@ class ThompsonSampling(PlugIn):
 
     def act(self, context: Context, state: Any) -> tuple[Decision, Any]:
         decision, state = super().act(context, state)
+        if isinstance(context.models, Duels):
+            # A policy against itself shows nothing, so each side gets a draw of its own.
+            side = decision.p.reshape(math.isqrt(len(decision.p)), -1).sum(axis=1)
+            decision = decision.replace(p=(side[:, None] * side).ravel())
         return decision if self.goal.separate_output else Decision(decision.p, decision.p), state
 
     def update(self, context: Context, state: Any, policy: Array, feedback: Feedback) -> Any:

@@ -6,8 +6,10 @@ from jaxdec.models.duels import dueling_bandit
 from jaxdec.models.finite_outcomes import finite
 from jaxdec.models.gaussian import gaussian_bandit
 from jaxdec.models.gym import from_gymnasium
+from jaxdec.models.hybrid import hybrid_mdp
 from jaxdec.models.instances import omle_separation, revealing_actions, revealing_bandit
 from jaxdec.models.mdp_instances import combination_lock, deep_sea, river_swim, tree_mdp
+from jaxdec.models.model_free_instances import hybrid_rooms, optimism_separation, prize_rooms
 from jaxdec.models.tabular import tabular_mdp
 from jaxdec.models.trajectories import Trajectory
 
@@ -23,8 +25,12 @@ __all__ = [
     "from_counts",
     "from_gymnasium",
     "gaussian_bandit",
+    "hybrid_mdp",
+    "hybrid_rooms",
     "linear_bandit",
     "omle_separation",
+    "optimism_separation",
+    "prize_rooms",
     "revealing_actions",
     "revealing_bandit",
     "river_swim",

@@ -57,7 +57,7 @@ def reference_weights(name: str, reference: Any, models: ModelClass) -> np.ndarr
 
 def working_bytes(models: ModelClass, context: Any, solver_bytes: int) -> int:
     """The memory of one solve, after refusing a class too large for it. `context` holds shapes."""
-    shared = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(context))
+    shared = sum(8 * math.prod(np.shape(leaf)) for leaf in jax.tree.leaves(context))
     own = max(_TABLES_PER_SOLVE * 8 * math.prod(models.shape), solver_bytes)
     size, policies = models.shape
     checks.memory(

@@ -1,5 +1,6 @@
 """What every family of models offers."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import field
 from typing import Any, ClassVar, NamedTuple, Self
@@ -13,6 +14,7 @@ from jax.typing import ArrayLike
 from jaxdec.core import checks
 from jaxdec.core.batching import double_precision
 from jaxdec.core.struct import LABEL, Struct, map_unshared
+from jaxdec.models.observations import UnlistedError
 
 
 class Feedback(NamedTuple):
@@ -86,6 +88,13 @@ class ModelClass(Struct, ABC):
         """None if `l1_divergence` is exact."""
         return None
 
+    def observation_laws(self) -> np.ndarray:
+        """[N, K, O]: the law of all that a round shows, rewards included. Runs outside JAX.
+
+        Only Dig-DEC's posterior term needs it.
+        """
+        raise UnlistedError(f"a {type(self).__name__} does not define observation_laws")
+
     def enumerated(self) -> Self:
         """This class with its observations listed, if they are few enough. Runs outside JAX."""
         return self
@@ -147,7 +156,7 @@ class ModelClass(Struct, ABC):
     @property
     def shape(self) -> tuple[int, int]:
         """(N, K)."""
-        return jax.eval_shape(type(self).policy_values, self).shape
+        return _policy_values.eval_shape(self).shape
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -155,9 +164,9 @@ class ModelClass(Struct, ABC):
     @property
     def values(self) -> np.ndarray:
         """`policy_values` as a float64 NumPy array, computed on request."""
-        checks.memory("values", 8 * len(self) * self.shape[1], "Build a class of fewer models.")
+        checks.memory("values", 8 * math.prod(self.shape), "Build a class of fewer models.")
         with double_precision():
-            return np.array(self.prepare().policy_values(), np.float64)
+            return np.array(_policy_values(self), np.float64)
 
     def unscale(self, values: Any) -> np.ndarray:
         """Policy values, back in the user's reward units."""
@@ -170,3 +179,8 @@ class ModelClass(Struct, ABC):
             model_names=checks.names("model_names", model_names, size),
             policy_names=checks.names("policy_names", policy_names, policies),
         )
+
+
+@jax.jit
+def _policy_values(models: ModelClass) -> Array:
+    return models.policy_values()

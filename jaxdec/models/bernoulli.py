@@ -16,6 +16,7 @@ from jaxdec.core.struct import SHARED
 from jaxdec.models.bandit import Bandit
 from jaxdec.models.base import Feedback, ModelClass
 from jaxdec.models.distances import bernoulli_log_likelihood, hellinger_terms
+from jaxdec.models.observations import with_bernoulli
 
 # A linear mean may leave [0, 1] by this much through rounding. It is then clipped.
 _LINEAR_SLACK = 1e-6
@@ -30,6 +31,9 @@ class _BernoulliRewards(Bandit):
 
     def log_likelihood(self, policy: Array, feedback: Feedback) -> Array:
         return bernoulli_log_likelihood(self.mean_rewards(policy, None), feedback.reward)
+
+    def observation_laws(self) -> np.ndarray:
+        return with_bernoulli(np.ones(1), self.values[..., None])
 
     def draw_noise(self, key: Array) -> Array:
         return jax.random.uniform(key)

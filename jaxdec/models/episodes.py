@@ -25,6 +25,7 @@ def checked_episode(
     checks.same_shape("reward", reward, "the states", trajectory.states)
     inside = np.abs((reward - scale.offset) / scale.unit - 0.5) <= 0.5 + _SLACK
     rule = f"the class's rewards lie in [{scale.offset:g}, {scale.offset + scale.unit:g}]"
+    rule += ". For noisy rewards, build it with rescale=True and reward_range"
     scaled = scale.apply(checks.entries("reward", reward, inside, rule))
     # Rounding must not turn a certain 0 or 1 into something that the true model rules out.
     whole = scaled.round()

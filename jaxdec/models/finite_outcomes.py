@@ -13,6 +13,7 @@ from jaxdec.core import checks
 from jaxdec.core.arithmetic import as_float, draw_index
 from jaxdec.models.base import Feedback, ModelClass
 from jaxdec.models.distances import bernoulli_log_likelihood, hellinger_terms, square_distance
+from jaxdec.models.observations import with_bernoulli
 
 
 class Finite(ModelClass):
@@ -56,6 +57,10 @@ class Finite(ModelClass):
         outcome, reward = feedback
         paid = bernoulli_log_likelihood(self.mean_rewards(policy, outcome), reward)
         return self.observation_log_likelihood(policy, outcome) + paid
+
+    def observation_laws(self) -> np.ndarray:
+        probs, rewards = np.asarray(self.probs), np.asarray(self.rewards)
+        return with_bernoulli(probs, rewards) if np.ptp(rewards, axis=0).any() else probs
 
     def draw_noise(self, key: Array) -> Array:
         return jax.random.uniform(key, (2,))

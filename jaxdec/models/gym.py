@@ -8,7 +8,6 @@ from numpy.typing import ArrayLike
 
 from jaxdec.core import checks
 from jaxdec.models.mdp import TabularMDP
-from jaxdec.models.reward_scale import Scale
 from jaxdec.models.tabular import tabular_mdp
 from jaxdec.models.trajectories import Trajectory
 
@@ -37,17 +36,13 @@ def from_gymnasium(
     for index, (moves, *_) in enumerate(tables):
         checks.same_shape(f"envs[{index}]'s table", moves, "envs[0]'s", tables[0][0])
     transitions, initial, means, extremes = map(np.stack, zip(*tables, strict=True))
-    models = tabular_mdp(
+    return tabular_mdp(
         *(transitions, initial, means, policies, horizon, True),
         extra_policies=extra_policies,
+        reward_range=(extremes.min(), extremes.max()),
         model_names=model_names,
         policy_names=policy_names,
     )
-    # A realised reward depends on the next state too, and must fit the scale as its mean does.
-    offset = min(models.scale.offset, extremes.min())
-    total = models.scale.unit + models.horizon * (models.scale.offset - offset)
-    scale = Scale(float(offset), float(max(total, extremes.max() - offset)))
-    return models.replace(rewards=scale.apply(means[:, None]), scale=scale)
 
 
 def play_episode(

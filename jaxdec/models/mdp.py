@@ -23,6 +23,7 @@ from jaxdec.models.distances import (
     square_distance,
 )
 from jaxdec.models.episodes import checked_episode
+from jaxdec.models.observations import episode_laws
 from jaxdec.models.recursions import at_step
 from jaxdec.models.reward_scale import Scale, require_unit_totals
 from jaxdec.models.trajectories import MOST_TRAJECTORIES, Trajectory, list_trajectories
@@ -64,7 +65,7 @@ class TabularMDP(ModelClass):
         """[N, K, H, S, A]: the chance of each state and action at each step, on request."""
         checks.memory("occupancies", 16 * len(self) * self.policies.size, "Use fewer models.")
         with double_precision():
-            return np.array(recursions.occupancies(*self.dynamics()))
+            return np.array(jax.jit(recursions.occupancies)(*self.dynamics()))
 
     def dynamics(self) -> tuple[Array, Array, Array]:
         """The transitions, initial laws and policies, as JAX arrays of one dtype."""
@@ -154,6 +155,17 @@ class TabularMDP(ModelClass):
     def enumerated(self, most: int = MOST_TRAJECTORIES) -> Self:
         found = list_trajectories(self.transitions, self.initial, self.policies, most)
         return self.replace(trajectories=found)
+
+    def observation_laws(self) -> np.ndarray:
+        return episode_laws(self.transitions, self.initial, self.rewards, self.policies)
+
+    def with_estimation_policies(self, alphas: np.ndarray) -> Self:
+        """Add, for each alpha and policy, one that acts uniformly with chance alpha / H a step."""
+        shares = alphas[:, None, None, None, None] / self.horizon
+        mixed = (1 - shares) * self.policies + shares / self.policies.shape[-1]
+        names = self.policy_names
+        names = names and names + tuple(f"{name}, alpha {a:g}" for a in alphas for name in names)
+        return self.replace(policies=np.concatenate([self.policies, *mixed]), policy_names=names)
 
     def value_roundings(self) -> int:
         listed = 0 if self.trajectories is None else self.trajectories.states.shape[0]

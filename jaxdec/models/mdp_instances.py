@@ -43,13 +43,15 @@ def tree_mdp(depth: int = 2, *, actions: int = 3, horizon: int = 6, gap: float =
 def river_swim(size: int = 256, *, states: int = 6, horizon: int = 20, seed: int = 0) -> TabularMDP:
     """Rivers with unknown currents. Staying at the left bank pays 0.005 a step, and the right 1.
 
-    Action 0 moves left. Action 1 moves right with a chance drawn, for each model and state, from
-    [0.05, 0.65], and slips back with chance 0.05. In model 0 it is 0.35 everywhere.
+    Action 0 moves left. Action 1 moves right with a chance that each model draws from [0.05, 0.5]
+    and each state varies by up to 30%, and slips back with chance 0.05. In the strongest currents
+    it is best to stay. In model 0 the chance is 0.35 everywhere.
     """
     size, seed = checks.integer("size", size, least=1), checks.integer("seed", seed)
     states = checks.integer("states", states, least=2)
     _check_size(size, states, 2)
-    forward = np.random.default_rng(seed).uniform(0.05, 0.65, (size, states, 1))
+    rng = np.random.default_rng(seed)
+    forward = rng.uniform(0.05, 0.5, (size, 1, 1)) * rng.uniform(0.7, 1.3, (size, states, 1))
     forward[0] = 0.35
     left, stay, right = (
         np.eye(states)[np.clip(np.arange(states) + move, 0, states - 1)] for move in (-1, 0, 1)

@@ -1,6 +1,6 @@
 """Bringing an MDP's rewards, and their totals, into [0, 1]."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,17 @@ class Scale(NamedTuple):
     def apply(self, rewards: np.ndarray) -> np.ndarray:
         """Rewards that no policy can collect may lie outside [0, 1]. They are clipped."""
         return np.clip((rewards - self.offset) / self.unit, 0, 1)
+
+    def holding(self, reward_range: Any, horizon: int) -> "Scale":
+        """This scale, widened so that every reward in `reward_range` lands in [0, 1]."""
+        if reward_range is None:
+            return self
+        ends = checks.array("reward_range", reward_range)
+        if ends.shape != (2,) or ends[0] > ends[1]:
+            raise ValueError(f"reward_range is {ends}, but must be (least, greatest).")
+        offset = min(self.offset, ends[0])
+        total = self.unit + horizon * (self.offset - offset)
+        return Scale(float(offset), float(max(total, ends[1] - offset)))
 
 
 def tightest_scale(

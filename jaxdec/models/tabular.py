@@ -21,6 +21,7 @@ def tabular_mdp(
     rescale: bool = False,
     *,
     extra_policies: ArrayLike | None = None,
+    reward_range: ArrayLike | None = None,
     model_names: Iterable[Any] | None = None,
     policy_names: Iterable[Any] | None = None,
 ) -> TabularMDP:
@@ -38,6 +39,8 @@ def tabular_mdp(
         rescale: Shift and scale the rewards, so that the least is 0 and the greatest total is 1.
             `unscale` leads back.
         extra_policies: Policies to add to the list.
+        reward_range: With `rescale`, the least and greatest reward that a step can really pay.
+            The scale is widened to hold them, so that an `Agent` can be told noisy rewards.
     """
     if np.iterable(transitions) and getattr(transitions, "shape", ())[1:2] == (0,):
         # One step has no transitions. Stand-ins keep the recursions free of special cases.
@@ -67,7 +70,9 @@ def tabular_mdp(
     if rewards is not None:
         means = step_tables("rewards", tables["rewards"], layout, size)
         if checks.flag("rescale", rescale):
-            scale = tightest_scale(means, *dynamics)
+            scale = tightest_scale(means, *dynamics).holding(reward_range, horizon)
+        elif reward_range is not None:
+            raise ValueError("reward_range widens the scale, so it needs rescale=True.")
         else:
             require_unit_totals("rewards", means, *dynamics)
         scaled = scale.apply(means)

@@ -41,7 +41,22 @@ class Goal(Struct, ABC):
 
     def prepare(self, models: ModelClass) -> Any:
         """The tables from which `game` is built, computed once for a class."""
-        return self.losses(models, models)
+        losses, (size, policies) = self.losses(models, models), models.shape
+        if losses.ndim != 3 or len(losses) != size:
+            raise ValueError(
+                f"goal.losses returned shape {losses.shape}, but must return [{size} truths, "
+                "criteria, outputs]."
+            )
+        if (
+            losses.shape[2] != policies
+            and not self.separate_output
+            and type(self).game is Goal.game
+        ):
+            raise ValueError(
+                f"goal.losses has {losses.shape[2]} outputs, but the class has {policies} "
+                "policies. If the outputs are not the policies, set separate_output = True."
+            )
+        return losses
 
     def lower_tables(self, tables: Any) -> Any:
         """Where `tables` only bound the losses from above, tables that bound them from below."""

@@ -1,4 +1,4 @@
-"""Brackets on a game's value that allow for rounding, and the accuracy they must reach."""
+"""Brackets on a game's value that allow for rounding."""
 
 import jax.numpy as jnp
 from jax import Array
@@ -6,12 +6,10 @@ from jax.typing import ArrayLike
 
 from jaxdec.core.arithmetic import dot, relative_rounding
 from jaxdec.core.struct import Struct
+from jaxdec.solvers.accuracy import Accuracy, tolerances
 from jaxdec.solvers.game import Game
 from jaxdec.solvers.simplices import Simplices
 from jaxdec.solvers.solution import WarmStart
-
-# (relative gap, gap as a share of the largest payoff), by bits of precision.
-_DEFAULT_ACCURACY = {64: (1e-7, 1e-12), 32: (1e-3, 1e-5)}
 
 
 class Candidate(Struct):
@@ -24,53 +22,22 @@ class Candidate(Struct):
     steps: Array
 
 
-class Certifier(Struct):
+class Certifier(Accuracy):
     """Judges strategies on one game.
 
     Attributes:
-        scale: The largest absolute payoff.
         ceiling: The largest payoff, or zero if that is larger.
-        atol, rtol: A bracket is narrow enough within max(atol, rtol * |value|).
     """
 
     game: Game
-    scale: Array
     ceiling: Array
-    atol: Array
-    rtol: Array
 
     @classmethod
     def of(cls, game: Game, atol: ArrayLike | None, rtol: ArrayLike | None) -> "Certifier":
         smallest, largest = game.extremes()
         scale = jnp.maximum(-smallest, largest)
-        relative, share = _DEFAULT_ACCURACY[jnp.finfo(scale.dtype).bits]
-        # No solver can narrow a bracket below the error in the payoffs themselves.
-        floor = jnp.maximum(share * scale, jnp.minimum(4 * game.entry_error(scale), share))
-        if atol is None and rtol is None:
-            atol, rtol = jnp.maximum(relative * jnp.minimum(1, scale), floor), relative
-        return cls(
-            game,
-            scale,
-            jnp.maximum(largest, 0),
-            jnp.asarray(floor if atol is None else atol, scale.dtype),
-            jnp.asarray(0 if rtol is None else rtol, scale.dtype),
-        )
-
-    @property
-    def unit(self) -> Array:
-        """What solvers divide payoffs by."""
-        return jnp.where(self.scale > 0, self.scale, 1)
-
-    @property
-    def solvable(self) -> Array:
-        return jnp.isfinite(self.scale)
-
-    def tolerance(self, lower: Array, upper: Array) -> Array:
-        least_magnitude = jnp.maximum(jnp.maximum(lower, -upper), 0)
-        return jnp.maximum(self.atol, self.rtol * least_magnitude)
-
-    def accepts(self, lower: Array, upper: Array) -> Array:
-        return self.solvable & (upper - lower <= self.tolerance(lower, upper))
+        wanted = tolerances(scale, game.entry_error(scale), atol, rtol)
+        return cls(scale, *wanted, game, jnp.maximum(largest, 0))
 
     def upper_bound(self, row_payoffs: Array) -> Array:
         """The bound that x proves, given the computed Gx."""

@@ -1,7 +1,7 @@
 """What solvers return."""
 
 from dataclasses import field
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -67,7 +67,7 @@ class Solution(Struct, Generic[ArrayT]):
     nu: ArrayT
     output: ArrayT
     steps: ArrayT
-    warm_start: WarmStart = field(repr=False)
+    warm_start: Any = field(repr=False)
     policies: ArrayT | None = field(default=None, repr=False)
 
     @property

@@ -20,10 +20,10 @@ from jaxdec.solvers.mirror_descent import mirror_descent
 from jaxdec.solvers.solution import Solution, WarmStart
 from jaxdec.solvers.working_set import MOST_COLUMNS, on_working_sets, working_shapes
 
-Solver = str | Callable[[Game], tuple[Array, Array]]
+Solver = str | Callable[[Any], tuple[Array, Array]]
 
 SOLVERS = ("auto", "pivoting", "interior_point", "mirror_descent")
-_DEFAULT_MAX_STEPS = 200_000
+DEFAULT_MAX_STEPS = 200_000
 
 
 class Settings(Struct):
@@ -72,7 +72,7 @@ def solve(game: Game, settings: Settings, start: WarmStart | None = None) -> Sol
     certifier = Certifier.of(frozen, settings.atol, settings.rtol)
     if start is None:
         start = WarmStart.cold(game, certifier.scale.dtype)
-    budget = _DEFAULT_MAX_STEPS if settings.max_steps is None else settings.max_steps
+    budget = DEFAULT_MAX_STEPS if settings.max_steps is None else settings.max_steps
     max_steps = jnp.where(certifier.solvable, budget, 0).astype(jnp.int32)
     found = _run(settings.solver, certifier, start, max_steps)
     x = found.support.x

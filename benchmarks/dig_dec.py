@@ -1,0 +1,99 @@
+"""One Dig-DEC solve from a cold start, against CVXPY with Clarabel."""
+
+import time
+import warnings
+
+import cvxpy
+import jax
+import numpy as np
+import scipy.sparse
+
+import jaxdec as jd
+from benchmarks.large import in_own_process, peak_gigabytes
+from benchmarks.measure import print_header, print_row
+from benchmarks.workloads import WORKLOADS, on_sphere
+
+ETAS = (1e-4, 0.01, 1, 10)
+# For each workload: how to group its models, and the error.
+SETTINGS = {"small": ("value_function", "average"), "random": ("best_policy", "none")}
+GAP = 1e-7
+REPEATS = 3
+
+
+def median_seconds(call, repeats: int) -> float:
+    call()
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return np.median(times)
+
+
+def time_clarabel(means: np.ndarray, labels: np.ndarray, eta: float, error: str):
+    """Clarabel's own solve time, and its value, for the uniform reference."""
+    (size, arms), count = means.shape, labels.max() + 1
+    linear = means.max(axis=1, keepdims=True) - means
+    if error != "none":
+        linear = linear - ((means - means.mean(axis=0)) ** 2 + means.var(axis=0)) / eta
+    members = scipy.sparse.csr_array(np.eye(count)[:, labels])
+    nu, value = cvxpy.Variable(size, nonneg=True), cvxpy.Variable()
+    constraints = [nu.sum() == 1]
+    for arm in range(arms):
+        information = 0
+        for law in (means[:, arm], 1 - means[:, arm]):
+            # A variable for the outcome's chance keeps the cones sparse.
+            chance = cvxpy.Variable()
+            constraints.append(chance == law @ nu)
+            information += cvxpy.rel_entr((members * law) @ nu, chance / count).sum()
+        constraints.append(value <= linear[:, arm] @ nu - information / eta)
+    problem, times = cvxpy.Problem(cvxpy.Maximize(value), constraints), []
+    for _ in range(REPEATS):
+        try:
+            with warnings.catch_warnings(action="ignore"):  # inaccuracy shows in the table
+                problem.solve(cvxpy.CLARABEL, warm_start=False, tol_gap_abs=GAP, tol_gap_rel=GAP)
+        except cvxpy.SolverError:
+            return np.nan, np.nan
+        times.append(problem.solver_stats.solve_time)
+    return np.median(times), problem.value
+
+
+def time_pure(models, infosets, eta: float, error: str) -> float:
+    with jax.enable_x64(True):
+        tables = jax.device_put(jd.pure.air(models, infosets, error))
+        rho, solve = np.full(len(infosets), 1 / len(infosets)), jax.jit(jd.pure.dig_dec)
+        return median_seconds(lambda: jax.block_until_ready(solve(tables, float(eta), rho)), 31)
+
+
+def measure_large(by: str, error: str) -> list[str]:
+    models, start = on_sphere(10_000, 16, 5), time.perf_counter()
+    solution = jd.dig_dec(models, ETAS, "uniform", by, error)
+    seconds, certified = time.perf_counter() - start, f"{solution.converged.sum()} of {len(ETAS)}"
+    return [f"{len(jd.infosets(models, by)):,}", f"{seconds:.0f}", peak_gigabytes(), certified]
+
+
+def report(quick: bool) -> None:
+    print_header(
+        "Milliseconds for one solve at the uniform reference",
+        *("Workload", "eta", "jaxdec", "Steps", "Gap", "`jd.dig_dec`", "Clarabel"),
+        *("Its error", "x Clarabel"),
+    )
+    for name, (by, error) in SETTINGS.items():
+        models = WORKLOADS[name]()
+        infosets = jd.infosets(models, by)
+        for eta in ETAS[-1:] if quick else ETAS:
+            arguments = (models, eta, "uniform", by, error)
+            solution, ours = jd.dig_dec(*arguments), time_pure(models, infosets, eta, error)
+            whole = median_seconds(lambda arguments=arguments: jd.dig_dec(*arguments), 11)
+            theirs, value = time_clarabel(models.values, infosets.labels, eta, error)
+            miss = max(solution.lower - value, value - solution.upper, 0)
+            print_row(
+                *(name, f"{eta:g}", f"{1e3 * ours:.2f}", solution.steps),
+                *(f"{solution.duality_gap:.0e}", f"{1e3 * whole:.1f}", f"{1e3 * theirs:.0f}"),
+                *(f"{miss:.0e}", f"{theirs / ours:.0f}"),
+            )
+    if not quick:
+        columns = ("Infosets", "Seconds", "Peak GB", "Certified")
+        print_header("10,000 models and 16 arms at those etas, with compilation", *columns)
+        for settings in SETTINGS.values():
+            print_row(*in_own_process(measure_large, *settings))

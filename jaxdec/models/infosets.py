@@ -1,0 +1,151 @@
+"""Grouping a class's worlds into infosets (Dig-DEC paper, Definition 1 and Section 3)."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from jaxdec.core import checks
+from jaxdec.models.arguments import checked_class
+from jaxdec.models.base import ModelClass
+from jaxdec.models.hybrid import HybridMDP
+from jaxdec.models.mdp import TabularMDP
+from jaxdec.models.value_functions import ValueFunctions
+
+_SAME = 1e-12
+_COMPLETE = 1e-9
+_GROUPINGS = ("value_function", "best_policy", "model")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Infosets:
+    """A partition of the worlds. A world is a model with the policy that regret compares with.
+
+    In a stochastic class, world n is model n with its best listed policy. In a hybrid class, world
+    k N + n is model n with policy k.
+
+    Attributes:
+        labels: Each model's infoset [N]; in a hybrid class, [policies, transitions].
+    """
+
+    labels: np.ndarray
+    _models: ModelClass
+
+    def __len__(self) -> int:
+        return int(self.labels.max()) + 1
+
+    def __repr__(self) -> str:
+        return f"<{len(self):,} infosets of {len(self.world_infosets):,} worlds>"
+
+    @cached_property
+    def world_infosets(self) -> np.ndarray:
+        return self.labels.ravel().repeat(getattr(self._models, "reward_count", 1))
+
+    @cached_property
+    def world_models(self) -> np.ndarray:
+        return np.arange(len(self.world_infosets)) % len(self._models)
+
+    @cached_property
+    def world_policies(self) -> np.ndarray:
+        if isinstance(self._models, HybridMDP):
+            return np.arange(len(self.world_infosets)) // len(self._models)
+        return _best_policies(self._models)
+
+    @cached_property
+    def functions(self) -> ValueFunctions:
+        """Each infoset's value function. Raises ValueError if its members have different ones."""
+        every, labels = ValueFunctions.of(self._models), self.labels.ravel()
+        firsts = np.unique(labels, return_index=True)[1]
+        signatures = every.signatures()
+        apart = np.abs(signatures - signatures[firsts[labels]]).max(axis=1) > _COMPLETE
+        if apart.any():
+            raise ValueError(
+                f"infosets joins different value functions in infoset {labels[apart.argmax()]}, so "
+                "it has no Bellman error. Pass error='none', or leave infosets out."
+            )
+        return every.take(firsts)
+
+    @cached_property
+    def bellman_complete(self) -> bool:
+        """Whether every backup of an infoset's function is an infoset's (Definitions 9 and 10)."""
+        from scipy.spatial import KDTree
+
+        functions = self.functions
+        if not isinstance(self._models, TabularMDP):
+            return True  # a one-step backup is the model's own function
+        # In a hybrid class the backup must keep the policy.
+        policies = np.zeros(len(self))
+        if isinstance(self._models, HybridMDP):
+            policies[self.world_infosets] = self.world_policies
+
+        def points(q: np.ndarray) -> np.ndarray:
+            return np.column_stack([q.reshape(len(q), -1), policies])
+
+        known = KDTree(points(functions.q))
+        return all(
+            known.query(points(backup), p=np.inf, distance_upper_bound=_COMPLETE)[0].max() < np.inf
+            for backup in functions.backups(self._models)
+        )
+
+
+def infosets(models: ModelClass, by: Any = None) -> Infosets:
+    """Group `models` for `dig_dec`. Infosets are numbered in order of first appearance.
+
+    Args:
+        by: "value_function", the default; "best_policy"; "model", for no grouping; or whole-number
+            labels from 0, which are kept as they are.
+    """
+    return grouped("by", by, checked_class("models", models))
+
+
+def grouped(name: str, by: Any, models: ModelClass) -> Infosets:
+    if missing := models.missing_rewards():
+        raise ValueError(f"models has no infosets, since {missing.split('.')[0]}.")
+    hybrid, (size, count) = isinstance(models, HybridMDP), models.shape
+    shape = (count, size // models.reward_count) if isinstance(models, HybridMDP) else (size,)
+    if by is not None and not isinstance(by, str):
+        return Infosets(_checked_labels(name, getattr(by, "labels", by), shape), models)
+    grouping = checks.choice(name, by or _GROUPINGS[0], _GROUPINGS)
+    if grouping == "model":
+        return Infosets(np.arange(np.prod(shape)).reshape(shape), models)
+    policies = np.arange(count).repeat(shape[-1]) if hybrid else _best_policies(models)
+    keys = policies[:, None]
+    if grouping == "value_function":
+        signatures = ValueFunctions.of(models).signatures()
+        keys = np.hstack([keys, signatures]) if hybrid else signatures
+    return Infosets(_equal_rows(keys).reshape(shape), models)
+
+
+def _best_policies(models: ModelClass) -> np.ndarray:
+    values = models.values
+    return (values >= values.max(axis=1, keepdims=True) - 8 * np.finfo(float).eps).argmax(axis=1)
+
+
+def _equal_rows(rows: np.ndarray) -> np.ndarray:
+    """Labels by first appearance. Rounding the entries instead could part two that nearly tie."""
+    labels = np.zeros(len(rows), int)
+    for column in rows.T:
+        order = np.lexsort((column, labels))
+        steps = (np.diff(labels[order]) > 0) | (np.diff(column[order]) > _SAME)
+        labels[order] = np.append(0, steps.cumsum())
+        if steps.all():
+            break
+    firsts = np.unique(labels, return_index=True)[1]
+    return firsts.argsort().argsort()[labels]
+
+
+def _checked_labels(name: str, labels: Any, shape: tuple[int, ...]) -> np.ndarray:
+    labels = checks.integers(name, labels, most=int(np.prod(shape)) - 1)
+    if labels.shape != shape:
+        each = "model" if len(shape) == 1 else "policy and transition"
+        raise ValueError(
+            f"{name} has shape {labels.shape}, but needs a label for each {each}, {shape}."
+        )
+    if not (counts := np.bincount(labels.ravel())).all():
+        raise ValueError(f"{name} never uses label {counts.argmin()}. Number them without gaps.")
+    if len(shape) == 2 and sum(len(np.unique(row)) for row in labels) > len(counts):
+        raise ValueError(
+            f"{name} gives two policies one label. Give each policy labels of its own."
+        )
+    return labels

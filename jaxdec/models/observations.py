@@ -1,0 +1,62 @@
+"""Listing everything that a round can show, rewards included, with its probability."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxdec.models.planning import step_of
+
+MOST_OBSERVATIONS = 2**14
+_MOST_ENTRIES = 2**25
+
+
+class UnlistedError(ValueError):
+    """A class's observations cannot be listed."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(
+            f"The posterior term lists a round's observations, but {cause}. Use "
+            "divergence='kl_only', which needs no list."
+        )
+
+
+def with_bernoulli(chances: np.ndarray, means: np.ndarray) -> np.ndarray:
+    """[N, ..., 2 O]: split each outcome by a reward with these means."""
+    return np.concatenate([chances * means, chances * (1 - means)], axis=-1)
+
+
+def episode_laws(transitions: Any, initial: Any, rewards: Any, policies: Any) -> np.ndarray:
+    """[N, K, O]: each policy's reachable episodes, padded with zeros."""
+    most = min(MOST_OBSERVATIONS, _MOST_ENTRIES // (len(initial) * len(policies)))
+    laws = [_policy_laws(transitions, initial, rewards, policy, most) for policy in policies]
+    widest = max(law.shape[1] for law in laws)
+    return np.stack([np.pad(law, ((0, 0), (0, widest - law.shape[1]))) for law in laws], axis=1)
+
+
+def _policy_laws(
+    transitions: np.ndarray, initial: np.ndarray, rewards: Any, policy: np.ndarray, most: int
+) -> np.ndarray:
+    def branch(laws: np.ndarray, options: np.ndarray, *place: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Extend each history by each possible option. `options` is [N or 1, *place, option]."""
+        parts, count = [], 0
+        for option in range(options.shape[-1]):
+            extended = laws * options[..., option][:, *place]
+            (kept,) = np.nonzero(extended.any(axis=0))
+            parts.append((extended[:, kept], kept, np.full(len(kept), option)))
+            if (count := count + len(kept)) > most:
+                raise UnlistedError(f"a policy has over {most:,}, the limit for this class")
+        return tuple(np.concatenate(part, axis=-1) for part in zip(*parts, strict=True))
+
+    laws, _, state = branch(np.ones((len(initial), 1)), initial[:, None], np.zeros(1, int))
+    for step, choices in enumerate(policy):
+        laws, parent, action = branch(laws, choices[None], state)
+        state = state[parent]
+        if rewards is not None:
+            means = step_of(rewards, step)[..., None]
+            # A reward on which all models agree says nothing about them.
+            means = np.where(np.ptp(means, axis=0) > 0, means, 1)
+            laws, parent, _ = branch(laws, with_bernoulli(np.ones(1), means), state, action)
+            state, action = state[parent], action[parent]
+        if step + 1 < len(policy):
+            laws, _, state = branch(laws, step_of(transitions, step), state, action)
+    return laws

@@ -1,0 +1,235 @@
+"""The algorithmic information ratio at a given rho (Dig-DEC paper, eqs. 1, 2 and 8)."""
+
+from collections.abc import Callable
+from dataclasses import field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxdec.core import checks
+from jaxdec.core.arithmetic import as_float, relative_rounding, weighted_sum
+from jaxdec.core.struct import STATIC, Struct
+from jaxdec.models.base import ModelClass
+from jaxdec.models.hybrid import HybridMDP
+from jaxdec.models.infosets import Infosets, grouped
+from jaxdec.models.mdp import TabularMDP
+from jaxdec.models.observations import UnlistedError
+from jaxdec.objectives.bellman_errors import ERRORS, BellmanErrors, bellman_errors, checked_bound
+from jaxdec.objectives.information import GeneralGame, PosteriorGame
+from jaxdec.objectives.world_divergences import FullInformation, UserDivergence, Worlds
+from jaxdec.solvers.concave.problem import ConcaveGame, Strategies
+from jaxdec.solvers.concave.solve import solve_concave
+from jaxdec.solvers.solution import Solution
+from jaxdec.solvers.solve import Settings
+
+WorldDivergence = str | Callable[[Array, Array, Worlds], Array]
+
+_DIVERGENCES = ("posterior", "kl_only", "full_information")
+_MOST_DIFFERENTIATED = 2048
+_COPIES_PER_SOLVE = 8
+
+
+class Air(Struct):
+    """All of a Dig-DEC that depends on neither eta nor rho. Worlds sit in slots [infosets, L].
+
+    Attributes:
+        models: [infosets, L]. Each slot's model.
+        places: [W]. Each world's position among the slots.
+        likelihoods: [infosets, L, O * K], unless there is a `general` divergence.
+    """
+
+    regrets: Any
+    models: Any
+    filled: Any
+    places: Any
+    likelihoods: Any
+    general: Any
+    errors: BellmanErrors | None
+    roundings: int = field(metadata=STATIC)
+
+    @classmethod
+    def of(
+        cls,
+        models: ModelClass,
+        infosets: Infosets,
+        error: str,
+        divergence: WorldDivergence,
+        bound: float | None,
+    ) -> "Air":
+        """This runs outside JAX."""
+        labels, values = infosets.world_infosets, models.values
+        counts, order = np.bincount(labels), np.argsort(labels, kind="stable")
+        laws, general = _information(models, infosets, divergence)
+        slots, policies = len(counts) * int(counts.max()), values.shape[1]
+        rank = slots if laws is None else laws[0].size
+        checks.memory(
+            f"{len(counts):,} infosets of up to {counts.max():,} worlds",
+            _solver_bytes(slots, rank + policies),
+            "Use fewer models, infosets of more even sizes, or divergence='kl_only'.",
+        )
+        filled = np.arange(counts.max()) < counts[:, None]
+        worlds, places = np.zeros(filled.shape, int), np.empty(len(labels), int)
+        worlds[filled], places[order] = order, np.flatnonzero(filled)
+        owners = infosets.world_models[worlds]
+        regrets = values[owners, infosets.world_policies[worlds]][..., None] - values[owners]
+        if laws is not None:
+            laws = laws.swapaxes(1, 2).reshape(len(laws), -1)[owners] * filled[..., None]
+        errors = None
+        if error != "none":
+            errors = bellman_errors(models, infosets.functions, error == "squared", bound)
+        roundings = 2 * models.value_roundings() + 16
+        return cls(regrets, owners, filled, places, laws, general, errors, roundings)
+
+    def __len__(self) -> int:
+        return self.filled.shape[0]
+
+    def solver_bytes(self) -> int:
+        rank = self.filled.size if self.likelihoods is None else self.likelihoods.shape[-1]
+        return _solver_bytes(self.filled.size, rank + self.regrets.shape[-1])
+
+    def cold_start(self) -> Strategies:
+        regrets = as_float(self.regrets)
+        return Strategies(jnp.zeros_like(regrets[0, 0]), jnp.ones_like(regrets[..., 0]))
+
+    def game(self, eta: ArrayLike, log_rho: Array) -> ConcaveGame:
+        """`log_rho` need not be normalised."""
+        linear = as_float(self.regrets)
+        stiffness, log_rho = 1 / jnp.asarray(eta, linear.dtype), _normalised(log_rho)
+        rho, sizes = jnp.exp(log_rho), jnp.ones_like(stiffness)
+        if self.errors is not None:
+            linear = linear - stiffness * self.errors.mean(rho)[self.models]
+            sizes = jnp.maximum(self.errors.size, 1) ** 2
+        log_base = self._log_base(log_rho)
+        fields = {
+            "log_base": log_base,
+            "live": self.filled & (log_base > -jnp.inf)[:, None],
+            "stiffness": stiffness,
+            "linear": linear,
+            "table_error": relative_rounding(sizes * self.roundings, linear.dtype),
+        }
+        if self.general is None:
+            return PosteriorGame.of(as_float(self.likelihoods), **fields)
+        return GeneralGame(**fields, divergence=self.general, rho=rho, places=self.places)
+
+    def solve(
+        self, eta: ArrayLike, log_rho: Array, settings: Settings, start: Strategies | None = None
+    ) -> Solution[Array]:
+        start = self.cold_start() if start is None else start
+        solution = solve_concave(self.game(eta, log_rho), settings, start)
+        return solution.replace(nu=solution.nu.ravel()[self.places])
+
+    def log_posterior(self, log_rho: Array, ratios: Array, log_likelihoods: Array) -> Array:
+        """[infosets], up to a constant, under the nu that a solve at `log_rho` found."""
+        terms = jnp.where(self.filled, jnp.log(ratios) + log_likelihoods[self.models], -jnp.inf)
+        return self._log_base(log_rho) + jax.nn.logsumexp(terms, axis=1)
+
+    def _log_base(self, log_rho: Array) -> Array:
+        if self.general is None:
+            return log_rho
+        return _normalised(jnp.where(jnp.exp(log_rho) > 0, 0, jnp.full_like(log_rho, -jnp.inf)))
+
+
+def air(
+    models: ModelClass,
+    infosets: Any = None,
+    error: str = "average",
+    *,
+    divergence: WorldDivergence = "posterior",
+    residual_bound: float | None = None,
+) -> Air:
+    """The tables for `dig_dec`, whose arguments these are. Call it outside any transformation."""
+    error, divergence = checks.choice("error", error, ERRORS), checked_divergence(divergence)
+    models = decision_class(models, divergence, None)
+    groups = infosets_for(models, infosets, divergence)
+    return Air.of(models, groups, error, divergence, checked_bound(residual_bound))
+
+
+def dig_dec(
+    tables: Air,
+    eta: ArrayLike,
+    reference: ArrayLike,
+    *,
+    solver: Any = "auto",
+    atol: ArrayLike | None = None,
+    rtol: ArrayLike | None = None,
+    max_steps: ArrayLike | None = None,
+    warm_start: Strategies | None = None,
+) -> Solution[Array]:
+    """One Dig-DEC at the weights `reference`. `value` has a gradient in them and in `eta`."""
+    weights = jnp.asarray(reference, as_float(tables.regrets).dtype)
+    log_rho = jnp.where(weights > 0, jnp.log(jnp.where(weights > 0, weights, 1)), -jnp.inf)
+    return tables.solve(eta, log_rho, Settings(solver, atol, rtol, max_steps), warm_start)
+
+
+def checked_divergence(divergence: Any) -> WorldDivergence:
+    return (
+        divergence
+        if callable(divergence)
+        else checks.choice("divergence", divergence, _DIVERGENCES)
+    )
+
+
+def checked_eta(name: str, eta: Any) -> np.ndarray:
+    values = checks.positive(name, eta)
+    return checks.entries(
+        name, values, (values >= 1e-12) & (values <= 1e12), "must lie in [1e-12, 1e12]"
+    )
+
+
+def decision_class(models: ModelClass, divergence: WorldDivergence, off_policy: Any) -> ModelClass:
+    """`models` with the estimation policies and the feedback that these settings call for."""
+    if off_policy is not None:
+        checks.instance("For off_policy, models", models, TabularMDP, "a class of MDPs")
+        assert isinstance(models, TabularMDP)
+        alphas = checks.array("off_policy", off_policy).ravel()
+        rule = f"must lie in (0, {models.horizon}], the horizon"
+        checks.entries("off_policy", alphas, (alphas > 0) & (alphas <= models.horizon), rule)
+        models = models.with_estimation_policies(alphas)
+    if divergence != "full_information":
+        return models
+    checks.instance("For full information, models", models, HybridMDP, "a hybrid_mdp")
+    assert isinstance(models, HybridMDP)
+    return models.with_full_information()
+
+
+def infosets_for(models: ModelClass, infosets: Any, divergence: WorldDivergence) -> Infosets:
+    unshared = infosets is None and divergence == "full_information"
+    return grouped("infosets", "model" if unshared else infosets, models)
+
+
+def _information(
+    models: ModelClass, infosets: Infosets, divergence: WorldDivergence
+) -> tuple[np.ndarray | None, Any]:
+    """The laws [N, K, O] whose posterior is the divergence, or else the divergence itself."""
+    if divergence == "posterior":
+        return models.observation_laws(), None
+    if divergence == "kl_only":
+        return np.ones((*models.shape, 1)), None  # the posterior after seeing nothing
+    if len(infosets.world_models) > _MOST_DIFFERENTIATED:
+        raise ValueError(
+            f"divergence needs a dense Hessian, which is limited to {_MOST_DIFFERENTIATED:,} worlds"
+            f", but there are {len(infosets.world_models):,}. Use a smaller class, or 'posterior'."
+        )
+    if not callable(divergence):
+        assert isinstance(models, HybridMDP)
+        return None, FullInformation.of(models, infosets)
+    try:
+        laws = models.observation_laws()[infosets.world_models]
+    except UnlistedError:
+        laws = None
+    worlds = Worlds(infosets.world_infosets, infosets.world_models, infosets.world_policies, laws)
+    return None, UserDivergence(worlds, divergence, models.shape[1])
+
+
+def _solver_bytes(slots: int, rank: int) -> int:
+    return 8 * _COPIES_PER_SOLVE * slots * rank
+
+
+def _normalised(logs: Array) -> Array:
+    logs = logs - jnp.nan_to_num(jax.lax.stop_gradient(logs).max(), neginf=0)
+    total = weighted_sum(jnp.ones_like(logs), jnp.exp(logs))
+    return logs - jnp.log(jnp.where(total > 0, total, 1))

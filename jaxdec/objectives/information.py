@@ -1,0 +1,124 @@
+"""The concave games of eq. 2 in the Dig-DEC paper: a linear term, less a divergence over eta."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxdec.core.arithmetic import dot, relative_rounding, weighted_sum, weighted_sum_depth
+from jaxdec.solvers.concave.curvature import BlockCurvature, Curvature
+from jaxdec.solvers.concave.problem import ConcaveGame, Strategies
+
+_MOST_UNROLLED = 8
+
+
+class _Air(ConcaveGame):
+    """A group is an infoset, a slot is a world, and the stiffness is 1 / eta.
+
+    Attributes:
+        linear: [G, L, K]. Each world's regret, less its estimation error over eta.
+        table_error: Bounds the relative error of a likelihood, and the absolute error of a regret
+            or an estimation error.
+    """
+
+    linear: Array
+    table_error: Array
+
+    def scale(self) -> Array:
+        largest = jnp.where(self.live[..., None], jnp.abs(self.linear), 0).max()
+        # Of two infosets, one costs the adversary at least log(2) / eta.
+        return jnp.where(
+            self.live.any(), jnp.maximum(largest, math.log(2) * self.stiffness), jnp.inf
+        )
+
+    def _errors(self, ratios: Array, outcomes: int) -> tuple[Array, Array]:
+        groups, slots = ratios.shape
+        sums = relative_rounding(2 * (weighted_sum_depth(groups) + slots) + 64, ratios.dtype)
+        relative = self.table_error + relative_rounding(outcomes + 8, ratios.dtype)
+        # Bounds the logarithms that cancel in a payoff, since x / y >= ratio * likelihood.
+        cancelled = 2 * (jnp.abs(jnp.log(ratios)) + math.log(outcomes) + 2)
+        information = self.stiffness * (sums + relative * cancelled)
+        return information + (sums + 2 * relative) * self.scale() + self.table_error, relative
+
+
+class PosteriorGame(_Air):
+    """The divergence is the mean KL from the posterior over infosets to rho, which is the base.
+
+    Attributes:
+        likelihoods: [G, L, O * K].
+        shares, shifts: rho [G, 1] is shares [G, O * K] * exp(shifts), where an infoset allows the
+            observation. The largest share is one, so no observation's chance underflows.
+    """
+
+    likelihoods: Array
+    shares: Array
+    shifts: Array
+
+    @classmethod
+    def of(cls, likelihoods: Array, **fields: Any) -> "PosteriorGame":
+        allowed = jnp.where(likelihoods.max(axis=1) > 0, fields["log_base"][:, None], -jnp.inf)
+        shifts = jnp.nan_to_num(jax.lax.stop_gradient(allowed).max(axis=0), neginf=0)
+        return cls(
+            **fields, likelihoods=likelihoods, shares=jnp.exp(allowed - shifts), shifts=shifts
+        )
+
+    def payoffs(self, ratios: Array) -> Array:
+        joint, chances = self._laws(ratios)
+        logs = jnp.log(joint / chances) - self.shifts
+        terms = (self.likelihoods * logs[:, None]).reshape(*ratios.shape, self._outcomes, -1)
+        if self._outcomes <= _MOST_UNROLLED:  # the CPU is slow at reducing a short middle axis
+            information = sum((terms[:, :, o] for o in range(1, self._outcomes)), terms[:, :, 0])
+        else:
+            information = terms.sum(axis=2)
+        return jnp.where(self.live[..., None], self.linear - self.stiffness * information, 0)
+
+    def payoff_error(self, ratios: Array) -> tuple[Array, Array]:
+        return self._errors(ratios, self._outcomes)
+
+    def curvature(self, strategies: Strategies) -> Curvature:
+        joint, chances = self._laws(strategies.ratios)
+        across = self.stiffness * jnp.tile(strategies.p, self._outcomes)
+        columns = self.likelihoods * self.live[..., None]
+        blocks = BlockCurvature(columns, across / joint, across, self.shares / chances)
+        return blocks.dense() if self.live.size <= len(across) else blocks
+
+    @property
+    def _outcomes(self) -> int:
+        return self.likelihoods.shape[-1] // self.linear.shape[-1]
+
+    def _laws(self, ratios: Array) -> tuple[Array, Array]:
+        """Each observation's scaled chance with each infoset, and in all. Zeros become ones."""
+        joint = dot(ratios[:, None], self.likelihoods)[:, 0]
+        chances = weighted_sum(jnp.ones_like(self.log_base), self.shares * joint)
+        return jnp.where(joint > 0, joint, 1), jnp.where(chances > 0, chances, 1)
+
+
+class GeneralGame(_Air):
+    """Any convex divergence, differentiated by JAX. The base is even on rho's support.
+
+    Attributes:
+        divergence: A pytree, called with nu [W] and rho.
+        places: [W]. Each world's position among the slots.
+    """
+
+    divergence: Any
+    rho: Array
+    places: Array
+
+    def payoffs(self, ratios: Array) -> Array:
+        # Outside the support, a weight too small to show keeps plain logarithms finite.
+        trace = jnp.finfo(ratios.dtype).tiny ** 0.25
+        rho = jnp.where(self.rho > 0, self.rho, trace)
+
+        def extended(nu: Array) -> Array:
+            total = nu.sum()
+            return total * self.divergence(nu.ravel()[self.places] / total, rho)
+
+        nu = jnp.where(self.live, self.base * ratios, trace)
+        slopes = jnp.moveaxis(jax.jacrev(extended)(nu), 0, -1)
+        return jnp.where(self.live[..., None], self.linear - self.stiffness * slopes, 0)
+
+    def payoff_error(self, ratios: Array) -> tuple[Array, Array]:
+        return self._errors(ratios, 256 + ratios.size)

@@ -1,0 +1,1 @@
+"""Saddle problems that are linear in the minimiser and concave in the maximiser."""

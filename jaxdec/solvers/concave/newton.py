@@ -1,0 +1,187 @@
+"""A primal-dual Newton method on: maximise v, subject to F(nu) >= v and nu in the simplex.
+
+A light group must answer p exactly, but has no say in it. If its barrier fell with the others',
+every move of p would throw it off the central path, so its barrier lags behind.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxdec.core.arithmetic import dot
+from jaxdec.core.struct import select
+from jaxdec.solvers.accuracy import Accuracy
+from jaxdec.solvers.concave.curvature import Solve, System
+from jaxdec.solvers.concave.problem import Bracket, ConcaveGame, Strategies
+
+# From the warm start, then twice from the centre: the most steps, and the share of each taken.
+_ATTEMPT_STEPS = (30, 80, 250)
+_ATTEMPT_BOLDNESS = (0.99, 0.99, 0.7)
+_CENTRE_IN_START = 1e-2
+_LONGEST_LAG = 1e3
+_FASTEST_FALL = 1e-3
+_LEAST_BARRIER = 0.1  # as a share of the tolerance
+# Damps moves along which F is flat, in units of eps. It does not shift the solution.
+_DAMPING = 1e3
+
+
+class _Point(NamedTuple):
+    primal: Array  # [G * L + K]: the ratios, then p
+    slacks: Array  # [G * L + K]: below the ceiling for each slot, then above the floor for each F
+    ceiling: Array
+    floor: Array
+    barrier: Array
+
+
+class _Search(NamedTuple):
+    point: _Point
+    payoffs: Array
+    best: Strategies
+    bracket: Bracket
+    steps: Array
+
+
+def newton(
+    game: ConcaveGame, accuracy: Accuracy, start: Strategies, max_steps: Array
+) -> tuple[Strategies, Bracket, Array]:
+    """Iterate until the bracket is narrow enough, and the light groups have settled too."""
+
+    def excess(bracket: Bracket) -> Array:
+        return jnp.maximum(bracket.upper - bracket.lower, bracket.slack)
+
+    def tolerance(search: _Search) -> Array:
+        return accuracy.tolerance(search.bracket.lower, search.bracket.upper)
+
+    def aim(search: _Search) -> Array:
+        """One more step buys two digits, so a large value gets them in absolute terms too."""
+        return jnp.maximum(accuracy.atol, tolerance(search) / 100)
+
+    def wanted(search: _Search, goal: Array) -> Array:
+        return ~(excess(search.bracket) <= goal) & (search.steps < max_steps)
+
+    def judged(search: _Search, point: _Point, payoffs: Array) -> _Search:
+        strategies = _strategies(game, point.primal)
+        bracket = game.bracket(strategies, payoffs)
+        better = excess(bracket) < excess(search.bracket)
+        best = select(better, (strategies, bracket), (search.best, search.bracket))
+        return _Search(point, payoffs, *best, search.steps)
+
+    def attempt(state: tuple[_Search, Array]) -> tuple[_Search, Array]:
+        search, number = state
+        stop = search.steps + jnp.array(_ATTEMPT_STEPS, jnp.int32)[number]
+        boldness = jnp.array(_ATTEMPT_BOLDNESS, start.p.dtype)[number]
+
+        def step(search: _Search) -> _Search:
+            least = _LEAST_BARRIER * aim(search)
+            point = _advance(game, search.point, search.payoffs, least, boldness)
+            payoffs = game.payoffs(_strategies(game, point.primal).ratios)
+            return judged(search, point, payoffs)._replace(steps=search.steps + 1)
+
+        def unfinished(search: _Search) -> Array:
+            hopeful = (search.steps < stop) & jnp.isfinite(search.point.floor)
+            return hopeful & wanted(search, aim(search))
+
+        search = judged(search, *_first_point(game, select(number == 0, start, centre)))
+        search = jax.lax.while_loop(unfinished, step, search)
+        return search, jnp.where(wanted(search, tolerance(search)), number + 1, len(_ATTEMPT_STEPS))
+
+    centre = Strategies(jnp.full_like(start.p, 1 / len(start.p)), game.even)
+    unbounded = jnp.full_like(accuracy.scale, jnp.inf)
+    point, payoffs = jax.tree.map(jnp.zeros_like, jax.eval_shape(_first_point, game, centre))
+    nothing = Bracket(-unbounded, unbounded, unbounded)
+    first = jnp.where(start.p.sum() > 0, 0, 1).astype(jnp.int32)
+    state = (_Search(point, payoffs, centre, nothing, jnp.int32(0)), first)
+    search, _ = jax.lax.while_loop(lambda state: state[1] < len(_ATTEMPT_STEPS), attempt, state)
+    return search.best, search.bracket, search.steps
+
+
+def _strategies(game: ConcaveGame, primal: Array) -> Strategies:
+    ratios, p = jnp.split(primal, [game.live.size])
+    return Strategies(p / p.sum(), game.normalised(ratios.reshape(game.live.shape)))
+
+
+def _shares(game: ConcaveGame, policies: int) -> Array:
+    """Each product primal * slack's share of its barrier. Those of a group, or of p, sum to one."""
+    return jnp.append(game.even * game.live, jnp.full(policies, 1 / policies, game.log_base.dtype))
+
+
+def _levels(game: ConcaveGame, primal: Array, barrier: Array) -> Array:
+    """The barrier that each variable meets."""
+    ratios, p = jnp.split(primal, [game.live.size])
+    mass = jnp.maximum((ratios.reshape(game.live.shape) * game.live).sum(axis=1), 1)
+    lag = jnp.minimum(jnp.exp(-game.log_base) / len(mass), _LONGEST_LAG * (1 + game.stiffness))
+    groups = jnp.maximum(barrier, jnp.minimum(barrier * lag, mass * game.stiffness))
+    return jnp.append(groups.repeat(game.live.shape[1]), jnp.full_like(p, barrier))
+
+
+def _first_point(game: ConcaveGame, start: Strategies) -> tuple[_Point, Array]:
+    """A point near the central path, as far along it as `start` deserves."""
+    shares = _shares(game, len(start.p))
+    p, ratios = _strategies(game, jnp.append(start.ratios, start.p) + _CENTRE_IN_START * shares)
+    primal, payoffs = jnp.append(ratios, p), game.payoffs(ratios)
+    replies, values = dot(payoffs, p), game.mean(ratios, payoffs)
+    ceiling, floor = jnp.where(game.live, replies, -jnp.inf).max(), values.min()
+    barrier = ceiling - floor + _DAMPING * jnp.finfo(p.dtype).eps * (1 + game.stiffness)
+    room = jnp.append(ceiling - replies, values - floor) + barrier
+    central = _levels(game, primal, barrier) * shares / primal
+    slacks = jnp.where(shares > 0, jnp.maximum(room, central), 1)
+    return _Point(primal, slacks, ceiling + barrier, floor - barrier, barrier), payoffs
+
+
+def _advance(
+    game: ConcaveGame, point: _Point, payoffs: Array, least: Array, boldness: Array
+) -> _Point:
+    """One step of Mehrotra's predictor-corrector. No barrier falls below `least`."""
+    strategies, slacks, barrier = _strategies(game, point.primal), point.slacks, point.barrier
+    (p, ratios), size = strategies, game.live.size
+    primal, shares = jnp.append(ratios, p), _shares(game, len(p))
+    # Centring the payoffs removes their largest cancellation.
+    centred = (payoffs - point.ceiling) * game.live[..., None]
+    room = jnp.append(-dot(centred, p), game.mean(ratios, payoffs) - point.floor)
+    residuals, products, stiffness = slacks - room, primal * slacks, slacks / primal
+    solve = _newton_solver(game, strategies, centred, stiffness)
+
+    def levels_at(barrier: Array) -> Array:
+        return jnp.maximum(_levels(game, primal, barrier), least)
+
+    levels, live = levels_at(barrier), shares > 0
+    falling = live & (levels_at(barrier / 2) < levels)
+    astray = jnp.sum(live * primal * jnp.abs(residuals) / levels) / shares.sum()
+    before = jnp.sum(falling * products / levels)
+
+    def direction(index: Array, state: tuple[_Point, Array]) -> tuple[_Point, Array]:
+        guess, length = state
+        ahead = (primal + length * guess.primal) * (slacks + length * guess.slacks)
+        progress = jnp.where(before > 0, jnp.sum(falling * ahead / levels) / before, 0)
+        # Where the last step's linear model was poor, return to the path before going on.
+        kept = jnp.clip(jnp.maximum(progress**3, astray / 10), _FASTEST_FALL, 1)
+        kept = jnp.where(astray > 1, 1, kept)
+        overshoot = jnp.minimum(length * guess.primal * guess.slacks, products / 4)
+        corrected = levels_at(kept * barrier) * shares - (falling & (astray <= 1)) * overshoot
+        change = jnp.where(index > 0, corrected, ~falling * levels * shares) - products
+        right = live * (residuals + change / primal)
+        for_ratios, rest = solve(right[:size].reshape(ratios.shape), jnp.pad(right[size:], (0, 2)))
+        move = jnp.where(live, jnp.append(for_ratios, rest[:-2]), 0)
+        loosening = jnp.where(live, change / primal - stiffness * move, 0)
+        fastest = jnp.maximum(-move / primal, -loosening / slacks).max()
+        length = boldness / jnp.maximum(fastest, boldness)
+        return _Point(move, loosening, rest[-2], rest[-1], (kept - 1) * barrier), length
+
+    # A loop of two, so that the predictor and the corrector share one compiled solve.
+    move, length = jax.lax.fori_loop(0, 2, direction, jax.tree.map(jnp.zeros_like, (point, least)))
+    return jax.tree.map(lambda old, new: old + length * new, point._replace(primal=primal), move)
+
+
+def _newton_solver(
+    game: ConcaveGame, strategies: Strategies, centred: Array, stiffness: Array
+) -> Solve:
+    """The unknowns are the moves of the ratios, and then of p, the ceiling and the floor."""
+    p, ratios = strategies
+    own, others = jnp.split(stiffness, [ratios.size])
+    damping = _DAMPING * jnp.finfo(p.dtype).eps * game.stiffness / ratios
+    corner = jnp.diag(jnp.pad(others, (0, 2))).at[: len(p), -1].set(-1).at[-1, : len(p)].set(1)
+    border = jnp.concatenate([centred, -game.live[..., None].astype(p.dtype)], axis=-1)
+    system = System(own.reshape(ratios.shape) + damping, border, jnp.exp(game.log_base), corner)
+    return game.curvature(strategies).factor(system)

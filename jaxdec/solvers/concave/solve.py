@@ -1,0 +1,45 @@
+"""Choosing a method for a concave game, and reporting a differentiable value."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxdec.core import checks
+from jaxdec.core.arithmetic import dot
+from jaxdec.solvers.accuracy import Accuracy, tolerances
+from jaxdec.solvers.concave.mirror_prox import mirror_prox
+from jaxdec.solvers.concave.newton import newton
+from jaxdec.solvers.concave.problem import ConcaveGame, Strategies
+from jaxdec.solvers.simplices import Simplices
+from jaxdec.solvers.solution import Solution
+from jaxdec.solvers.solve import DEFAULT_MAX_STEPS, Settings
+
+_METHODS = {"auto": newton, "interior_point": newton, "mirror_descent": mirror_prox}
+
+
+def solve_concave(game: ConcaveGame, settings: Settings, start: Strategies) -> Solution[Array]:
+    """`nu` is [G, L], and `warm_start` holds the strategies."""
+    frozen, settings, start = jax.lax.stop_gradient((game, settings, start))
+    scale = frozen.scale()
+    accuracy = Accuracy(scale, *tolerances(scale, 0, settings.atol, settings.rtol))
+    if callable(settings.solver):
+        p, ratios = settings.solver(frozen)
+        found = Strategies(Simplices(p.shape).project(p), frozen.normalised(jnp.abs(ratios)))
+        bracket, steps = frozen.bracket(found, frozen.payoffs(found.ratios)), jnp.int32(0)
+    else:
+        method = _METHODS[checks.choice("solver", settings.solver, list(_METHODS))]
+        budget = DEFAULT_MAX_STEPS if settings.max_steps is None else settings.max_steps
+        max_steps = jnp.where(accuracy.solvable, budget, 0).astype(jnp.int32)
+        found, bracket, steps = method(frozen, accuracy, start, max_steps)
+    ratios = game.normalised(found.ratios)
+    return Solution(
+        value=dot(found.p, game.mean(ratios, game.payoffs(ratios))),
+        lower=bracket.lower,
+        upper=bracket.upper,
+        converged=accuracy.accepts(bracket.lower, bracket.upper) & (bracket.upper < jnp.inf),
+        p=found.p,
+        nu=frozen.base * found.ratios,
+        output=found.p,
+        steps=steps,
+        warm_start=found,
+    )
