@@ -26,3 +26,12 @@ def mdp_arrays(seed=0, size=3, horizon=3):
 def preferences(seed=0, size=5, arms=3):
     upper = np.triu(np.random.default_rng(seed).uniform(-0.45, 0.45, (size, arms, arms)), 1)
     return 0.5 + upper - upper.swapaxes(1, 2)
+
+
+def hybrid_arrays(seed=0, by_step=False):
+    """Two transitions, 3 steps, 2 features and 2 rewards, with the policies of `mdp_arrays`."""
+    transitions, _, _, policies = mdp_arrays(seed, size=2)
+    rng = np.random.default_rng(seed)
+    features = rng.uniform(size=(3, 2, 2, 2)) / 6
+    thetas = rng.uniform(size=(2, 3, 2) if by_step else (2, 2))
+    return transitions, np.array([[1.0, 0], [1, 0]]), features, thetas, policies

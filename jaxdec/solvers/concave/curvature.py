@@ -11,6 +11,9 @@ from jax.scipy.linalg import lu_factor, lu_solve, solve_triangular
 
 from jaxdec.core.arithmetic import dot
 
+# On blocks this small, one loop over all of them takes half the time of LAPACK on each.
+_LARGEST_ELIMINATED = 40
+
 Linear = Callable[[Array], Array]
 
 
@@ -81,7 +84,10 @@ class BlockCurvature(Curvature):
         whitened = forward(jnp.concatenate([self.columns, system.border], axis=-1))
         borders = system.border.shape[-1]
         weights = jnp.hstack([self.shares, jnp.repeat(system.base[:, None], borders, axis=1)])
-        left = (whitened * weights[:, None]).reshape(groups * slots, -1).T
+        # The barrier keeps the transpose out of the product, which it would slow threefold.
+        left = jax.lax.optimization_barrier(
+            (whitened * weights[:, None]).reshape(groups * slots, -1).T
+        )
         right = whitened.reshape(groups * slots, -1)
         factors = jnp.concatenate([self.across, jnp.ones(borders, right.dtype)])
         fixed = jax.scipy.linalg.block_diag(-jnp.eye(rank, dtype=right.dtype), system.corner)
@@ -120,9 +126,25 @@ def _inverse_root(diagonal: Array, columns: Array) -> tuple[Linear, Linear]:
 def _inverse_cholesky(columns: Array) -> Array:
     """The inverse of the Cholesky factor of I + columns columns', in each group."""
     gram = _gram(columns)
-    identity = jnp.broadcast_to(jnp.eye(gram.shape[-1], dtype=gram.dtype), gram.shape)
-    factor = jax.lax.linalg.cholesky(identity + gram, symmetrize_input=False)
-    return solve_triangular(factor, identity, lower=True)
+    size = gram.shape[-1]
+    identity, positions = jnp.eye(size, dtype=gram.dtype), jnp.arange(size)
+    if size > _LARGEST_ELIMINATED:
+        factor = jax.lax.linalg.cholesky(identity + gram, symmetrize_input=False)
+        return solve_triangular(factor, jnp.broadcast_to(identity, gram.shape), lower=True)
+
+    # Each cleared column makes room for that column of the inverse.
+    def eliminate(index: Array, matrix: Array) -> Array:
+        row = matrix[:, index]
+        multiples = jnp.where(positions > index, row / row[:, index, None], 0)
+        return matrix - multiples[..., None] * (row + (positions == index))[:, None]
+
+    def scaling(matrix: Array) -> Array:
+        return jax.lax.rsqrt(jnp.diagonal(matrix, axis1=1, axis2=2))[..., None]
+
+    # With pivots of at most one, clearing a column and writing into it cancels nothing.
+    first = scaling(identity + gram)
+    matrix = jax.lax.fori_loop(0, size, eliminate, first * (identity + gram) * first.mT)
+    return scaling(matrix) * (jnp.tril(matrix, -1) + identity) * first.mT
 
 
 def _gram(columns: Array) -> Array:

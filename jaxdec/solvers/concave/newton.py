@@ -19,6 +19,8 @@ from jaxdec.solvers.concave.problem import Bracket, ConcaveGame, Strategies
 # From the warm start, then twice from the centre: the most steps, and the share of each taken.
 _ATTEMPT_STEPS = (30, 80, 250)
 _ATTEMPT_BOLDNESS = (0.99, 0.99, 0.7)
+# Past this many steps, a bracket that is narrow enough ends the search.
+_SETTLING_STEPS = 30
 _CENTRE_IN_START = 1e-2
 _LONGEST_LAG = 1e3
 _FASTEST_FALL = 1e-3
@@ -48,44 +50,46 @@ def newton(
 ) -> tuple[Strategies, Bracket, Array]:
     """Iterate until the bracket is narrow enough, and the light groups have settled too."""
 
-    def excess(bracket: Bracket) -> Array:
-        return jnp.maximum(bracket.upper - bracket.lower, bracket.slack)
-
-    def tolerance(search: _Search) -> Array:
-        return accuracy.tolerance(search.bracket.lower, search.bracket.upper)
-
-    def aim(search: _Search) -> Array:
+    def aim(bracket: Bracket) -> Array:
         """One more step buys two digits, so a large value gets them in absolute terms too."""
-        return jnp.maximum(accuracy.atol, tolerance(search) / 100)
+        return jnp.maximum(accuracy.atol, accuracy.tolerance(bracket.lower, bracket.upper) / 100)
 
-    def wanted(search: _Search, goal: Array) -> Array:
-        return ~(excess(search.bracket) <= goal) & (search.steps < max_steps)
+    def excess(bracket: Bracket) -> Array:
+        return jnp.maximum(bracket.upper - bracket.lower - aim(bracket), 0)
 
     def judged(search: _Search, point: _Point, payoffs: Array) -> _Search:
-        strategies = _strategies(game, point.primal)
-        bracket = game.bracket(strategies, payoffs)
-        better = excess(bracket) < excess(search.bracket)
-        best = select(better, (strategies, bracket), (search.best, search.bracket))
-        return _Search(point, payoffs, *best, search.steps)
+        strategies, old = _strategies(game, point.primal), search.bracket
+        new = game.bracket(strategies, payoffs)
+        better = jnp.where(
+            excess(new) == excess(old), new.slack < old.slack, excess(new) < excess(old)
+        )
+        return _Search(
+            point, payoffs, *select(better, (strategies, new), (search.best, old)), search.steps
+        )
+
+    def failed(search: _Search) -> Array:
+        return ~accuracy.accepts(search.bracket.lower, search.bracket.upper)
 
     def attempt(state: tuple[_Search, Array]) -> tuple[_Search, Array]:
         search, number = state
-        stop = search.steps + jnp.array(_ATTEMPT_STEPS, jnp.int32)[number]
+        began, patience = search.steps, jnp.array(_ATTEMPT_STEPS)[number]
         boldness = jnp.array(_ATTEMPT_BOLDNESS, start.p.dtype)[number]
 
         def step(search: _Search) -> _Search:
-            least = _LEAST_BARRIER * aim(search)
+            least = _LEAST_BARRIER * aim(search.bracket)
             point = _advance(game, search.point, search.payoffs, least, boldness)
             payoffs = game.payoffs(_strategies(game, point.primal).ratios)
             return judged(search, point, payoffs)._replace(steps=search.steps + 1)
 
         def unfinished(search: _Search) -> Array:
-            hopeful = (search.steps < stop) & jnp.isfinite(search.point.floor)
-            return hopeful & wanted(search, aim(search))
+            bracket, taken = search.bracket, search.steps - began
+            rough = (excess(bracket) > 0) | (bracket.slack > aim(bracket))
+            wanted = jnp.where(failed(search), taken < patience, rough & (taken < _SETTLING_STEPS))
+            return wanted & (search.steps < max_steps) & jnp.isfinite(search.point.floor)
 
         search = judged(search, *_first_point(game, select(number == 0, start, centre)))
         search = jax.lax.while_loop(unfinished, step, search)
-        return search, jnp.where(wanted(search, tolerance(search)), number + 1, len(_ATTEMPT_STEPS))
+        return search, jnp.where(failed(search), number + 1, len(_ATTEMPT_STEPS))
 
     centre = Strategies(jnp.full_like(start.p, 1 / len(start.p)), game.even)
     unbounded = jnp.full_like(accuracy.scale, jnp.inf)
@@ -158,7 +162,7 @@ def _advance(
         # Where the last step's linear model was poor, return to the path before going on.
         kept = jnp.clip(jnp.maximum(progress**3, astray / 10), _FASTEST_FALL, 1)
         kept = jnp.where(astray > 1, 1, kept)
-        overshoot = jnp.minimum(length * guess.primal * guess.slacks, products / 4)
+        overshoot = jnp.minimum(guess.primal * guess.slacks, products / 4)
         corrected = levels_at(kept * barrier) * shares - (falling & (astray <= 1)) * overshoot
         change = jnp.where(index > 0, corrected, ~falling * levels * shares) - products
         right = live * (residuals + change / primal)
