@@ -76,9 +76,10 @@ def test_the_pure_layer_warm_starts_differentiates_and_follows_float32(float64):
     move = 1e-3 * np.array([1, -1, 0, 0.5, -0.5])
     ahead, behind = (solve(0.5 + s * 1e-3, rho + s * move, cold.warm_start)[1] for s in (1, -1))
     assert ahead.steps < cold.steps
-    assert by_eta * 1e-3 + by_rho @ move == pytest.approx((ahead.value - behind.value) / 2, 1e-2)
+    change = (ahead.value - behind.value) / 2
+    np.testing.assert_allclose(by_eta * 1e-3 + by_rho @ move, change, rtol=1e-2)
     with jax.enable_x64(False):
-        single = jax.jit(jd.pure.dig_dec)(tables, 0.5, rho)
+        single = jax.jit(jd.pure.dig_dec)(jd.pure.air(MODELS), 0.5, rho.astype(np.float32))
     assert single.value.dtype == np.float32
     oracles.assert_brackets(single, float(cold.value), 0)
 

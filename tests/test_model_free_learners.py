@@ -128,7 +128,7 @@ def test_hybrid_updates_match_brute_force(update, float64):
     step = jax.jit(lambda state, feedback: learner.update(context, state, 1, feedback))
     state, rho, nu = learner.init(context), rng.dirichlet(np.full(6, 5)), rng.dirichlet(np.ones(12))
     posteriors = information.posteriors(nu, np.arange(6).repeat(2), np.tile(laws, (3, 1, 1)))[:, 1]
-    seen, peak, past = rng.choice(512, 4, p=laws[3, 1]), np.zeros(6), np.zeros((6, 6))
+    seen, peak, past = rng.choice(512, 4, p=laws[1, 1]), np.zeros(6), np.zeros((6, 6))
     for number in seen:
         path, bits = number // 8, number >> np.array([2, 1, 0]) & 1
         state = information.with_nu(context, state, rho, nu)
@@ -181,15 +181,19 @@ def punish_the_last(history, key):
 
 
 def test_regret_is_against_the_best_fixed_policy_in_hindsight():
-    values = ROOMS.values[4:]
+    # Noise breaks the ties between rewards.
+    thetas = np.eye(4) / 2 + np.random.default_rng(0).uniform(0, 0.1, (4, 4))
+    arrays = ROOMS.transitions[::4], [1, 0], ROOMS.features, thetas, ROOMS.policies
+    models = jd.models.hybrid_mdp(*arrays)
+    values = models.values[4:]
     for adversary in (RewardSequence(1, [0, 3, 3]), Adaptive(1, punish_the_last), Contrarian(1)):
-        runs = jd.run(Uniform(), ROOMS, adversary, 30, 1)
+        runs = jd.run(Uniform(), models, adversary, 30, 1)
         before = np.append(-1, runs.played[0, :-1])
         counts = np.cumsum(np.eye(4)[before] * (before >= 0)[:, None], axis=0)
         rewards = {
             RewardSequence: np.tile([0, 3, 3], 10),
             Adaptive: values[:, before].argmin(0),
-            Contrarian: (counts @ values.T).round(9).argmin(1),
+            Contrarian: (counts @ values.T).argmin(1),
         }[type(adversary)]
         totals = values[rewards].cumsum(0)
         np.testing.assert_allclose(runs.regret[0], totals.max(1) - totals.mean(1), atol=1e-12)

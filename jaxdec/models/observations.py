@@ -40,7 +40,7 @@ def _policy_laws(
         """Extend each history by each possible option. `options` is [N or 1, *place, option]."""
         parts, count = [], 0
         for option in range(options.shape[-1]):
-            extended = laws * options[..., option][:, *place]
+            extended = laws * np.moveaxis(options[..., option], 0, -1)[place].T
             (kept,) = np.nonzero(extended.any(axis=0))
             parts.append((extended[:, kept], kept, np.full(len(kept), option)))
             if (count := count + len(kept)) > most:
