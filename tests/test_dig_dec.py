@@ -210,6 +210,33 @@ def test_infosets_and_completeness():
     assert jd.infosets(bandits, [1, 0, 2, 1]).labels.tolist() == [1, 0, 2, 1]
 
 
+def test_equal_q_is_not_enough_when_no_optimal_policy_is_listed():
+    transitions = np.eye(3)[np.array([[0, 1], [0, 2]])][:, None].repeat(3, axis=1)
+    rewards = np.zeros((2, 2, 3, 2))
+    rewards[:, 1] = [[0.5, 0.5], [1, 0], [0, 1]]
+    policies = np.eye(2)[np.array([[[0] * 3, [0] * 3], [[1] * 3, [0] * 3]])]
+    assert len(jd.infosets(jd.models.tabular_mdp(transitions, [1, 0, 0], rewards))) == 1
+    assert len(jd.infosets(jd.models.tabular_mdp(transitions, [1, 0, 0], rewards, policies))) == 2
+
+
+def test_many_observations_converge_at_the_smallest_eta():
+    rng = np.random.default_rng(0)
+    arrays = rng.dirichlet(np.ones(3), (4, 3, 2)), [1, 0, 0], rng.uniform(0, 0.2, (4, 3, 2))
+    assert jd.dig_dec(jd.models.tabular_mdp(*arrays, horizon=5), 1e-4, np.eye(4)).converged.all()
+
+
+def test_large_features_change_nothing():
+    transitions, initial, features, thetas, policies = hybrid_arrays()
+    scales = np.array([1, 30]) / features.max()
+    small, large = (
+        jd.dig_dec(
+            jd.models.hybrid_mdp(transitions, initial, s * features, thetas / s, policies), 0.01, 0
+        )
+        for s in scales
+    )
+    oracles.assert_brackets(large, small.value, 1e-7)
+
+
 def test_only_reachable_observations_are_listed():
     laws = jd.models.combination_lock(6).observation_laws()
     assert laws.shape == (64, 64, 7)

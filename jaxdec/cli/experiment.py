@@ -109,7 +109,9 @@ def _named_learners(tables: list[Table], folder: Path) -> dict[str, Learner]:
         with located(f"[[learners]] number {number}"):
             learner = build_learner({k: v for k, v in table.items() if k != "name"}, folder)
             kind = table["kind"]
-            settings = (f"{key}={_short(value)}" for key, value in table.items() if key != "kind")
+            # A list is a batch, whose values label the curves.
+            single = {k: v for k, v in table.items() if k != "kind" and not isinstance(v, list)}
+            settings = (f"{key}={_short(value)}" for key, value in single.items())
             name: Any = table.get(
                 "name", ", ".join([kind, *settings]) if kinds.count(kind) > 1 else kind
             )

@@ -93,7 +93,7 @@ def _weights(reference: Any, count: int) -> np.ndarray:
     if weights.shape[-1] != count:
         raise ValueError(
             f"reference has {weights.shape[-1]} weights, but there are {count} infosets. "
-            "jd.infosets(models).labels shows them."
+            "jd.infosets, with the same settings, shows them."
         )
     return checks.distributions("reference", weights)
 

@@ -30,7 +30,7 @@ def warn_if_unconverged(converged: np.ndarray, gaps: np.ndarray) -> None:
         warn(
             f"{missed.sum()} of {missed.size} brackets missed the accuracy asked for; the widest "
             f"spans {np.asarray(gaps)[missed].max():.3g}. They still hold, and `converged` marks "
-            "them. Raise max_steps, atol or rtol, or try another solver. Model estimation on too "
-            "many trajectories to list has a wide bracket under any solver.",
+            "them. Raise max_steps, atol or rtol, or try another solver. If the goal is model "
+            "estimation, too many trajectories to list also widen a bracket.",
             ConvergenceWarning,
         )

@@ -134,7 +134,7 @@ class DigDEC(ModelFree):
             return state._replace(log_rho=posterior)
         bound = squared_bound(context.functions, self.update_ == "two_level", self.residual_bound)
         predictions, targets = (
-            (side / math.sqrt(bound * side.shape[1])).astype(log_rho.dtype)
+            (side / jnp.sqrt(1.0 * bound * side.shape[1])).astype(log_rho.dtype)
             for side in context.functions.observed(policy, feedback)
         )
         if self.update_ == "two_level":

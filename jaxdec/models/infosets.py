@@ -18,6 +18,10 @@ _COMPLETE = 1e-9
 _GROUPINGS = ("value_function", "best_policy", "model")
 
 
+class MixedFunctionsError(ValueError):
+    pass
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Infosets:
     """A partition of the worlds. A world is a model with the policy that regret compares with.
@@ -60,7 +64,7 @@ class Infosets:
         signatures = every.signatures()
         apart = np.abs(signatures - signatures[firsts[labels]]).max(axis=1) > _COMPLETE
         if apart.any():
-            raise ValueError(
+            raise MixedFunctionsError(
                 f"infosets joins different value functions in infoset {labels[apart.argmax()]}, so "
                 "it has no Bellman error. Pass error='none', or leave infosets out."
             )
@@ -71,7 +75,10 @@ class Infosets:
         """Whether every backup of an infoset's function is an infoset's (Definitions 9 and 10)."""
         from scipy.spatial import KDTree
 
-        functions = self.functions
+        try:
+            functions = self.functions
+        except MixedFunctionsError:
+            return False
         if not isinstance(self._models, TabularMDP):
             return True  # a one-step backup is the model's own function
         # In a hybrid class the backup must keep the policy.
@@ -89,14 +96,30 @@ class Infosets:
         )
 
 
-def infosets(models: ModelClass, by: Any = None) -> Infosets:
+def infosets(models: ModelClass, by: Any = None, *, off_policy: Any = None) -> Infosets:
     """Group `models` for `dig_dec`. Infosets are numbered in order of first appearance.
 
     Args:
         by: "value_function", the default; "best_policy"; "model", for no grouping; or whole-number
             labels from 0, which are kept as they are.
+        off_policy: As in `dig_dec`. In a hybrid class, the added policies have infosets too.
     """
-    return grouped("by", by, checked_class("models", models))
+    return grouped("by", by, with_estimation_policies(checked_class("models", models), off_policy))
+
+
+def with_estimation_policies(models: ModelClass, off_policy: Any) -> ModelClass:
+    """Add, for each alpha and policy, one that acts uniformly with chance alpha / H a step."""
+    if off_policy is None:
+        return models
+    checks.instance("For off_policy, models", models, TabularMDP, "a class of MDPs")
+    assert isinstance(models, TabularMDP)
+    alphas, horizon = checks.array("off_policy", off_policy).ravel(), models.horizon
+    rule = f"must lie in (0, {horizon}], the horizon"
+    checks.entries("off_policy", alphas, (alphas > 0) & (alphas <= horizon), rule)
+    own, names = models.policies, models.policy_names
+    mixed = (own + alpha / horizon * (1 / own.shape[-1] - own) for alpha in alphas)
+    names = names and names + tuple(f"{name}, alpha {a:g}" for a in alphas for name in names)
+    return models.replace(policies=np.concatenate([own, *mixed]), policy_names=names)
 
 
 def grouped(name: str, by: Any, models: ModelClass) -> Infosets:
@@ -112,8 +135,12 @@ def grouped(name: str, by: Any, models: ModelClass) -> Infosets:
     policies = np.arange(count).repeat(shape[-1]) if hybrid else _best_policies(models)
     keys = policies[:, None]
     if grouping == "value_function":
-        signatures = ValueFunctions.of(models).signatures()
-        keys = np.hstack([keys, signatures]) if hybrid else signatures
+        functions = ValueFunctions.of(models)
+        if not hybrid:
+            # Q* settles the best policy, and its value, only if an optimal one is listed.
+            best = models.values.max(axis=1, keepdims=True)
+            keys = np.hstack([np.where(functions.start - best > _COMPLETE, keys, -1), best])
+        keys = np.hstack([functions.signatures(), keys])
     return Infosets(_equal_rows(keys).reshape(shape), models)
 
 

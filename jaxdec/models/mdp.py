@@ -159,14 +159,6 @@ class TabularMDP(ModelClass):
     def observation_laws(self) -> np.ndarray:
         return episode_laws(self.transitions, self.initial, self.rewards, self.policies)
 
-    def with_estimation_policies(self, alphas: np.ndarray) -> Self:
-        """Add, for each alpha and policy, one that acts uniformly with chance alpha / H a step."""
-        shares = alphas[:, None, None, None, None] / self.horizon
-        mixed = (1 - shares) * self.policies + shares / self.policies.shape[-1]
-        names = self.policy_names
-        names = names and names + tuple(f"{name}, alpha {a:g}" for a in alphas for name in names)
-        return self.replace(policies=np.concatenate([self.policies, *mixed]), policy_names=names)
-
     def value_roundings(self) -> int:
         listed = 0 if self.trajectories is None else self.trajectories.states.shape[0]
         return 16 + self.horizon * (sum(self.policies.shape[2:]) + 8) + listed

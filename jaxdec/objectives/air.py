@@ -11,12 +11,11 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxdec.core import checks
-from jaxdec.core.arithmetic import as_float, relative_rounding, weighted_sum
+from jaxdec.core.arithmetic import as_float, relative_rounding, weighted_sum, weighted_sum_depth
 from jaxdec.core.struct import STATIC, Struct
 from jaxdec.models.base import ModelClass
 from jaxdec.models.hybrid import HybridMDP
-from jaxdec.models.infosets import Infosets, grouped
-from jaxdec.models.mdp import TabularMDP
+from jaxdec.models.infosets import Infosets, grouped, with_estimation_policies
 from jaxdec.models.observations import UnlistedError
 from jaxdec.objectives.bellman_errors import ERRORS, BellmanErrors, bellman_errors, checked_bound
 from jaxdec.objectives.information import GeneralGame, PosteriorGame
@@ -99,17 +98,24 @@ class Air(Struct):
         """`log_rho` need not be normalised."""
         linear = as_float(self.regrets)
         stiffness, log_rho = 1 / jnp.asarray(eta, linear.dtype), _normalised(log_rho)
-        rho, sizes = jnp.exp(log_rho), jnp.ones_like(stiffness)
+        rho, rounding = jnp.exp(log_rho), relative_rounding(self.roundings, linear.dtype)
+        linear_error = jnp.full_like(linear, rounding)
         if self.errors is not None:
-            linear = linear - stiffness * self.errors.mean(rho)[self.models]
-            sizes = jnp.maximum(self.errors.size, 1) ** 2
+            errors = self.errors.mean(rho)[self.models]
+            # The error is a squared norm, whose root is off by at most `slip`.
+            slip = (rounding * self.errors.size).astype(linear.dtype)
+            mixing = relative_rounding(3 * weighted_sum_depth(len(rho)), linear.dtype) + rounding
+            fixed = jax.lax.stop_gradient(errors)
+            linear_error += stiffness * (slip * (2 * jnp.sqrt(fixed) + 3 * slip) + mixing * fixed)
+            linear -= stiffness * errors
         log_base = self._log_base(log_rho)
         fields = {
             "log_base": log_base,
             "live": self.filled & (log_base > -jnp.inf)[:, None],
             "stiffness": stiffness,
             "linear": linear,
-            "table_error": relative_rounding(sizes * self.roundings, linear.dtype),
+            "linear_error": linear_error,
+            "likelihood_error": rounding,
         }
         if self.general is None:
             return PosteriorGame.of(as_float(self.likelihoods), **fields)
@@ -182,13 +188,7 @@ def checked_eta(name: str, eta: Any) -> np.ndarray:
 
 def decision_class(models: ModelClass, divergence: WorldDivergence, off_policy: Any) -> ModelClass:
     """`models` with the estimation policies and the feedback that these settings call for."""
-    if off_policy is not None:
-        checks.instance("For off_policy, models", models, TabularMDP, "a class of MDPs")
-        assert isinstance(models, TabularMDP)
-        alphas = checks.array("off_policy", off_policy).ravel()
-        rule = f"must lie in (0, {models.horizon}], the horizon"
-        checks.entries("off_policy", alphas, (alphas > 0) & (alphas <= models.horizon), rule)
-        models = models.with_estimation_policies(alphas)
+    models = with_estimation_policies(models, off_policy)
     if divergence != "full_information":
         return models
     checks.instance("For full information, models", models, HybridMDP, "a hybrid_mdp")

@@ -44,9 +44,12 @@ class _Tabulated(BellmanErrors):
         return weighted_sum(rho, as_float(self.table)).repeat(self.repeats, axis=0)
 
 
-def squared_bound(functions: ValueFunctions, squared: bool, bound: float | None) -> float:
-    """B^2: by default 1, or the number of features for the squared error (Lemma 12)."""
-    return float(functions.q.shape[-1] if squared else 1) if bound is None else bound**2
+def squared_bound(functions: ValueFunctions, squared: bool, bound: float | None) -> Any:
+    """B^2: by default 1, or d for the squared error (Lemma 12), for features of size at most 1."""
+    if bound is not None:
+        return bound**2
+    largest = 1 if functions.features is None else abs(functions.features).max().clip(1)
+    return largest**2 * (functions.q.shape[-1] if squared else 1)
 
 
 def checked_bound(bound: Any) -> float | None:

@@ -19,12 +19,13 @@ class _Air(ConcaveGame):
 
     Attributes:
         linear: [G, L, K]. Each world's regret, less its estimation error over eta.
-        table_error: Bounds the relative error of a likelihood, and the absolute error of a regret
-            or an estimation error.
+        linear_error: [G, L, K]. Bounds its error.
+        likelihood_error: Bounds the relative error of a likelihood.
     """
 
     linear: Array
-    table_error: Array
+    linear_error: Array
+    likelihood_error: Array
 
     def scale(self) -> Array:
         largest = jnp.where(self.live[..., None], jnp.abs(self.linear), 0).max()
@@ -33,14 +34,13 @@ class _Air(ConcaveGame):
             self.live.any(), jnp.maximum(largest, math.log(2) * self.stiffness), jnp.inf
         )
 
-    def _errors(self, ratios: Array, outcomes: int) -> tuple[Array, Array]:
-        groups, slots = ratios.shape
-        sums = relative_rounding(2 * (weighted_sum_depth(groups) + slots) + 64, ratios.dtype)
-        relative = self.table_error + relative_rounding(outcomes + 8, ratios.dtype)
-        # Bounds the logarithms that cancel in a payoff, since x / y >= ratio * likelihood.
-        cancelled = 2 * (jnp.abs(jnp.log(ratios)) + math.log(outcomes) + 2)
-        information = self.stiffness * (sums + relative * cancelled)
-        return information + (sums + 2 * relative) * self.scale() + self.table_error, relative
+    def _error(self, logarithms: Array, terms: int) -> Array:
+        """For a divergence that sums so many terms, whose absolute values total `logarithms`."""
+        groups, slots = self.live.shape
+        in_ratio = 2 * (weighted_sum_depth(groups) + slots) + 64
+        inside = relative_rounding(in_ratio, logarithms.dtype) + 2 * self.likelihood_error
+        outside = relative_rounding(terms + 8, logarithms.dtype) + self.likelihood_error
+        return self.linear_error + self.stiffness * (inside + outside * logarithms)
 
 
 class PosteriorGame(_Air):
@@ -65,17 +65,11 @@ class PosteriorGame(_Air):
         )
 
     def payoffs(self, ratios: Array) -> Array:
-        joint, chances = self._laws(ratios)
-        logs = jnp.log(joint / chances) - self.shifts
-        terms = (self.likelihoods * logs[:, None]).reshape(*ratios.shape, self._outcomes, -1)
-        if self._outcomes <= _MOST_UNROLLED:  # the CPU is slow at reducing a short middle axis
-            information = sum((terms[:, :, o] for o in range(1, self._outcomes)), terms[:, :, 0])
-        else:
-            information = terms.sum(axis=2)
+        information = self._expected(self._log_ratios(ratios))
         return jnp.where(self.live[..., None], self.linear - self.stiffness * information, 0)
 
-    def payoff_error(self, ratios: Array) -> tuple[Array, Array]:
-        return self._errors(ratios, self._outcomes)
+    def payoff_error(self, ratios: Array, payoffs: Array) -> Array:
+        return self._error(self._expected(jnp.abs(self._log_ratios(ratios))), self._outcomes)
 
     def curvature(self, strategies: Strategies) -> Curvature:
         joint, chances = self._laws(strategies.ratios)
@@ -87,6 +81,19 @@ class PosteriorGame(_Air):
     @property
     def _outcomes(self) -> int:
         return self.likelihoods.shape[-1] // self.linear.shape[-1]
+
+    def _log_ratios(self, ratios: Array) -> Array:
+        """[G, O * K]: log(posterior / rho)."""
+        joint, chances = self._laws(ratios)
+        return jnp.log(joint / chances) - self.shifts
+
+    def _expected(self, table: Array) -> Array:
+        """[G, L, K]: the mean of `table` [G, O * K] over each world's observations."""
+        terms = (self.likelihoods * table[:, None]).reshape(*self.live.shape, self._outcomes, -1)
+        if self._outcomes > _MOST_UNROLLED:
+            return terms.sum(axis=2)
+        # The CPU is slow at reducing a short middle axis.
+        return sum((terms[:, :, o] for o in range(1, self._outcomes)), terms[:, :, 0])
 
     def _laws(self, ratios: Array) -> tuple[Array, Array]:
         """Each observation's scaled chance with each infoset, and in all. Zeros become ones."""
@@ -120,5 +127,6 @@ class GeneralGame(_Air):
         slopes = jnp.moveaxis(jax.jacrev(extended)(nu), 0, -1)
         return jnp.where(self.live[..., None], self.linear - self.stiffness * slopes, 0)
 
-    def payoff_error(self, ratios: Array) -> tuple[Array, Array]:
-        return self._errors(ratios, 256 + ratios.size)
+    def payoff_error(self, ratios: Array, payoffs: Array) -> Array:
+        slopes = jnp.abs(payoffs - self.linear) / self.stiffness
+        return self._error(1 + slopes, 1024 + ratios.size)

@@ -36,9 +36,10 @@ class Optimistic(Struct):
                 "models is hybrid, so an infoset has no value to be optimistic about. Use Dig-DEC."
             )
         errors = bellman_errors(models, infosets.functions, error == "squared", bound)
-        values, firsts = models.values, np.unique(infosets.labels, return_index=True)[1]
-        roundings = 2 * models.value_roundings() + 3 * weighted_sum_depth(len(firsts)) + 16
-        return cls(values, values[firsts].max(axis=1), errors, roundings)
+        values, hopes = models.values, np.zeros(len(infosets))
+        np.maximum.at(hopes, infosets.labels, values.max(axis=1))
+        roundings = 2 * models.value_roundings() + 3 * weighted_sum_depth(len(hopes)) + 16
+        return cls(values, hopes, errors, roundings)
 
     def game(self, eta: ArrayLike, rho: Array) -> Game:
         values = as_float(self.values)

@@ -51,8 +51,8 @@ class ConcaveGame(Struct, ABC):
         """The largest absolute payoff."""
 
     @abstractmethod
-    def payoff_error(self, ratios: Array) -> tuple[Array, Array]:
-        """Bounds on a computed payoff's error: an absolute part [G, L], and a relative one."""
+    def payoff_error(self, ratios: Array, payoffs: Array) -> Array:
+        """[G, L, K]: how far each computed payoff may lie from the true one."""
 
     def curvature(self, strategies: Strategies) -> Curvature:
         p, ratios = strategies
@@ -83,8 +83,7 @@ class ConcaveGame(Struct, ABC):
         """By concavity no nu earns more against p than the best slot's payoff at this one."""
         (p, ratios), sizes = strategies, jnp.abs(payoffs)
         terms = 2 * (weighted_sum_depth(ratios.size) + len(p)) + 8
-        absolute, relative = self.payoff_error(ratios)
-        errors = absolute[..., None] + (relative + relative_rounding(terms, p.dtype)) * sizes
+        errors = self.payoff_error(ratios, payoffs) + relative_rounding(terms, p.dtype) * sizes
         replies = dot(payoffs, p)
         upper = jnp.where(self.live, dot(payoffs + errors, p), -jnp.inf).max()
         lower = self.mean(ratios, payoffs - errors).min()
