@@ -58,18 +58,21 @@ def values_for_rewards(
 ) -> Array:
     """[N, R, K]: each policy's value under each model, for each of `rewards` [R, H or 1, S, A]."""
     count, horizon, states, _ = policies.shape
-    choices = policies.transpose(1, 2, 3, 0)
+    # The CPU copies a product's right operand, and large copies in a loop fragment its heap. So
+    # the policies go on the left.
+    choices, tables = policies.transpose(1, 0, 3, 2), rewards.transpose(3, 1, 2, 0)
 
     def one_model(model: tuple[Array, Array]) -> Array:
+        kernels = model[0].transpose(2, 0, 1, 3)
+
         def forward(carry: tuple[Array, Array], step: Array) -> tuple[tuple[Array, Array], None]:
             reached, values = carry
-            pairs = (reached[:, None] * choices[step]).reshape(-1, count)
-            kernel = at_step(model[0][None], step).reshape(-1, states)
-            paid = dot(at_step(rewards, step).reshape(len(rewards), -1), pairs)
-            return (dot(kernel.T, pairs), values + paid), None
+            pairs = (reached[:, None] * choices[step]).reshape(count, -1)
+            paid = dot(pairs, at_step(tables, step).reshape(-1, len(rewards)))
+            return (dot(pairs, at_step(kernels, step).reshape(-1, states)), values + paid), None
 
-        start = jnp.repeat(model[1][:, None], count, axis=1)
-        nothing = jnp.zeros((len(rewards), count), start.dtype)
-        return jax.lax.scan(forward, (start, nothing), jnp.arange(horizon))[0][1]
+        start = jnp.broadcast_to(model[1], (count, states))
+        nothing = jnp.zeros((count, len(rewards)), start.dtype)
+        return jax.lax.scan(forward, (start, nothing), jnp.arange(horizon))[0][1].T
 
     return jax.lax.map(one_model, (transitions, initial))
