@@ -52,6 +52,12 @@ class Certifier(Accuracy):
         bound = jnp.sum(best - self._error(best, terms))
         return jnp.where(self.solvable & ~jnp.isnan(bound), bound, -jnp.inf)
 
+    def unproven(self, start: WarmStart) -> Candidate:
+        """`start`, with the bracket that always holds."""
+        unbounded = jnp.full_like(self.scale, jnp.inf)
+        support = start.replace(x=self.game.simplices.project(start.x))
+        return Candidate(support, start.nu(self.game), -unbounded, unbounded, jnp.int32(0))
+
     def certify_support(self, support: WarmStart, steps: Array) -> Candidate:
         """Make a compact pair of strategies feasible, and bracket the whole game with it."""
         x = self.game.simplices.project(support.x)

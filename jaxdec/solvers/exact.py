@@ -14,6 +14,8 @@ from jaxdec.solvers.solution import WarmStart
 # Each attempt rebuilds the basis, which sheds the rounding that the last one gathered.
 _ATTEMPTS_BEFORE_FALLBACK = 2
 _ATTEMPTS_AFTER_FALLBACK = 2
+# A first attempt outside the loop speeds a small game, but is a second copy to compile.
+_MOST_COLUMNS_UNROLLED = 128
 
 
 def pivot_once(certifier: Certifier, start: WarmStart, max_steps: Array) -> Candidate:
@@ -32,13 +34,17 @@ def pivot_with_fallback(certifier: Certifier, start: WarmStart, max_steps: Array
         wanted = certifier.solvable & ~certifier.accepts(best.lower, best.upper)
         return wanted & hopeful & (best.steps < max_steps)
 
-    def fall_back(best: Candidate) -> Candidate:
-        return better_halves(best, interior_point(certifier, max_steps - best.steps))
+    def fall_back(best: Candidate, budget: Array) -> Candidate:
+        return better_halves(best, interior_point(certifier, budget))
 
     def retry(state: tuple[Candidate, Array]) -> tuple[Candidate, Array]:
         best, attempts = state
-        best = jax.lax.cond(attempts == _ATTEMPTS_BEFORE_FALLBACK, fall_back, lambda c: c, best)
+        due = attempts == _ATTEMPTS_BEFORE_FALLBACK
+        # Under vmap both branches run, so a fallback that is not due gets no steps.
+        budget = jnp.where(due, max_steps - best.steps, 0)
+        best = jax.lax.cond(due, fall_back, lambda best, _: best, best, budget)
         return better_halves(best, attempt(best.support, max_steps - best.steps)), attempts + 1
 
-    # Under vmap a loop is skipped when no game needs it, whereas a `cond` always runs.
-    return jax.lax.while_loop(unfinished, retry, (attempt(start, max_steps), jnp.int32(1)))[0]
+    unrolled = certifier.game.shape[1] <= _MOST_COLUMNS_UNROLLED
+    first = attempt(start, max_steps) if unrolled else certifier.unproven(start)
+    return jax.lax.while_loop(unfinished, retry, (first, jnp.int32(unrolled)))[0]

@@ -80,9 +80,7 @@ def on_working_sets(
     smaller = [] if quick is None else smaller
     if largest == game.shape and not smaller:
         return sure(certifier, start, max_steps)
-    unbounded = jnp.full_like(certifier.scale, jnp.inf)
-    support = start.replace(x=game.simplices.project(start.x))
-    found = Candidate(support, start.nu(game), -unbounded, unbounded, jnp.int32(0))
+    found = certifier.unproven(start)
     for shape in [*smaller, largest]:
         method = sure if quick is None or shape == largest else quick
         found = _improve(method, shape, shape == largest, certifier, found, max_steps)
