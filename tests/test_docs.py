@@ -42,4 +42,5 @@ def test_links_lead_somewhere():
         for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
             text = (page.parent / (target or page.name)).read_text("utf-8")
             headings = re.findall(r"^#+ (.*)", text.lower(), re.MULTILINE)
-            assert not anchor or anchor in [heading.replace(" ", "-") for heading in headings]
+            anchors = [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
+            assert not anchor or anchor in anchors
