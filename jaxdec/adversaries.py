@@ -1,12 +1,5 @@
 """Truths for a hybrid class, which pick each round's reward."""
 
-from jaxdec.experiments.adversaries import (
-    Adaptive,
-    Adversary,
-    Contrarian,
-    History,
-    RewardSequence,
-    Switching,
-)
+from jaxdec.experiments.adversaries import Adaptive, Contrarian, History, RewardSequence, Switching
 
-__all__ = ["Adaptive", "Adversary", "Contrarian", "History", "RewardSequence", "Switching"]
+__all__ = ["Adaptive", "Contrarian", "History", "RewardSequence", "Switching"]

@@ -14,6 +14,7 @@ from jaxdec import adversaries, estimators, goals, learners, models
 from jaxdec.cli.files import read_arrays
 from jaxdec.cli.tables import read_counts, read_means
 from jaxdec.core import checks
+from jaxdec.experiments.environment import Environment
 
 Table = dict[str, Any]
 
@@ -32,7 +33,7 @@ def build_models(table: Table, folder: Path) -> models.ModelClass:
     return _build(models, table | {"kind": table["kind"] or _family_taking(set(table) - {"kind"})})
 
 
-def build_truth(table: Table, folder: Path) -> models.ModelClass | adversaries.Adversary:
+def build_truth(table: Table, folder: Path) -> models.ModelClass | Environment:
     if _plain(table.get("kind")) in map(_plain, _kinds(adversaries)):
         return _build(adversaries, table)
     return build_models(table, folder)
