@@ -88,6 +88,13 @@ def normalise(weights: Array) -> Array:
     return weights / weighted_sum(weights, jnp.ones_like(weights))
 
 
+def normalise_logs(logs: Array) -> Array:
+    """`logs` [N], shifted so that their exponentials sum to one, unless all are minus infinity."""
+    logs = logs - jnp.nan_to_num(jax.lax.stop_gradient(logs).max(), neginf=0)
+    total = weighted_sum(jnp.ones_like(logs), jnp.exp(logs))
+    return logs - jnp.log(jnp.where(total > 0, total, 1))
+
+
 def draw_index(probabilities: Array, uniform: Array) -> Array:
     """The index that `uniform` in [0, 1) selects. An index of probability zero is never drawn."""
     cumulative = jnp.cumsum(probabilities)

@@ -65,6 +65,13 @@ def select(condition: jax.Array, chosen: Tree, otherwise: Tree) -> Tree:
     )
 
 
+def apply_if(condition: jax.Array, function: Callable[[Tree], Tree], tree: Tree) -> Tree:
+    """Under vmap this loop is skipped when no lane needs it, whereas a `cond` always runs."""
+    return jax.lax.while_loop(
+        lambda state: state[1], lambda state: (function(state[0]), ~state[1]), (tree, condition)
+    )[0]
+
+
 def map_unshared(function: Callable[[Any], Any], tree: Tree) -> Tree:
     """Apply `function` to every array of `tree` that is not in a `SHARED` field."""
 

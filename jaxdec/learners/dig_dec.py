@@ -10,10 +10,11 @@ import numpy as np
 from jax import Array
 
 from jaxdec.core import checks
+from jaxdec.core.arithmetic import normalise_logs
 from jaxdec.core.struct import LABEL, STATIC
 from jaxdec.estimators.infoset_updates import Levels, epoch_step, two_level_step
 from jaxdec.learners.base import Decision
-from jaxdec.learners.model_free import Context, ModelFree, State, empty_epoch, in_epochs, normalised
+from jaxdec.learners.model_free import Context, ModelFree, State, empty_epoch, in_epochs
 from jaxdec.models.base import Feedback, ModelClass
 from jaxdec.objectives import air
 from jaxdec.objectives.bellman_errors import squared_bound
@@ -129,7 +130,9 @@ class DigDEC(ModelFree):
         fits = context.models.log_likelihood(policy, feedback).astype(log_rho.dtype)
         # With KL(nu, rho) alone, the paper's updates move towards nu instead of its posterior.
         fits = jnp.zeros_like(fits) if context.blind else fits
-        posterior = normalised(context.tables.log_posterior(log_rho, state.warm_start.ratios, fits))
+        posterior = normalise_logs(
+            context.tables.log_posterior(log_rho, state.warm_start.ratios, fits)
+        )
         if context.functions is None:
             return state._replace(log_rho=posterior)
         bound = squared_bound(context.functions, self.update_ == "two_level", self.residual_bound)
@@ -149,7 +152,7 @@ class DigDEC(ModelFree):
             due = (memory.length >= batch) | (memory.log_posteriors.max() == -jnp.inf)
             log_rho = jnp.where(due, epoch_step(log_rho, memory, beta, gamma), log_rho)
             memory = memory.closed(due)
-        return state._replace(log_rho=normalised(log_rho), memory=memory)
+        return state._replace(log_rho=normalise_logs(log_rho), memory=memory)
 
     def solver_bytes(self, context: Context) -> int:
         pairs = 32 * len(context.tables) ** 2 if self.update_ == "two_level" else 0
@@ -157,8 +160,7 @@ class DigDEC(ModelFree):
 
     def _solved(self, context: Context, state: State) -> State:
         solved = context.tables.solve(self.eta, state.log_rho, self.settings, state.warm_start)
-        decision = Decision(solved.p, solved.p, solved.lower, solved.upper, solved.converged)
-        return state._replace(decision=decision, warm_start=solved.warm_start)
+        return state.after(solved)
 
     def _epoch_constants(self, context: Context, targets: Array) -> tuple[Array, Array, Array]:
         (_, horizon, dimension), batch, beta = targets.shape, self.batch, self.beta

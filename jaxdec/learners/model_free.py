@@ -10,7 +10,8 @@ import numpy as np
 from jax import Array
 
 from jaxdec.core import checks
-from jaxdec.core.struct import LABEL, STATIC, Struct, select
+from jaxdec.core.arithmetic import normalise_logs
+from jaxdec.core.struct import LABEL, STATIC, Struct, apply_if, select
 from jaxdec.estimators.infoset_updates import Epoch
 from jaxdec.learners.base import Decision, Learner, prior_weights
 from jaxdec.models.base import ModelClass
@@ -19,6 +20,7 @@ from jaxdec.models.value_functions import ValueFunctions
 from jaxdec.objectives import air
 from jaxdec.objectives.bellman_errors import ERRORS, checked_bound
 from jaxdec.objectives.regret import Regret
+from jaxdec.solvers.solution import Solution
 
 
 class Context(Struct):
@@ -36,6 +38,10 @@ class State(NamedTuple):
     decision: Decision  # the last solve's
     warm_start: Any
     memory: Any
+
+    def after(self, solved: Solution[Array]) -> "State":
+        decision = Decision(solved.p, solved.p, solved.lower, solved.upper, solved.converged)
+        return self._replace(decision=decision, warm_start=solved.warm_start)
 
 
 class ModelFree(Learner):
@@ -98,22 +104,14 @@ class ModelFree(Learner):
         each = jnp.broadcast_to(weights.reshape(labels.shape[-1], -1).mean(axis=1), labels.shape)
         totals = jnp.zeros(count, weights.dtype).at[labels].add(each)
         p, zero = jnp.zeros(context.models.shape[1], weights.dtype), jnp.zeros((), weights.dtype)
-        log_rho = normalised(jnp.log(totals / jnp.zeros_like(totals).at[labels].add(1)))
+        log_rho = normalise_logs(jnp.log(totals / jnp.zeros_like(totals).at[labels].add(1)))
         return log_rho, Decision(p, p, zero, zero, jnp.bool_(False))
-
-
-def normalised(log_rho: Array) -> Array:
-    total = jax.nn.logsumexp(log_rho)
-    return jnp.where(total > -jnp.inf, log_rho - total, -jnp.inf)
 
 
 def in_epochs(solved: Callable[[State], State], state: State) -> tuple[Decision, State]:
     """Solve in an epoch's first round. In its others, play the policy that was drawn then."""
     epoch: Epoch = state.memory
-    # Under vmap a loop is skipped when no lane needs it, whereas a `cond` always runs.
-    state, _ = jax.lax.while_loop(
-        lambda loop: loop[1], lambda loop: (solved(loop[0]), ~loop[1]), (state, epoch.length == 0)
-    )
+    state = apply_if(epoch.length == 0, solved, state)
     p = state.decision.p
     p = select(epoch.length == 0, p, jax.nn.one_hot(epoch.policy, len(p), dtype=p.dtype))
     return state.decision.replace(p=p, output=p), state

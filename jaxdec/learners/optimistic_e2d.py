@@ -9,8 +9,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxdec.core import checks
+from jaxdec.core.arithmetic import normalise_logs
 from jaxdec.learners.base import Decision
-from jaxdec.learners.model_free import Context, ModelFree, State, empty_epoch, in_epochs, normalised
+from jaxdec.learners.model_free import Context, ModelFree, State, empty_epoch, in_epochs
 from jaxdec.models.base import Feedback, ModelClass
 from jaxdec.models.infosets import grouped
 from jaxdec.objectives import air
@@ -71,11 +72,9 @@ class OptimisticE2D(ModelFree):
         optimism = self.eta if self.optimism is None else self.optimism
         losses = self.learning_rate * (epoch.biased_loss() - optimism * context.tables.hopes)
         due = epoch.length >= batch
-        log_rho = normalised(state.log_rho - due * losses.astype(state.log_rho.dtype))
+        log_rho = normalise_logs(state.log_rho - due * losses.astype(state.log_rho.dtype))
         return state._replace(log_rho=log_rho, memory=epoch.closed(due))
 
     def _solved(self, context: Context, state: State) -> State:
         game = context.tables.game(self.eta, self.posterior(state))
-        solved = solve(game, self.settings, state.warm_start)
-        decision = Decision(solved.p, solved.p, solved.lower, solved.upper, solved.converged)
-        return state._replace(decision=decision, warm_start=solved.warm_start)
+        return state.after(solve(game, self.settings, state.warm_start))

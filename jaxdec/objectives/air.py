@@ -11,7 +11,12 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxdec.core import checks
-from jaxdec.core.arithmetic import as_float, relative_rounding, weighted_sum, weighted_sum_depth
+from jaxdec.core.arithmetic import (
+    as_float,
+    normalise_logs,
+    relative_rounding,
+    weighted_sum_depth,
+)
 from jaxdec.core.struct import STATIC, Struct
 from jaxdec.models.base import ModelClass
 from jaxdec.models.hybrid import HybridMDP
@@ -97,7 +102,7 @@ class Air(Struct):
     def game(self, eta: ArrayLike, log_rho: Array) -> ConcaveGame:
         """`log_rho` need not be normalised."""
         linear = as_float(self.regrets)
-        stiffness, log_rho = 1 / jnp.asarray(eta, linear.dtype), _normalised(log_rho)
+        stiffness, log_rho = 1 / jnp.asarray(eta, linear.dtype), normalise_logs(log_rho)
         rho, rounding = jnp.exp(log_rho), relative_rounding(self.roundings, linear.dtype)
         linear_error = jnp.full_like(linear, rounding)
         if self.errors is not None:
@@ -136,7 +141,7 @@ class Air(Struct):
     def _log_base(self, log_rho: Array) -> Array:
         if self.general is None:
             return log_rho
-        return _normalised(jnp.where(jnp.exp(log_rho) > 0, 0, jnp.full_like(log_rho, -jnp.inf)))
+        return normalise_logs(jnp.where(jnp.exp(log_rho) > 0, 0, jnp.full_like(log_rho, -jnp.inf)))
 
 
 def air(
@@ -227,9 +232,3 @@ def _information(
 
 def _solver_bytes(slots: int, rank: int) -> int:
     return 8 * _COPIES_PER_SOLVE * slots * rank
-
-
-def _normalised(logs: Array) -> Array:
-    logs = logs - jnp.nan_to_num(jax.lax.stop_gradient(logs).max(), neginf=0)
-    total = weighted_sum(jnp.ones_like(logs), jnp.exp(logs))
-    return logs - jnp.log(jnp.where(total > 0, total, 1))

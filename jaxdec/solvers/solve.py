@@ -23,7 +23,7 @@ from jaxdec.solvers.working_set import MOST_COLUMNS, on_working_sets, working_sh
 Solver = str | Callable[[Any], tuple[Array, Array]]
 
 SOLVERS = ("auto", "pivoting", "interior_point", "mirror_descent")
-DEFAULT_MAX_STEPS = 200_000
+_DEFAULT_MAX_STEPS = 200_000
 
 
 class Settings(Struct):
@@ -44,6 +44,10 @@ class Settings(Struct):
             None if rtol is None else checks.number("rtol", rtol, least=0),
             None if max_steps is None else checks.integer("max_steps", max_steps, least=1),
         )
+
+    def step_budget(self, solvable: Array) -> Array:
+        budget = _DEFAULT_MAX_STEPS if self.max_steps is None else self.max_steps
+        return jnp.where(solvable, budget, 0).astype(jnp.int32)
 
 
 def solve_game(
@@ -72,9 +76,7 @@ def solve(game: Game, settings: Settings, start: WarmStart | None = None) -> Sol
     certifier = Certifier.of(frozen, settings.atol, settings.rtol)
     if start is None:
         start = WarmStart.cold(game, certifier.scale.dtype)
-    budget = DEFAULT_MAX_STEPS if settings.max_steps is None else settings.max_steps
-    max_steps = jnp.where(certifier.solvable, budget, 0).astype(jnp.int32)
-    found = _run(settings.solver, certifier, start, max_steps)
+    found = _run(settings.solver, certifier, start, settings.step_budget(certifier.solvable))
     x = found.support.x
     return Solution(
         value=dot(found.nu, game.times(x)),

@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxdec.core.struct import apply_if
 from jaxdec.solvers.certificate import Candidate, Certifier, better_halves
 from jaxdec.solvers.game import Game, MatrixGame
 from jaxdec.solvers.simplices import SelectedSimplices, Simplices
@@ -148,15 +149,13 @@ def _improve(
         patient = state.passes < (_MOST_PASSES if is_last else _PASSES_BEFORE_GROWING)
         return wanted(state.found) & ~state.finished & patient
 
-    def search(state: tuple[Candidate, Array]) -> tuple[Candidate, Array]:
-        before, due = state
+    def search(before: Candidate) -> Candidate:
         if shape == game.shape:
             after = method(certifier, before.support, max_steps - before.steps)
-            return better_halves(before, after), ~due
-        return jax.lax.while_loop(unfinished, one_pass, begin(before)).found, ~due
+            return better_halves(before, after)
+        return jax.lax.while_loop(unfinished, one_pass, begin(before)).found
 
-    # Under vmap a loop is skipped when no game needs it, whereas a `cond` always runs.
-    return jax.lax.while_loop(lambda state: state[1], search, (found, wanted(found)))[0]
+    return apply_if(wanted(found), search, found)
 
 
 def _is_crowded(game: Game, shape: tuple[int, int], found: Candidate) -> Array:

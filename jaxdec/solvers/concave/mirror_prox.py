@@ -68,8 +68,7 @@ def mirror_prox(
         restarted = (epoch._replace(current=leader, total=nothing), gap(bracket), epoch.steps)
         return _Search(*select(due, restarted, (epoch, *search[1:3])), *best)
 
-    centre = Strategies(jnp.full_like(start.p, 1 / len(start.p)), game.even)
-    first, bracket = judged(select(start.p.sum() > 0, start, centre))
+    first, bracket = judged(select(start.p.sum() > 0, start, game.centre(start)))
     nothing, zero = jax.tree.map(jnp.zeros_like, first), jnp.int32(0)
     epoch = _Epoch(first, nothing, 1 / accuracy.unit, zero)
     search = _Search(epoch, gap(bracket), zero, first, bracket)

@@ -91,7 +91,7 @@ def newton(
         search = jax.lax.while_loop(unfinished, step, search)
         return search, jnp.where(failed(search), number + 1, len(_ATTEMPT_STEPS))
 
-    centre = Strategies(jnp.full_like(start.p, 1 / len(start.p)), game.even)
+    centre = game.centre(start)
     unbounded = jnp.full_like(accuracy.scale, jnp.inf)
     point, payoffs = jax.tree.map(jnp.zeros_like, jax.eval_shape(_first_point, game, centre))
     nothing = Bracket(-unbounded, unbounded, unbounded)

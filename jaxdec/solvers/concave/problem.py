@@ -71,6 +71,9 @@ class ConcaveGame(Struct, ABC):
             self.log_base.dtype
         )
 
+    def centre(self, like: Strategies) -> Strategies:
+        return Strategies(jnp.full_like(like.p, 1 / len(like.p)), self.even)
+
     def normalised(self, ratios: Array) -> Array:
         total = weighted_sum(self.base.ravel(), ratios.ravel())
         return jnp.where(self.live, ratios / total, 1)

@@ -12,7 +12,7 @@ from jaxdec.solvers.concave.newton import newton
 from jaxdec.solvers.concave.problem import ConcaveGame, Strategies
 from jaxdec.solvers.simplices import Simplices
 from jaxdec.solvers.solution import Solution
-from jaxdec.solvers.solve import DEFAULT_MAX_STEPS, Settings
+from jaxdec.solvers.solve import Settings
 
 _METHODS = {"auto": newton, "interior_point": newton, "mirror_descent": mirror_prox}
 
@@ -28,8 +28,7 @@ def solve_concave(game: ConcaveGame, settings: Settings, start: Strategies) -> S
         bracket, steps = frozen.bracket(found, frozen.payoffs(found.ratios)), jnp.int32(0)
     else:
         method = _METHODS[checks.choice("solver", settings.solver, list(_METHODS))]
-        budget = DEFAULT_MAX_STEPS if settings.max_steps is None else settings.max_steps
-        max_steps = jnp.where(accuracy.solvable, budget, 0).astype(jnp.int32)
+        max_steps = settings.step_budget(accuracy.solvable)
         found, bracket, steps = method(frozen, accuracy, start, max_steps)
     ratios = game.normalised(found.ratios)
     return Solution(
