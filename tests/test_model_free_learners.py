@@ -218,6 +218,21 @@ def test_full_information_learns_from_a_file(tmp_path):
     assert np.all(runs.posterior[:, -1, runs.infosets[:, 1]].sum(-1) > 0.99)
 
 
+def test_the_baseline_learns_off_policy_from_a_file(tmp_path):
+    (tmp_path / "run.toml").write_text("""
+        rounds = 600
+        seeds = 4
+        models = {kind = "prize_rooms", rooms = 2}
+        truth = 2
+        learners = [{kind = "OptimisticE2D", eta = 0.1, batch = 10, off_policy = 0.5}]
+    """)
+    output_of("run", tmp_path / "run.toml", "--out", tmp_path / "out")
+    runs, rooms = jd.load(tmp_path / "out")["OptimisticE2D"], jd.models.prize_rooms(2)
+    assert len(runs.policies) == 2 * rooms.shape[1]
+    assert runs.converged.all()
+    assert np.all(runs.suboptimality[:, -1] < oracles.regrets(rooms.values)[2].mean() / 4)
+
+
 def test_one_infoset_and_an_impossible_observation():
     models = jd.models.bernoulli_bandit([[1, 0.5], [1, 0.5]])
     agent = jd.Agent(DigDEC(1, "squared"), models)
