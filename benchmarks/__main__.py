@@ -30,7 +30,7 @@ def main() -> None:
     # Before JAX and the peers load, since they size their thread pools once.
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: options.cores])
-    cores = import_module("jaxdec.core.batching").available_cores()
+    cores = import_module("jaxdec.core.resources").available_cores()
     device = import_module("jax").devices()[0].device_kind
     print(f"{processor()}, {cores} core(s); JAX {version('jax')} on {device}")
     for name in options.sections or SECTIONS:

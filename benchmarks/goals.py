@@ -7,7 +7,7 @@ from benchmarks.measure import certified, lazy_games_of, print_header, print_row
 from benchmarks.other_solvers import time_warm_highs
 from benchmarks.peers import cell
 from benchmarks.workloads import ROUNDS, WORKLOADS, random_duels, windy_grid
-from jaxdec.core.batching import available_cores
+from jaxdec.core.resources import available_cores
 
 GAMMA = 100
 # For each goal: its class and goal, and the number of seeds.

@@ -6,7 +6,7 @@ import jaxdec as jd
 from benchmarks import other_solvers
 from benchmarks.measure import certified, games_of, micro, print_header, print_row, time_run
 from benchmarks.workloads import GAMMAS, ROUNDS, WORKLOADS
-from jaxdec.core.batching import available_cores
+from jaxdec.core.resources import available_cores
 
 SEEDS = {"small": 64, "random": 16, "linear": 8}
 # linprog starts cold, so a sample of the rounds times it fairly.

@@ -9,7 +9,7 @@ from jaxdec.experiments.agent import Agent
 from jaxdec.experiments.environment import Environment
 from jaxdec.experiments.results import Runs
 from jaxdec.experiments.run import run
-from jaxdec.experiments.storage import load
+from jaxdec.experiments.storage.loading import load
 from jaxdec.models.infosets import Infosets, infosets
 from jaxdec.solvers.eager import solve_game
 from jaxdec.solvers.solution import Solution

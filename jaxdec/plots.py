@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from jaxdec.experiments.results import Runs
-from jaxdec.experiments.summary import CONFIDENCE, SCORES, Curve, summarise
+from jaxdec.experiments.summary import CONFIDENCE, SCORES, Curve, seed_counts, summarise
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -67,8 +67,6 @@ def _legend_label(curve: Curve) -> str:
 
 
 def _title(curves: list[Curve]) -> str:
-    counts = sorted({len(curve.runs.seeds) for curve in curves})
-    if counts == [1]:
+    if (seeds := seed_counts(curve.runs for curve in curves)) == "1":
         return "One seed"
-    seeds = f"{counts[0]:,}" + (f" to {counts[-1]:,}" if len(counts) > 1 else "")
     return f"Mean of {seeds} seeds, with {CONFIDENCE:.0%} confidence bands"

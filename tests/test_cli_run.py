@@ -42,7 +42,8 @@ def test_an_experiment_matches_python_and_can_be_plotted_again(tmp_path):
     assert (out / "regret.png").read_bytes().startswith(b"\x89PNG")
     output_of("plot", out, "--field", "suboptimality")
     assert (out / "suboptimality.png").exists()
-    assert "already holds" in error_of("run", tmp_path / "experiment.toml", "--out", out)
+    changed = write(tmp_path, EXPERIMENT.replace("eta_r = 2", "eta_r = 3"))
+    assert "different experiment: it differs in learner" in error_of("run", changed, "--out", out)
 
 
 MISTAKES = {

@@ -1,20 +1,33 @@
 """The `jaxdec` command."""
 
+import errno
 import io
 import sys
 import warnings
 from pathlib import Path
 from typing import Annotated, Any
 
+import jax
 import typer
 
 import jaxdec as jd
 from jaxdec.cli import output
 from jaxdec.cli.builders import build_goal, build_models
-from jaxdec.cli.experiment import Experiment, read_models
+from jaxdec.cli.cache import use_compilation_cache
+from jaxdec.cli.experiment import read_models, read_sweep
+from jaxdec.cli.export import write_csv
+from jaxdec.core.devices import find_devices
+from jaxdec.experiments.arguments import checked_shard
+from jaxdec.experiments.storage.loading import UnfinishedError
 from jaxdec.objectives.air import infosets_for
 
 _COUNTS = "For a CSV of counts"
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+Device = Annotated[str | None, typer.Option(help="cpu, gpu, or all for every device.")]
+Memory = Annotated[str | None, typer.Option(help="The budget, such as 4GB; 16GiB by default.")]
+Partial = Annotated[bool, typer.Option("--partial", help="Use the seeds that have finished.")]
+Results = Annotated[Path, typer.Argument(help="Results from `jaxdec run` or `jd.run`.")]
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -28,7 +41,12 @@ def main() -> None:
     except ValueError as error:
         sys.exit(f"Error: {error}")
     except OSError as error:
-        sys.exit(f"Error: {error.filename}: {error.strerror}. Check the path.")
+        remedy = (
+            "Free some space, and repeat the command"
+            if error.errno in _NO_ROOM
+            else "Check the path"
+        )
+        sys.exit(f"Error: {error.filename}: {error.strerror}. {remedy}.")
 
 
 def _show_version(wanted: bool) -> None:
@@ -44,11 +62,13 @@ def options(
     ] = False,
 ) -> None:
     """Certified Decision-Estimation Coefficients, and the learners built on them."""
+    use_compilation_cache()
 
 
 @app.command()
 def demo(
     plot: Annotated[Path, typer.Option(help="Where to save the plot.")] = Path("jaxdec-demo.png"),
+    device: Device = None,
 ) -> None:
     """Compare E2D with Thompson sampling on a class with revealing actions."""
     if not plot.parent.is_dir():
@@ -64,11 +84,11 @@ def demo(
         "Thompson sampling": jd.learners.ThompsonSampling(),
     }
     results = {
-        name: jd.run(learner, models, None, rounds=1500, seeds=64)
+        name: jd.run(learner, models, None, rounds=1500, seeds=64, device=device)
         for name, learner in learners.items()
     }
     print(output.runs_as_text(results))
-    _draw(results, plot, "regret")
+    _draw({None: results}, plot, "regret")
 
 
 @app.command()
@@ -100,6 +120,8 @@ def dec(
     atol: Annotated[float | None, typer.Option(help="The widest bracket to accept.")] = None,
     rtol: Annotated[float | None, typer.Option(help="The same, as a share of the value.")] = None,
     max_steps: Annotated[int | None, typer.Option(help="The most steps for one game.")] = None,
+    device: Device = None,
+    memory: Memory = None,
     sigma: Annotated[float | None, typer.Option(help="Make a table of means Gaussian.")] = None,
     names: Annotated[str | None, typer.Option(help="The CSV column that names the rows.")] = None,
     successes: Annotated[
@@ -139,6 +161,8 @@ def dec(
         atol=atol,
         rtol=rtol,
         max_steps=max_steps,
+        device=device,
+        memory=memory,
     )
     if json:
         print(output.dec_as_json("gamma", gammas, chosen, solution))
@@ -159,12 +183,14 @@ def dig_dec(
     divergence: Annotated[
         str, typer.Option(help="posterior, kl_only or full_information.")
     ] = "posterior",
+    device: Annotated[str | None, typer.Option(help="cpu or gpu.")] = None,
 ) -> None:
     """Bracket the Dig-DEC of the class in FILE. Other settings of a class go in a TOML file."""
     etas, is_toml = _numbers("--eta", eta), file.suffix.lower() == ".toml"
     models = read_models(file) if is_toml else build_models({"file": str(file)}, Path())
     chosen = int(reference) if reference.isdecimal() else reference
-    solution = jd.dig_dec(models, etas, chosen, infosets, error, divergence=divergence)
+    with jax.default_device(find_devices(device)[0]):
+        solution = jd.dig_dec(models, etas, chosen, infosets, error, divergence=divergence)
     if json:
         print(output.dec_as_json("eta", etas, chosen, solution))
     else:
@@ -174,41 +200,89 @@ def dig_dec(
 
 @app.command()
 def run(
-    experiment: Annotated[Path, typer.Argument(help="A TOML file naming a class and learners.")],
-    out: Annotated[Path, typer.Option(help="A new or empty directory for the results.")],
+    experiment: Annotated[Path, typer.Argument(help="A TOML file naming classes and learners.")],
+    out: Annotated[Path, typer.Option(help="A directory for the results, or one to resume.")],
+    shard: Annotated[
+        str | None, typer.Option(help="I/N: play every N-th seed, as one of N independent jobs.")
+    ] = None,
+    device: Device = None,
+    memory: Memory = None,
+    distributed: Annotated[
+        bool, typer.Option("--distributed", help="Join the launcher's other processes, as srun's.")
+    ] = False,
+    progress: Annotated[
+        bool | None, typer.Option(help="Show the progress bar at once, or never.")
+    ] = None,
 ) -> None:
-    """Run an experiment, and save its results and a plot."""
-    plan = Experiment.read(experiment)
-    results = plan.run(out)
-    print(output.runs_as_text(results))
+    """Run an experiment, or resume it, and save its results and plots."""
+    part = _shard(shard)
+    if distributed:
+        jax.distributed.initialize()
+    device = "all" if distributed and device is None else device
+    sweep = read_sweep(experiment, _given(device=device, memory=memory))
+    try:
+        sweep.run(out, part, progress)
+    except KeyboardInterrupt:
+        print(f"Stopped. Repeat the command to resume from {out}", file=sys.stderr)
+        raise
+    if jax.process_index() > 0:
+        return
+    try:
+        stored = output.by_class(jd.load(out))
+    except UnfinishedError:
+        print(f"Saved these seeds in {out}. Others are unfinished, so there is no plot yet.")
+        return
     print(f"Saved the results in {out}")
-    _draw(results, out / "regret.png", "regret")
-    explores = any(learner.goal.separate_output for learner in plan.learners.values())
-    if explores:
-        _draw(results, out / "suboptimality.png", "suboptimality")
+    jobs = next(iter(sweep.jobs.values())).values()
+    fields = ["regret", *["suboptimality"] * any(j.learner.goal.separate_output for j in jobs)]
+    _present(stored, {field: out / f"{field}.png" for field in fields})
 
 
 @app.command()
 def plot(
-    directory: Annotated[Path, typer.Argument(help="Results from `jaxdec run` or `jd.run`.")],
+    directory: Results,
     field: Annotated[
         str, typer.Option(help="regret, suboptimality, estimation_error or upper.")
     ] = "regret",
     out: Annotated[
         Path | None, typer.Option(help="A .png, .pdf or .svg; DIRECTORY/FIELD.png by default.")
     ] = None,
+    partial: Partial = False,
 ) -> None:
     """Draw stored results again, and print their table."""
-    stored = jd.load(directory)
-    results = {stored.learner: stored} if isinstance(stored, jd.Runs) else stored
-    print(output.runs_as_text(results))
-    having = {
-        name: runs for name, runs in results.items() if getattr(runs, field, None) is not None
-    }
-    _draw(having or results, out or directory / f"{field}.png", field)
+    stored = output.by_class(jd.load(directory, partial=partial))
+    _present(stored, {field: out or directory / f"{field}.png"})
 
 
-def _draw(results: dict[str, jd.Runs], path: Path, field: str) -> None:
+@app.command()
+def export(
+    directory: Results,
+    out: Annotated[Path | None, typer.Option(help="DIRECTORY/results.csv by default.")] = None,
+    partial: Partial = False,
+) -> None:
+    """Write stored results as CSV, with a row for each setting, seed and recorded round."""
+    path = out or directory / "results.csv"
+    rows = write_csv(output.by_class(jd.load(directory, partial=partial)), path)
+    print(f"Saved {rows:,} rows as {path}")
+
+
+def _present(stored: output.ByClass, plots: dict[str, Path]) -> None:
+    for title, results in stored.items():
+        print(output.runs_as_text(results, title))
+    for field, path in plots.items():
+        _draw(stored, path, field)
+
+
+def _shard(text: str | None) -> tuple[int, int]:
+    if text is None:
+        return checked_shard(None)
+    index, _, count = text.partition("/")
+    if not (index.isdecimal() and count.isdecimal()):
+        raise ValueError(f"--shard is {text!r}, but must be I/N, such as 3/8.")
+    return checked_shard((int(index), int(count)))
+
+
+def _draw(results: output.ByClass, path: Path, field: str) -> None:
     path = path if path.suffix else path.with_suffix(".png")
     output.save_plot(results, path, field)
     print(f"Saved the plot as {path}")

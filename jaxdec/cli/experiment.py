@@ -1,7 +1,8 @@
-"""Experiment files: validating one, and running it."""
+"""Experiment files: from TOML to validated jobs."""
 
+import itertools
 import tomllib
-from dataclasses import dataclass
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,18 +11,19 @@ import pydantic
 from jaxdec.cli.builders import Table, build_learner, build_models, build_truth, located
 from jaxdec.cli.files import read_text
 from jaxdec.core import checks
-from jaxdec.experiments import storage
-from jaxdec.experiments.arguments import checked_learner
-from jaxdec.experiments.results import Runs
-from jaxdec.experiments.run import run
-from jaxdec.learners import Learner, Uniform
+from jaxdec.core.resources import Resources
+from jaxdec.experiments.job import Job
+from jaxdec.experiments.sweep import Sweep
+from jaxdec.learners import Uniform
 from jaxdec.models import ModelClass
+
+_RESOURCES = ("device", "memory", "split", "vectorise")
 
 
 class _Layout(pydantic.BaseModel, extra="forbid", strict=True):
     """The keys of an experiment file. `run` judges the values that are left as Any."""
 
-    models: Table
+    models: Any
     learners: list[Table] = pydantic.Field(min_length=1)
     rounds: int
     seeds: Any
@@ -30,43 +32,32 @@ class _Layout(pydantic.BaseModel, extra="forbid", strict=True):
     record: list[str] = []
     record_every: int = 1
     device: str | None = None
+    memory: Any = None
+    split: str = "seeds"
+    vectorise: bool | None = None
 
 
-@dataclass(frozen=True)
-class Experiment:
-    """Learners by name, and the arguments of `run` that they share."""
-
-    text: str
-    learners: dict[str, Learner]
-    shared: dict[str, Any]
-
-    @classmethod
-    def read(cls, path: Path) -> "Experiment":
-        text = read_text(path)
-        with located(str(path)):
-            shared = dict(_validated(text))
-            with located("[models]"):
-                shared["models"] = build_models(shared["models"], path.parent)
-            if isinstance(shared["truth"], dict):
-                with located("[truth]"):
-                    shared["truth"] = build_truth(shared["truth"], path.parent)
-            learners = _named_learners(shared.pop("learners"), path.parent)
-            for name, learner in learners.items():
-                with located(name):
-                    checked_learner(learner)
-                    if "posterior" in shared["record"] and isinstance(learner, Uniform):
-                        raise ValueError("record has 'posterior', but Uniform keeps none.")
-                    learner.decision_class(shared["models"])
-        return cls(text, learners, shared)
-
-    def run(self, out: Path) -> dict[str, Runs]:
-        """Each learner is stored as it finishes, so that a later failure does not lose it."""
-        storage.check_free("--out", out)
-        results = {}
-        for index, (name, learner) in enumerate(self.learners.items()):
-            results[name] = run(learner, **self.shared, out=storage.learner_directory(out, index))
-            storage.save_experiment(list(results), self.text, out)
-        return results
+def read_sweep(path: Path, overrides: dict[str, Any]) -> Sweep:
+    """Every class against every learner. `overrides` replace the file's choice of resources."""
+    text, folder = read_text(path), path.parent
+    with located(str(path)):
+        shared = dict(_validated(text))
+    resources = Resources.checked(**{name: shared.pop(name) for name in _RESOURCES} | overrides)
+    with located(str(path)), resources.in_use():
+        classes = _classes(shared.pop("models"), folder)
+        if isinstance(shared["truth"], dict):
+            with located("[truth]"):
+                shared["truth"] = build_truth(shared["truth"], folder)
+        learners = _named("learners", shared.pop("learners"), build_learner, folder)
+        jobs: dict[str | None, dict[str, Job]] = {title: {} for title in classes}
+        for (title, models), (name, learner) in itertools.product(
+            classes.items(), learners.items()
+        ):
+            with located(name if title is None else f"{title}: {name}"):
+                if "posterior" in shared["record"] and isinstance(learner, Uniform):
+                    raise ValueError("record has 'posterior', but Uniform keeps none.")
+                jobs[title][name] = Job.checked(learner, models, **shared)
+    return Sweep(text, jobs, resources)
 
 
 def read_models(path: Path) -> ModelClass:
@@ -102,24 +93,43 @@ def _validated(text: str) -> _Layout:
     raise ValueError(f"{key} is {problem['input']!r:.60}. {problem['msg']}.{advice}")
 
 
-def _named_learners(tables: list[Table], folder: Path) -> dict[str, Learner]:
-    kinds = [table.get("kind") for table in tables]
-    named: dict[str, Learner] = {}
-    for number, table in enumerate(tables, 1):
-        with located(f"[[learners]] number {number}"):
-            learner = build_learner({k: v for k, v in table.items() if k != "name"}, folder)
-            kind = table["kind"]
+def _classes(given: Any, folder: Path) -> dict[Any, ModelClass]:
+    """By name, which is None for a single [models] table."""
+    if isinstance(given, dict) and "sweep" not in given:
+        with located("[models]"):
+            return {None: build_models(given, folder)}
+    tables = [given] if isinstance(given, dict) else given
+    if not (isinstance(tables, list) and tables and all(isinstance(own, dict) for own in tables)):
+        raise ValueError(f"models is {given!r:.60}. Start each class with [[models]].")
+    return _named("models", tables, build_models, folder)
+
+
+def _named(heading: str, tables: list[Table], build: Any, folder: Path) -> dict[str, Any]:
+    """What each table builds, for each point of its sweep, under a name that tells them apart."""
+    kinds = [str(table.get("kind", table.get("file", heading))) for table in tables]
+    named: dict[str, Any] = {}
+    for number, (kind, whole) in enumerate(zip(kinds, tables, strict=True), 1):
+        with located(f"[[{heading}]] number {number}"):
+            table = {key: value for key, value in whole.items() if key not in ("name", "sweep")}
             # A list is a batch, whose values label the curves.
-            single = {k: v for k, v in table.items() if k != "kind" and not isinstance(v, list)}
-            settings = (f"{key}={_short(value)}" for key, value in single.items())
-            name: Any = table.get(
-                "name", ", ".join([kind, *settings]) if kinds.count(kind) > 1 else kind
-            )
-            checks.instance("name", name, str, "text in quotes")
-            if name in named:
-                raise ValueError(f"name {name!r} is taken. Give each learner its own name.")
-            named[name] = learner
+            single = {k: v for k, v in table.items() if v != kind and not isinstance(v, list)}
+            stem = whole.get("name", _label(kind, single) if kinds.count(kind) > 1 else kind)
+            checks.instance("name", stem, str, "text in quotes")
+            for point in _grid(whole.get("sweep", {})):
+                if (name := _label(stem, point)) in named:
+                    raise ValueError(f"name {name!r} is taken. Give each table its own name.")
+                named[name] = build(table | point, folder)
     return named
+
+
+def _grid(sweep: Any) -> Iterator[Table]:
+    if not isinstance(sweep, dict) or not all(isinstance(v, list) and v for v in sweep.values()):
+        raise ValueError(f"sweep is {sweep!r:.60}, but must hold lists, as in {{size = [8, 64]}}.")
+    return (dict(zip(sweep, point, strict=True)) for point in itertools.product(*sweep.values()))
+
+
+def _label(stem: str, settings: Table) -> str:
+    return ", ".join([stem, *(f"{key}={_short(value)}" for key, value in settings.items())])
 
 
 def _short(value: Any) -> str:

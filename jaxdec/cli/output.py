@@ -11,13 +11,16 @@ from typing import Any
 import numpy as np
 
 from jaxdec.experiments.results import Runs
-from jaxdec.experiments.summary import CONFIDENCE, summarise
+from jaxdec.experiments.storage.files import replacing
+from jaxdec.experiments.summary import CONFIDENCE, seed_counts, summarise
 from jaxdec.goals import Goal, ModelEstimation
 from jaxdec.models import ModelClass
 from jaxdec.models.duels import Duels, pair_names
 from jaxdec.models.infosets import Infosets
 from jaxdec.plots import learning_curves
 from jaxdec.solvers.solution import Solution
+
+ByClass = dict[str | None, dict[str, Runs]]
 
 _DIGITS = 10
 _POLICIES_SHOWN = 3
@@ -121,7 +124,14 @@ def _brackets(
     return table([price, "value", "lower", "upper", "converged", *columns], rows)
 
 
-def runs_as_text(results: Mapping[str, Runs]) -> str:
+def by_class(stored: Any) -> ByClass:
+    """What `load` returned, by class and learner. The only class of an experiment has no name."""
+    if isinstance(stored, Runs):
+        return {None: {stored.learner: stored}}
+    return {None: stored} if isinstance(next(iter(stored.values())), Runs) else stored
+
+
+def runs_as_text(results: Mapping[str, Runs], title: str | None = None) -> str:
     fields = {"regret": "regret"}
     if all(runs.suboptimality is not None for runs in results.values()):
         fields["suboptimality"] = "sub-optimality"
@@ -140,9 +150,10 @@ def runs_as_text(results: Mapping[str, Runs]) -> str:
     last = next(iter(results.values()))
     rescaled = any(runs.reward_scale != 1 for runs in results.values())
     return (
-        table(["learner", *fields.values(), "rounds certified", "widest bracket"], rows)
-        + f"\n\nMeans at round {last.rounds[-1]:,} over {len(last.seeds):,} seeds, with "
-        f"{CONFIDENCE:.0%} confidence intervals."
+        ("" if title is None else f"\n{_printable(title)}\n\n")
+        + table(["learner", *fields.values(), "rounds certified", "widest bracket"], rows)
+        + f"\n\nMeans at round {last.rounds[-1]:,} over {seed_counts(results.values())} seeds, "
+        f"with {CONFIDENCE:.0%} confidence intervals."
         + rescaled * " Rewards are in their own units."
         + "".join(
             f"\n{_printable(name)}: the projected model's mean error is "
@@ -158,12 +169,23 @@ def runs_as_text(results: Mapping[str, Runs]) -> str:
     )
 
 
-def save_plot(results: Mapping[str, Runs], path: Path, field: str) -> None:
+def save_plot(stored: ByClass, path: Path, field: str) -> None:
+    """A panel for each class, with the learners that recorded `field`."""
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(7, 4.5), layout="constrained")
-    learning_curves(results, field=field, ax=figure.subplots())
-    figure.savefig(path, dpi=150)
+    columns = math.ceil(math.sqrt(len(stored)))
+    rows = math.ceil(len(stored) / columns)
+    figure = Figure(figsize=(7 * columns, 4.5 * rows), layout="constrained")
+    for number, (title, results) in enumerate(stored.items(), 1):
+        having = {n: runs for n, runs in results.items() if getattr(runs, field, None) is not None}
+        ax = learning_curves(
+            having or results, field=field, ax=figure.add_subplot(rows, columns, number)
+        )
+        if title is not None:
+            heading = f"{title}\n{ax.get_title('left')}"
+            ax.set_title(heading, loc="left", fontsize="medium", parse_math=False)
+    with replacing(path) as file:
+        figure.savefig(file, format=path.suffix[1:].lower(), dpi=150)
 
 
 def _heaviest(p: np.ndarray, names: tuple[str, ...] | None) -> str:

@@ -1,14 +1,15 @@
 """The DEC at a given reference, validated and batched."""
 
 import math
+from typing import Any
 
 import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxdec.core import checks
-from jaxdec.core.batching import double_precision
-from jaxdec.models.arguments import checked_class, reference_weights, working_bytes
+from jaxdec.core.resources import Resources
+from jaxdec.models.arguments import checked_class, checked_footprint, reference_weights
 from jaxdec.models.base import ModelClass
 from jaxdec.objectives.divergence import Divergence, checked_divergence
 from jaxdec.objectives.goal import Goal
@@ -32,6 +33,8 @@ def dec(
     atol: float | None = None,
     rtol: float | None = None,
     max_steps: int | None = None,
+    device: Any = None,
+    memory: float | str | None = None,
 ) -> Solution[np.ndarray]:
     """Bracket the Decision-Estimation Coefficient of `models` at a reference.
 
@@ -46,6 +49,7 @@ def dec(
             returns [len(models), K].
         mixture: Measure the divergence to the reference's mixture, instead of averaging it.
         solver, atol, rtol, max_steps: As in `solve_game`.
+        device, memory: As in `run`. Several devices share out the models.
     """
     models = checked_class("models", models)
     checks.instance("goal", goal, Goal, "a goal such as jd.goals.Regret()")
@@ -55,21 +59,20 @@ def dec(
     }
     divergence, mixture = checked_divergence(divergence), checks.flag("mixture", mixture)
     settings = Settings.checked(solver, atol, rtol, max_steps)
-    models = goal.decision_class(models)
-    models = models.enumerated() if mixture else models
+    resources = Resources.checked(device, memory, split="models")
     gammas, references = (array for array, _ in batched.values())
     lanes = math.prod(checks.batch_shape(gamma=gammas.shape, reference=references.shape[:-1]))
-    reused = bool(models.pairwise and lanes * np.mean(references > 0) > 1)
-    with double_precision():
+    with resources.in_use():
+        models = goal.decision_class(models)
+        models = models.enumerated() if mixture else models
+        reused = bool(models.pairwise and lanes * np.mean(references > 0) > 1)
         layout = _prepare.eval_shape(models, goal, divergence, mixture, reused)
-        lane_bytes = working_bytes(models, layout, layout.solver_bytes())
-        objective = _prepare(models, goal, divergence, mixture, reused)
-    solution = solve_batch(_solve, (objective, settings), batched, lane_bytes)
+        footprint = checked_footprint(models, layout, layout.solver_bytes())
+        objective = _prepare(resources.place_class(models), goal, divergence, mixture, reused)
+    solution = solve_batch(_solve, (objective, settings), batched, footprint, resources)
     return solution.replace(policies=models.policy_list())
 
 
-def _solve(
-    shared: tuple[Objective, Settings], gamma: jax.Array, reference: jax.Array
-) -> Solution[jax.Array]:
+def _solve(shared: tuple[Objective, Settings], lane: dict[str, jax.Array]) -> Solution[jax.Array]:
     objective, settings = shared
-    return objective.solve(gamma, objective.weights(reference), settings)
+    return objective.solve(lane["gamma"], objective.weights(lane["reference"]), settings)

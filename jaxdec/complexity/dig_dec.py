@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxdec.core import checks
+from jaxdec.core.batching import Footprint
+from jaxdec.core.resources import Resources
 from jaxdec.models.arguments import checked_class
 from jaxdec.models.base import ModelClass
 from jaxdec.models.infosets import grouped
@@ -54,7 +56,8 @@ def dig_dec(
     groups = air.infosets_for(models, infosets, divergence)
     batched = {"eta": (etas, 0), "reference": (_weights(reference, len(groups)), 1)}
     tables = air.Air.of(models, groups, error, divergence, checked_bound(residual_bound))
-    solution = solve_batch(_solve_air, (tables, settings), batched, tables.solver_bytes())
+    footprint = Footprint(0, tables.solver_bytes())
+    solution = solve_batch(_solve_air, (tables, settings), batched, footprint, Resources.checked())
     return solution.replace(policies=models.policy_list())
 
 
@@ -79,7 +82,8 @@ def optimistic_dec(
     groups = grouped("infosets", infosets, models)
     batched = {"eta": (etas, 0), "reference": (_weights(reference, len(groups)), 1)}
     tables = Optimistic.of(models, groups, error, checked_bound(residual_bound))
-    solution = solve_batch(_solve_optimistic, (tables, settings), batched, 3 * tables.values.nbytes)
+    shared, footprint = (tables, settings), Footprint(0, 3 * tables.values.nbytes)
+    solution = solve_batch(_solve_optimistic, shared, batched, footprint, Resources.checked())
     return solution.replace(policies=models.policy_list())
 
 
@@ -98,13 +102,11 @@ def _weights(reference: Any, count: int) -> np.ndarray:
     return checks.distributions("reference", weights)
 
 
-def _solve_air(
-    shared: tuple[air.Air, Settings], eta: jax.Array, reference: jax.Array
-) -> Solution[jax.Array]:
-    return shared[0].solve(eta, jnp.log(reference), shared[1])
+def _solve_air(shared: tuple[air.Air, Settings], lane: dict[str, jax.Array]) -> Solution[jax.Array]:
+    return shared[0].solve(lane["eta"], jnp.log(lane["reference"]), shared[1])
 
 
 def _solve_optimistic(
-    shared: tuple[Optimistic, Settings], eta: jax.Array, reference: jax.Array
+    shared: tuple[Optimistic, Settings], lane: dict[str, jax.Array]
 ) -> Solution[jax.Array]:
-    return solve(shared[0].game(eta, reference), shared[1])
+    return solve(shared[0].game(lane["eta"], lane["reference"]), shared[1])

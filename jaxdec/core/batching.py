@@ -1,22 +1,32 @@
-"""Running one function over many independent lanes, on every core or on an accelerator."""
+"""Running one function over many independent lanes, on every core or on accelerators."""
 
-import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh, PartitionSpec
 
-# (most lanes in a call, bytes that they may fill together)
-_CPU_CALL = (16, 2**24)
-_ACCELERATOR_CALL = (4096, 2**30)
-# Below this size, starting a CPU kernel costs more than running it for one warm-started lane.
-_TINY_LANE_BYTES = 2**14
+from jaxdec.core.resources import LANE_AXIS, Resources, available_cores
+
+_MOST_CPU_LANES = 16
+_MOST_ACCELERATOR_LANES = 4096
+_CPU_CALL_BYTES = 2**24
+# Before 0.12, JAX starts a kernel for each operation in a loop. For one warm-started lane below
+# this size, that costs more than the arithmetic.
+_TINY_LANE_BYTES = 2**14 if jax.__version_info__ < (0, 12) else 0
+
+
+class Footprint(NamedTuple):
+    """Estimated bytes: what all lanes share, and what each holds while it runs."""
+
+    shared: int
+    lane: int
 
 
 @dataclass(frozen=True)
@@ -25,90 +35,129 @@ class Plan:
 
     The width depends on the size of a lane and never on their number, so every lane meets the
     same program, and gets the same result, whatever runs beside it.
+
+    Attributes:
+        width: The lanes on one device in one call.
+        mesh: The devices that share out the lanes, if there are several.
     """
 
-    device: Any
     width: int
     vectorised: bool
+    mesh: Mesh | None
+    on_cpu: bool
+    threads: int = field(compare=False)
+    resources: Resources = field(compare=False)
 
     @classmethod
-    def choose(cls, device: Any, lane_bytes: int, *, warm: bool) -> "Plan":
+    def choose(cls, resources: Resources, footprint: Footprint, *, warm: bool) -> "Plan":
         """`warm` says that the lanes' solves start near their answers, and so take like times."""
-        on_cpu = device.platform == "cpu"
-        # Vectorised lanes all wait for the slowest solve.
-        vectorised = not on_cpu or (warm and lane_bytes <= _TINY_LANE_BYTES)
-        most, budget = _CPU_CALL if on_cpu else _ACCELERATOR_CALL
-        fitting = 1 << max(budget // lane_bytes, 1).bit_length() - 1
-        return cls(device, min(most, fitting), vectorised)
+        on_cpu, devices, vectorised = resources.on_cpu, resources.devices, resources.vectorise
+        if vectorised is None:
+            # Vectorised lanes all wait for the slowest solve.
+            vectorised = not on_cpu or (warm and footprint.lane <= _TINY_LANE_BYTES)
+        mesh = resources.mesh if len(devices) > 1 and not resources.splits_models else None
+        if on_cpu:
+            memory = resources.memory / (1 if mesh is None else mesh.size)
+        else:
+            memory = min(resources.memory, devices[0].memory_stats()["bytes_limit"])
+        # The other half is left for the results.
+        fitting = max(int(memory - footprint.shared) // 2 // footprint.lane, 1)
+        most = _MOST_ACCELERATOR_LANES
+        if on_cpu:
+            most = int(np.clip(_CPU_CALL_BYTES // footprint.lane, 1, _MOST_CPU_LANES))
+        width = 1 << min(most, fitting).bit_length() - 1
+        threads = min(available_cores(), fitting // width) if on_cpu and len(devices) == 1 else 1
+        return cls(width, vectorised, mesh, on_cpu, threads, resources)
 
-    def map(self, function: Callable[[Any], Any], lanes: Any, count: jax.Array) -> Any:
-        """Inside a compiled call, apply `function` to at least the first `count` lanes."""
-        if self.vectorised:
-            return jax.vmap(function)(lanes)
-        function = jax.jit(function)  # traced once, for the shapes and for the loop
+    @property
+    def group_size(self) -> int:
+        return self.width * (1 if self.mesh is None else self.mesh.size)
 
-        def one_lane(index: Any, results: Any) -> Any:
-            result = function(jax.tree.map(lambda leaf: leaf[index], lanes))
-            return jax.tree.map(lambda every, one: every.at[index].set(one), results, result)
+    def map(self, function: Callable[[Any, Any], Any], shared: Any, lanes: Any) -> Any:
+        """`function(shared, lane)` for at most `group_size` lanes, stacked in NumPy arrays.
 
-        shapes = function.eval_shape(jax.tree.map(lambda leaf: leaf[0], lanes))
-        blank = jax.tree.map(lambda one: jnp.zeros((self.width, *one.shape), one.dtype), shapes)
-        return jax.lax.fori_loop(0, count, one_lane, blank)
+        Equal functions share one compiled program.
+        """
+        count, devices = len(jax.tree.leaves(lanes)[0]), self.group_size // self.width
+        share = -(-count // devices)
+        slots = np.arange(count) // share * self.width + np.arange(count) % share
+        sources = np.zeros(self.group_size, int)
+        sources[slots] = np.arange(count)
+        results = _program(self, function)(
+            shared,
+            jax.tree.map(lambda leaf: leaf[sources], lanes),
+            np.clip(count - share * np.arange(devices), 0, share),
+        )
+        return jax.tree.map(lambda leaf: np.asarray(leaf)[slots], results)
 
     def for_each_group(
-        self, total: int, work: Callable[[np.ndarray, int, threading.Event], None]
+        self, lanes: np.ndarray, work: Callable[[np.ndarray, threading.Event], None]
     ) -> None:
-        """Call `work(lanes, count, cancelled)` until `total` lanes are done.
-
-        `lanes` has the plan's width: `count` lane numbers, then repeats of the last.
-        """
-        threads = min(available_cores(), total) if self.device.platform == "cpu" else 1
-        size = self.width
-        if threads > 1 and not self.vectorised:
+        """Call `work(some lanes, cancelled)` until all of `lanes` are done."""
+        size = self.group_size
+        if self.threads > 1 and not self.vectorised:
             # Several groups for each thread even out their finishing times.
-            size = min(size, -(-total // (4 * threads)))
+            size = int(np.clip(-(-len(lanes) // (4 * self.threads)), 1, size))
         cancelled = threading.Event()
 
         def run_group(first: int) -> None:
-            count = min(size, total - first)
-            with double_precision(self.device):
-                work(first + np.minimum(np.arange(self.width), count - 1), count, cancelled)
+            with self.resources.in_use():
+                work(lanes[first : first + size], cancelled)
 
-        pool = ThreadPoolExecutor(threads)
+        pool = ThreadPoolExecutor(self.threads)
         try:
-            for done in as_completed([pool.submit(run_group, i) for i in range(0, total, size)]):
+            groups = [pool.submit(run_group, first) for first in range(0, len(lanes), size)]
+            for done in as_completed(groups):
                 done.result()
         finally:
             cancelled.set()
             pool.shutdown(cancel_futures=True)
 
 
-def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def find_device(device: Any) -> Any:
-    """The JAX device that None, a platform's name or a device stands for."""
-    device = jax.default_device.value if device is None else device
-    if isinstance(device, jax.Device):
-        return device
-    try:
-        return jax.local_devices(backend=device)[0]
-    except (RuntimeError, TypeError, AttributeError):
-        raise ValueError(
-            f"device is {device!r}, which JAX cannot find. Use None, 'cpu', one of jax.devices(), "
-            "or 'gpu' with a GPU build of JAX installed."
-        ) from None
-
-
-@contextmanager
-def double_precision(device: Any = None) -> Iterator[None]:
-    """Compute in float64 on `device`, in this thread alone."""
-    with jax.enable_x64(True), jax.default_device(find_device(device)):
-        yield
+def lane_layout(function: Callable[[Any, Any], Any], shared: Any, lane: Any) -> Any:
+    """The shapes that `function` returns for one lane. `Plan.map` reuses this trace."""
+    return _traced_once.eval_shape(function, shared, lane)
 
 
 def lane_indices(own_shape: tuple[int, ...], batch_shape: tuple[int, ...]) -> np.ndarray:
     """For each lane of a batch, its flat position in an argument that broadcasts to the batch."""
     positions = np.arange(np.prod(own_shape, dtype=int)).reshape(own_shape)
     return np.broadcast_to(positions, batch_shape).ravel()
+
+
+@partial(jax.jit, static_argnums=0)
+def _traced_once(function: Callable[[Any, Any], Any], shared: Any, lane: Any) -> Any:
+    return function(shared, lane)
+
+
+@lru_cache(maxsize=256)
+def _program(plan: Plan, function: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    def play_group(shared: Any, lanes: Any, counts: jax.Array) -> Any:
+        apply = partial(_traced_once, function, shared)
+        if plan.vectorised:
+            return jax.vmap(apply)(lanes)
+
+        def one_lane(index: Any, results: Any) -> Any:
+            result = apply(jax.tree.map(lambda leaf: leaf[index], lanes))
+            return jax.tree.map(
+                lambda every, one: jax.lax.dynamic_update_index_in_dim(every, one, index, 0),
+                results,
+                result,
+            )
+
+        shapes = lane_layout(function, shared, jax.tree.map(lambda leaf: leaf[0], lanes))
+        blank = jax.tree.map(lambda one: jnp.zeros((plan.width, *one.shape), one.dtype), shapes)
+        return jax.lax.fori_loop(0, counts[0], one_lane, blank)
+
+    if plan.mesh is None:
+        return jax.jit(play_group)
+    own = PartitionSpec(LANE_AXIS)
+    return jax.jit(
+        jax.shard_map(
+            play_group,
+            mesh=plan.mesh,
+            in_specs=(PartitionSpec(), own, own),
+            out_specs=own,
+            check_vma=False,
+        )
+    )

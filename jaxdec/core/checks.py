@@ -1,7 +1,9 @@
 """Validation for the eager layer. Each error names the argument and its first bad entry."""
 
 import difflib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import jax
@@ -10,6 +12,7 @@ import numpy as np
 SUM_TOLERANCE = 1e-6
 MEMORY_LIMIT = 16 * 2**30
 _LARGEST_INTEGER = 2**31 - 1
+_BUDGET: ContextVar[float] = ContextVar("memory")
 
 
 def array(name: str, value: Any, axes: str | None = None) -> np.ndarray:
@@ -160,13 +163,48 @@ def batch_shape(**shapes: tuple[int, ...]) -> tuple[int, ...]:
         ) from None
 
 
+def byte_count(name: str, value: Any) -> float:
+    """A number of bytes, or text such as "4GB" or "512 MiB"."""
+    if not isinstance(value, str):
+        return number(name, value, least=1)
+    import pydantic
+
+    try:
+        return number(
+            name, int(pydantic.TypeAdapter(pydantic.ByteSize).validate_python(value)), least=1
+        )
+    except pydantic.ValidationError:
+        raise ValueError(
+            f"{name} is {value!r}, but must be a size such as '4GB', or a number of bytes."
+        ) from None
+
+
+@contextmanager
+def memory_budget(size: float) -> Iterator[None]:
+    """Make `size` the limit of `memory`, in this thread alone."""
+    token = _BUDGET.set(size)
+    try:
+        yield
+    finally:
+        _BUDGET.reset(token)
+
+
 def memory(what: str, size: float, remedy: str) -> None:
     """Refuse work that needs more than the limit, before any of it is allocated."""
-    if size > MEMORY_LIMIT:
+    budget = _BUDGET.get(None)
+    limit = budget or MEMORY_LIMIT
+    if size > limit:
         raise ValueError(
-            f"{what} would take {size / 2**30:,.1f} GiB, over the limit of "
-            f"{MEMORY_LIMIT / 2**30:g} GiB. {remedy}"
+            f"{what} would take {_size(size)}, over the limit of {_size(limit)}. {remedy}"
+            + (" Or raise memory." if budget else "")
         )
+
+
+def _size(size: float) -> str:
+    power = int(np.clip(np.log2(float(size)) // 10, 0, 3))
+    return (
+        f"{size / 1024**power:,.1f}".removesuffix(".0") + (" bytes", " KiB", " MiB", " GiB")[power]
+    )
 
 
 def _entry(name: str, index: Sequence[Any]) -> str:

@@ -58,7 +58,7 @@ class Struct:
         vars(self).update(fields)
 
 
-def select(condition: jax.Array, chosen: Tree, otherwise: Tree) -> Tree:
+def select(condition: jax.Array | bool, chosen: Tree, otherwise: Tree) -> Tree:
     """One of two trees of the same structure."""
     return jax.tree.map(
         lambda first, second: jnp.where(condition, first, second), chosen, otherwise

@@ -1,6 +1,8 @@
 """A learner that plays one round at a time against an environment outside JAX."""
 
-from typing import Any
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -8,11 +10,16 @@ from numpy.typing import ArrayLike
 
 from jaxdec.core import checks
 from jaxdec.core.arithmetic import draw_index
-from jaxdec.core.batching import double_precision
+from jaxdec.core.devices import double_precision
+from jaxdec.core.keys import with_keys, without_keys
+from jaxdec.core.resources import Resources
 from jaxdec.core.warnings import warn_if_unconverged
 from jaxdec.experiments import rounds as compiled
 from jaxdec.experiments.arguments import LARGEST_SEED, checked_learner, checked_prior
 from jaxdec.experiments.estimates import project
+from jaxdec.experiments.storage import files
+from jaxdec.experiments.storage.fields import under
+from jaxdec.experiments.storage.fingerprint import fingerprint
 from jaxdec.learners.base import Decision, Learner
 from jaxdec.models.arguments import checked_class
 from jaxdec.models.base import Feedback, ModelClass
@@ -20,6 +27,8 @@ from jaxdec.models.gym import play_episode
 from jaxdec.models.mdp import TabularMDP
 from jaxdec.objectives.model_estimation import ModelEstimation
 from jaxdec.objectives.reward_free import RewardFree, reward_number
+
+_FORMAT = "jaxdec-agent"
 
 
 class Agent:
@@ -51,11 +60,14 @@ class Agent:
             )
         models = checked_class("models", models)
         weights = checked_prior(prior, models)
-        horizon = None if rounds is None else checks.integer("rounds", rounds, least=1)
+        self._rounds = None if rounds is None else checks.integer("rounds", rounds, least=1)
+        self._given = {"learner": learner, "models": models}
         self._seed = checks.integer("seed", seed, most=LARGEST_SEED)
         self.models, self.round = learner.decision_class(models), 0
         with double_precision():
-            self._prepared, context, _ = compiled.prepare(learner, self.models, horizon)
+            self._prepared, context, _ = compiled.prepare(
+                learner, self.models, self._rounds, Resources.checked()
+            )
             self._learner, self._context = jax.device_put((learner, context))
             self._state = _init(learner, self._context, weights)
         self._pending: tuple[Decision, int, Any] | None = None
@@ -107,6 +119,38 @@ class Agent:
             raise ValueError("plan needs a learner with goal=jd.goals.RewardFree(reward_class).")
         with double_precision():
             return self.output[reward_number(reward, np.asarray(goal.reward_class))]
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the agent's state to one file, which is replaced whole or not at all."""
+        with double_precision():
+            leaves = jax.tree.leaves(without_keys(self._state))
+        fields = {f"state.{index}": np.asarray(leaf) for index, leaf in enumerate(leaves)}
+        counts = {"seed": self._seed, "rounds": self._rounds, "round": self.round}
+        identity = {name: fingerprint(given) for name, given in self._given.items()}
+        rest = {"awaits_feedback": self._awaits_feedback, "output": np.asarray(self._summed_output)}
+        files.write_archive(Path(path), _FORMAT, fields | counts | rest | {"identity": identity})
+
+    @classmethod
+    def load(cls, path: str | PathLike[str], learner: Learner, models: ModelClass) -> Self:
+        """The agent that `save` wrote. The file holds no code, so pass its learner and class."""
+        if not (source := Path(path)).is_file():
+            raise ValueError(f"path {str(source)!r} is not a file. Pass what was given to save.")
+        remedy = "Restore it from a copy."
+        with files.reading(source, remedy):
+            saved = files.read_archive(source, _FORMAT)
+        agent = cls(learner, models, saved["seed"], saved["rounds"])
+        for name, given in agent._given.items():
+            if fingerprint(given) != saved["identity"][name]:
+                raise ValueError(
+                    f"{name} is not what the agent in {source} was made with. Pass the same {name}."
+                )
+        with double_precision(), files.reading(source, remedy):
+            layout = jax.tree.structure(without_keys(agent._state))
+            state = jax.tree.unflatten(layout, under("state.", saved).values())
+            agent._state = with_keys(jax.device_put(state))
+        agent.round, agent._summed_output = saved["round"], saved["output"]
+        agent._awaits_feedback = saved["awaits_feedback"]
+        return agent
 
     @property
     def estimate(self) -> int | None:

@@ -63,6 +63,16 @@ def checked_seeds(seeds: Any) -> np.ndarray:
     return checks.integers("seeds", checks.array("seeds", seeds, "seeds"), most=LARGEST_SEED)
 
 
+def checked_shard(shard: Any) -> tuple[int, int]:
+    """(I, N) with I below N. Shard N is shard 0, so that jobs may be numbered from either end."""
+    if shard is None:
+        return 0, 1
+    numbers = checks.integers("shard", shard)
+    if numbers.shape != (2,) or not numbers[0] <= numbers[1] > 0:
+        raise ValueError(f"shard is {shard!r}, but must be I of N, with I from 0 to N and N > 0.")
+    return int(numbers[0] % numbers[1]), int(numbers[1])
+
+
 def checked_prior(prior: Any, models: ModelClass) -> np.ndarray:
     weights = reference_weights("prior", "uniform" if prior is None else prior, models)
     return checks.array("prior", weights, "models")

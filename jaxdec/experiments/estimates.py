@@ -14,14 +14,11 @@ from jaxdec.objectives.model_estimation import ModelEstimation
 def final_estimates(
     models: ModelClass, outputs: np.ndarray, truths: Any, numbers: np.ndarray
 ) -> dict[str, np.ndarray]:
-    """The fields of `Runs`, for averaged `outputs` [..., N] and each run's number in `truths`."""
-    finished = ~np.isnan(outputs[..., 0])
-    estimates = project(models, np.nan_to_num(outputs).reshape(-1, len(models)))
-    fields = {"estimate": np.where(finished, np.reshape(estimates, finished.shape), -1)}
+    """The fields of `Runs`, for averaged `outputs` [runs, N] and each one's number in `truths`."""
+    fields = {"estimate": project(models, outputs)}
     if isinstance(truths, ModelClass):
-        errors = np.reshape(_errors(models, truths, numbers.ravel(), estimates), finished.shape)
-        fields["estimate_error"] = np.where(finished, errors, np.nan)
-    return fields
+        fields["estimate_error"] = _errors(models, truths, numbers, fields["estimate"])
+    return jax.device_get(fields)
 
 
 @jax.jit

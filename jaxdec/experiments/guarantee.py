@@ -1,6 +1,6 @@
 """The high-probability bound that a run's own brackets prove."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -19,25 +19,26 @@ class Guarantee:
     covers_regret: bool = True
 
     @classmethod
-    def of(
-        cls,
-        learner: Learner,
-        models: ModelClass,
-        truth_prior: np.ndarray | None,
-        summed_upper: np.ndarray | None,
-    ) -> "Guarantee":
+    def of(cls, learner: Learner, models: ModelClass) -> "Guarantee":
+        """What is known before any round is played."""
         try:
             price = np.asarray(learner.estimation_price(models))[..., None, None]
         except ValueError as obstacle:
             return cls(obstacle=str(obstacle))
+        return cls(price=price, covers_regret=not learner.goal.separate_output)
+
+    def after(self, truth_prior: np.ndarray | None, summed_upper: np.ndarray | None) -> "Guarantee":
+        if self.price is None:
+            return self
         if truth_prior is None:
-            return cls(obstacle="Theorem C.1 needs realizability: a truth that is in the class.")
+            return Guarantee(
+                obstacle="Theorem C.1 needs realizability: a truth that is in the class."
+            )
         if not np.all(truth_prior > 0):
-            return cls(
+            return Guarantee(
                 obstacle="Theorem C.1 needs realizability: a prior with weight on the truth."
             )
-        offset = summed_upper - price * np.log(truth_prior)[:, None]
-        return cls(offset, price, covers_regret=not learner.goal.separate_output)
+        return replace(self, offset=summed_upper - self.price * np.log(truth_prior)[:, None])
 
     def summed_bound(self, delta: float) -> np.ndarray:
         delta = checks.number("delta", checks.probability("delta", delta))

@@ -5,59 +5,82 @@ from typing import Any
 
 import numpy as np
 
-from jaxdec.core import checks
-
 
 class Recorder:
-    """Keeps every k-th round and the last. Gaps and convergence cover the rounds between too."""
+    """Keeps every k-th round and the last. Gaps and convergence cover the rounds between too.
 
-    def __init__(self, layout: dict[str, Any], lanes: int, rounds: int, every: int) -> None:
-        """`layout` has the shape and dtype of each field, for [lanes, rounds, ...]."""
-        kept = -(-rounds // every)
-        fields = {name: field for name, field in layout.items() if name != "ruled_out"}
-        numbers = sum(math.prod(field.shape[2:]) for field in fields.values()) + 1
-        checks.memory(
-            f"Recording {kept:,} rounds of {lanes:,} runs",
-            8 * numbers * lanes * kept,
-            "Raise record_every, or lower seeds, rounds or what is in record.",
-        )
-        self.every = every
-        self.rounds = np.minimum(every * np.arange(1, kept + 1), rounds)
-        self.failed_at = np.full(lanes, -1)
+    Attributes:
+        arrays: Each field, with the lanes as its first axis.
+        done: How many rounds each lane has played.
+        finished: Whether a lane's arrays are final.
+    """
+
+    def __init__(
+        self, columns: Any, final: dict[str, Any], lanes: int, rounds: int, every: int
+    ) -> None:
+        """`columns` is as in `Rows`. `final` has the shape and dtype of each field kept once."""
+        self.every, self.rounds = every, recorded_rounds(rounds, every)
+        kept = len(self.rounds)
         self.arrays = {
-            name: np.empty((lanes, kept, *field.shape[2:]), field.dtype)
-            for name, field in fields.items()
+            name: np.zeros((lanes, kept, *shape), dtype)
+            for name, shape, dtype in columns
+            if name != "ruled_out"
         }
         self.arrays["duality_gap"] = np.zeros((lanes, kept))
         self.arrays["converged"] = np.ones((lanes, kept), bool)
+        self._each_round = list(self.arrays)
+        self.arrays |= {name: np.zeros((lanes, *own[0]), own[1]) for name, own in final.items()}
+        self.arrays["failed_at"] = np.full(lanes, -1)
+        self.done, self.finished = np.zeros(lanes, int), np.zeros(lanes, bool)
 
-    def add(self, lanes: slice, done: int, fields: dict[str, np.ndarray]) -> None:
-        """Take in the rounds after the first `done`, with fields of shape [lanes, rounds, ...]."""
+    @staticmethod
+    def lane_bytes(columns: Any, final: dict[str, Any], rounds: int, every: int) -> int:
+        each_round = sum(math.prod(shape) for _, shape, _ in columns) + 1
+        return 8 * (each_round * -(-rounds // every) + sum(math.prod(s) for s, _ in final.values()))
+
+    def add(self, lanes: np.ndarray, fields: dict[str, np.ndarray]) -> None:
+        """Take in the next rounds of lanes that are level, with fields [lanes, rounds, ...]."""
+        done, arrays = self.done[lanes[0]], self.arrays
         numbers = done + 1 + np.arange(fields["regret"].shape[1])
         alive = self._note_failures(lanes, numbers, fields.pop("ruled_out"))
         if "converged" in fields:
-            windows, starts = np.unique((numbers - 1) // self.every, return_index=True)
-            span = (lanes, slice(windows[0], windows[-1] + 1))
             gaps = np.where(alive, fields["upper"] - fields["lower"], 0)
-            widest = np.maximum.reduceat(gaps, starts, axis=1)
-            self.arrays["duality_gap"][span] = np.maximum(self.arrays["duality_gap"][span], widest)
             converged = fields.pop("converged") | ~alive
-            self.arrays["converged"][span] &= np.logical_and.reduceat(converged, starts, axis=1)
+            span = (lanes, slice(done // self.every, (numbers[-1] - 1) // self.every + 1))
+            if self.every > 1:
+                starts = np.unique((numbers - 1) // self.every, return_index=True)[1]
+                gaps = np.maximum.reduceat(gaps, starts, axis=1)
+                converged = np.logical_and.reduceat(converged, starts, axis=1)
+            arrays["duality_gap"][span] = np.maximum(arrays["duality_gap"][span], gaps)
+            arrays["converged"][span] &= converged
         first, last = np.searchsorted(self.rounds, [done + 1, numbers[-1] + 1])
+        chosen = slice(None) if self.every == 1 else self.rounds[first:last] - done - 1
         for name, values in fields.items():
-            self.arrays[name][lanes, first:last] = values[:, self.rounds[first:last] - done - 1]
+            arrays[name][lanes, first:last] = values[:, chosen]
+        self.done[lanes] = numbers[-1]
 
-    def blank_failures(self) -> None:
-        """Mark the rounds after a seed stopped: NaN, -1 for a policy, and not converged."""
-        stopped = (self.failed_at[:, None] >= 0) & (self.rounds > self.failed_at[:, None])
-        for values in self.arrays.values():
-            values[stopped] = {"f": np.nan, "i": -1, "b": False}[values.dtype.kind]
+    def finish(self, lanes: np.ndarray, final: dict[str, np.ndarray]) -> None:
+        """Mark what follows a seed's failure: NaN, -1 for a number, and not converged."""
+        for name, values in final.items():
+            self.arrays[name][lanes] = values
+        blanks = {"f": np.nan, "i": -1, "b": False}
+        for lane in lanes[self.arrays["failed_at"][lanes] >= 0]:
+            later = self.rounds > self.arrays["failed_at"][lane]
+            for name in (*self._each_round, *final):
+                values = self.arrays[name]
+                values[(lane,) if name in final else (lane, later)] = blanks[values.dtype.kind]
+        self.finished[lanes] = True
 
     def _note_failures(
-        self, lanes: slice, numbers: np.ndarray, ruled_out: np.ndarray
+        self, lanes: np.ndarray, numbers: np.ndarray, ruled_out: np.ndarray
     ) -> np.ndarray:
         """Update `failed_at`, and return which of these rounds were really played."""
-        failed_at = self.failed_at[lanes]
+        failed_at = self.arrays["failed_at"][lanes]
         fresh = (failed_at < 0) & ruled_out.any(axis=1)
         failed_at[fresh] = numbers[ruled_out[fresh].argmax(axis=1)]
+        self.arrays["failed_at"][lanes] = failed_at
         return (failed_at[:, None] < 0) | (numbers <= failed_at[:, None])
+
+
+def recorded_rounds(rounds: int, every: int) -> np.ndarray:
+    return np.minimum(np.arange(every, rounds + every, every), rounds)

@@ -1,7 +1,7 @@
 """What `run` returns."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -22,6 +22,22 @@ _FRAME_COLUMNS = (
     "duality_gap",
     "converged",
 )
+
+
+class Seeds(NamedTuple):
+    """Seeds, with each one's truth and the prior's weight on it if the truth is in the class."""
+
+    numbers: np.ndarray
+    truths: np.ndarray | None
+    truth_priors: np.ndarray | None
+
+    def take(self, index: Any) -> "Seeds":
+        return Seeds._make(None if own is None else own[index] for own in self)
+
+    @property
+    def labels(self) -> np.ndarray:
+        """One integer for each, which tells both the seed and its truth."""
+        return self.numbers << 31 | (0 if self.truths is None else self.truths)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -129,3 +145,14 @@ class Runs:
             columns["policy"] = np.array([*self.policy_names, None], object)[self.played]
         shape = self.regret.shape
         return pandas.DataFrame({n: np.broadcast_to(v, shape).ravel() for n, v in columns.items()})
+
+
+def assembled(
+    common: dict[str, Any], batch: tuple[int, ...], seeds: Seeds, arrays: dict[str, np.ndarray]
+) -> Runs:
+    """Runs from the fields that all seeds share, and from arrays with a row for each lane."""
+    shape = (*batch, len(seeds.numbers))
+    fields: dict[str, Any] = {n: own.reshape(shape + own.shape[1:]) for n, own in arrays.items()}
+    guarantee = common["_guarantee"].after(seeds.truth_priors, fields.pop("summed_upper", None))
+    fields |= common | {"_guarantee": guarantee}
+    return Runs(**fields, seeds=seeds.numbers, truth=seeds.truths)

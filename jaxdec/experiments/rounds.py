@@ -1,6 +1,7 @@
-"""The compiled part of a run: a stretch of rounds for a group of lanes."""
+"""The compiled part of a run: a stretch of rounds for one lane."""
 
 import math
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,11 +11,13 @@ import numpy as np
 from jax import Array
 
 from jaxdec.core.arithmetic import dot, draw_index
-from jaxdec.core.batching import Plan
-from jaxdec.core.struct import map_unshared
+from jaxdec.core.batching import Footprint
+from jaxdec.core.keys import with_keys, without_keys
+from jaxdec.core.resources import Resources
+from jaxdec.core.struct import STATIC, Struct, map_unshared, select
 from jaxdec.experiments.environment import Environment, FixedModel
-from jaxdec.learners.base import Learner
-from jaxdec.models.arguments import working_bytes
+from jaxdec.learners.base import Decision, Learner
+from jaxdec.models.arguments import checked_footprint
 from jaxdec.models.base import Feedback, ModelClass
 
 
@@ -52,19 +55,46 @@ class Carry(NamedTuple):
     upper: Array  # summed so far
 
 
-def prepare(learner: Learner, models: ModelClass, rounds: Any) -> tuple[ModelClass, Any, int]:
-    """The class ready to query, the learner's context, and the memory of one lane."""
+class Rows(Struct):
+    """A row of numbers for each round: one write, whereas each field by itself would be many.
+
+    Attributes:
+        columns: The name, shape and dtype of each field in a row.
+    """
+
+    table: Any
+    columns: tuple[tuple[str, tuple[int, ...], Any], ...] = field(metadata=STATIC)
+
+    def fields(self, lanes: Any, rounds: int) -> dict[str, np.ndarray]:
+        """The first rounds of some lanes, as [lanes, rounds, ...]."""
+        table, found, first = self.table[lanes, :rounds], {}, 0
+        for name, shape, dtype in self.columns:
+            values = table[..., first : (first := first + math.prod(shape))]
+            found[name] = values.reshape(*table.shape[:2], *shape).astype(dtype, copy=False)
+        return found
+
+
+class Prepared(NamedTuple):
+    models: ModelClass
+    context: Any
+    footprint: Footprint
+
+
+def prepare(learner: Learner, models: ModelClass, rounds: Any, resources: Resources) -> Prepared:
+    """The class ready to query, and the learner's context."""
     if learner.prepares_outside_jax:
         context = learner.prepare(models, rounds)
-        return (
-            models.prepare(),
-            context,
-            working_bytes(models, context, learner.solver_bytes(context)),
-        )
+        footprint = checked_footprint(models, context, learner.solver_bytes(context))
+        return Prepared(models.prepare(), context, footprint)
+    footprint = planned_footprint(learner, models, rounds)
+    ready, context = _prepare(learner, resources.place_class(models), rounds)
+    return Prepared(ready, context, footprint)
+
+
+def planned_footprint(learner: Learner, models: ModelClass, rounds: Any) -> Footprint:
+    """From shapes alone, for a learner that prepares inside JAX."""
     _, layout = _prepare.eval_shape(learner, models, rounds)
-    lane_bytes = working_bytes(models, layout, learner.solver_bytes(layout))
-    prepared, context = _prepare(learner, models, rounds)
-    return prepared, context, lane_bytes
+    return checked_footprint(models, layout, learner.solver_bytes(layout))
 
 
 @jax.jit
@@ -73,74 +103,82 @@ def _prepare(learner: Learner, models: ModelClass, rounds: Any) -> tuple[ModelCl
     return models, learner.prepare(models, rounds)
 
 
-@partial(jax.jit, static_argnums=0)
-def begin(plan: Plan, setup: Setup, lanes: Lane, active: Array) -> tuple[Truth | None, Carry]:
-    """Each lane's truth, and its state before the first round."""
-
-    def one_lane(lane: Lane) -> tuple[Truth | None, Carry]:
-        learner, environment, truth = _learner(setup, lane), setup.truths, None
-        if not isinstance(environment, Environment):
-            model = environment.take(lane.truth[None]).prepare()
-            environment = FixedModel(model, model.policy_values()[0])
-            losses = learner.goal.losses(setup.models, model)
-            truth = Truth(environment, losses, learner.prepare_truth(setup.context, model))
-        state = learner.init(setup.context, setup.prior)
-        decision, _ = jax.eval_shape(type(learner).act, learner, setup.context, state)
-        world = environment.init(_round_key(lane.seed, 0))
-        policies = 1 if _is_scored_by_goal(learner, truth) else decision.p.shape[0]
-        carry = Carry(
-            state, world, jnp.zeros(policies), jnp.zeros(decision.output.shape), jnp.zeros(())
-        )
-        return truth, jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.asarray(leaf).dtype), carry)
-
-    return plan.map(one_lane, lanes, active)
+def begin(setup: Setup, lane: Lane) -> tuple[Truth | None, Carry]:
+    """A lane's truth, and its state before the first round."""
+    learner, environment, truth = _learner(setup, lane), setup.truths, None
+    if not isinstance(environment, Environment):
+        model = environment.take(lane.truth[None]).prepare()
+        environment = FixedModel(model, model.policy_values()[0])
+        losses = learner.goal.losses(setup.models, model)
+        truth = Truth(environment, losses, learner.prepare_truth(setup.context, model))
+    state = learner.init(setup.context, setup.prior)
+    decision, _ = jax.eval_shape(_act, learner.without_fallback() or learner, setup.context, state)
+    world = environment.init(_round_key(lane.seed, 0))
+    policies = 1 if _is_scored_by_goal(learner, truth) else decision.p.shape[0]
+    carry = Carry(
+        state, world, jnp.zeros(policies), jnp.zeros(decision.output.shape), jnp.zeros(())
+    )
+    strong = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.asarray(leaf).dtype), carry)
+    return without_keys((truth, strong))
 
 
-@partial(jax.jit, static_argnums=(0, 1, 2))
-def advance(
-    plan: Plan,
-    record: tuple[str, ...],
-    capacity: int,
-    setup: Setup,
-    lanes: Lane,
-    truths: Truth | None,
-    carries: Carry,
-    counts: Array,
-) -> tuple[Carry, dict[str, Array]]:
-    """Play some rounds. `counts` is (lanes in use, rounds already played, rounds to play).
+@dataclass(frozen=True)
+class Advance:
+    """Plays a lane for up to `capacity` rounds.
 
-    Each record has `capacity` rows for each lane, of which the first are filled.
+    Attributes:
+        hasty: Whether to leave out the solver's fallback, and stop before a round that needs it.
+        in_step: Whether the lanes are vectorised. They then all loop for the longest length.
     """
-    active, done, length = counts
 
-    def one_lane(arguments: tuple[Lane, Truth | None, Carry]) -> tuple[Carry, dict[str, Array]]:
-        lane, truth, carry = arguments
-        learner = _learner(setup, lane)
+    record: tuple[str, ...]
+    capacity: int
+    hasty: bool
+    in_step: bool
+
+    def __call__(
+        self, shared: tuple[Setup, Array], own: tuple[Lane, Truth | None, Carry, Array]
+    ) -> tuple[Carry, Array, Rows]:
+        """`own` ends with (rounds done, rounds to play). Also returns how many were played."""
+        (setup, longest), (lane, truth, carry, (done, length)) = shared, with_keys(own)
+        learner: Any = _learner(setup, lane)
+        learner = learner.without_fallback() if self.hasty else learner
         environment: Any = setup.truths if truth is None else truth.environment
         # Generating random bits one round at a time would cost more than a small round does.
-        uniforms, keys = jax.vmap(partial(round_draws, lane.seed))(done + 1 + jnp.arange(capacity))
+        numbers = done + 1 + jnp.arange(self.capacity)
+        uniforms, keys = jax.vmap(partial(round_draws, lane.seed))(numbers)
         noises = uniforms, jax.vmap(environment.draw_noise)(keys)
-        play = jax.jit(partial(_play_round, record, learner, setup, environment, truth))
+        play = jax.jit(partial(_play_round, self.record, learner, setup, environment, truth))
 
         def play_at(index: Any, carry: Carry) -> tuple[Carry, dict[str, Array]]:
             return play(carry, done + 1 + index, jax.tree.map(lambda leaf: leaf[index], noises))
 
-        # One row a round is one write, whereas each field by itself would be many.
-        def step(index: Array, state: tuple[Carry, Array]) -> tuple[Carry, Array]:
-            carry, fields = play_at(index, state[0])
+        def unfinished(state: tuple[Array, Array, Carry, Array]) -> Array:
+            index, played, *_ = state
+            return index < longest if self.in_step else (index < length) & (played == index)
+
+        def step(state: tuple[Array, Array, Carry, Array]) -> tuple[Array, Array, Carry, Array]:
+            index, played, carry, table = state
+            after, fields = play_at(index, carry)
+            kept = fields["converged"] if self.hasty else True
+            if self.in_step:
+                kept &= (played == index) & (index < length)
             row = jnp.concatenate([fields[name].ravel() for name in layout], dtype=float)
-            return carry, jax.lax.dynamic_update_index_in_dim(state[1], row, index, 0)
+            table = jax.lax.dynamic_update_index_in_dim(table, row, index, 0)
+            return index + 1, played + kept, select(kept, after, carry), table
 
         _, layout = jax.eval_shape(play_at, length, carry)
-        sizes = [math.prod(field.shape) for field in layout.values()]
-        carry, rows = jax.lax.fori_loop(0, length, step, (carry, jnp.zeros((capacity, sum(sizes)))))
-        columns = jnp.split(rows, np.cumsum(sizes[:-1]), axis=1)
-        return carry, {
-            name: values.reshape(capacity, *field.shape).astype(field.dtype)
-            for (name, field), values in zip(layout.items(), columns, strict=True)
-        }
+        zero = jnp.zeros((), length.dtype)
+        table = jnp.zeros((self.capacity, sum(field.size for field in layout.values())))
+        _, played, carry, table = jax.lax.while_loop(unfinished, step, (zero, zero, carry, table))
+        columns = tuple((name, field.shape, field.dtype) for name, field in layout.items())
+        return without_keys(carry), played, Rows(table, columns)
 
-    return plan.map(one_lane, (lanes, truths, carries), active)
+
+@jax.jit
+def _act(learner: Learner, context: Any, state: Any) -> tuple[Decision, Any]:
+    """Jitted, so that `begin` and `Advance` share one trace."""
+    return learner.act(context, state)
 
 
 def _play_round(
@@ -154,7 +192,7 @@ def _play_round(
     noise: tuple[Array, Any],
 ) -> tuple[Carry, dict[str, Array]]:
     context = setup.context
-    decision, state = learner.act(context, carry.learner)
+    decision, state = _act(learner, context, carry.learner)
     policy = draw_index(decision.p, noise[0])
     world, feedback = environment.step(carry.environment, policy, noise[1])
     state = learner.update(context, state, policy, feedback)

@@ -1,6 +1,6 @@
 """Means over seeds, with their confidence intervals."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -48,6 +48,11 @@ def summarise(results: Runs | Mapping[str, Runs], field: str) -> list[Curve]:
             parts = [str(name), *(f"{key}={value[setting]:g}" for key, value in varied.items())]
             curves.append(Curve(", ".join(parts), *_interval(values[setting]), runs, setting))
     return curves
+
+
+def seed_counts(results: Iterable[Runs]) -> str:
+    counts = sorted({len(runs.seeds) for runs in results})
+    return f"{counts[0]:,}" + (f" to {counts[-1]:,}" if len(counts) > 1 else "")
 
 
 def _interval(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

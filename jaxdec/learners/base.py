@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import KW_ONLY, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,9 @@ from jaxdec.core.struct import SHARED, STATIC, Struct
 from jaxdec.models.base import Feedback, ModelClass
 from jaxdec.objectives.goal import Goal
 from jaxdec.objectives.objective import REGRET
-from jaxdec.solvers.solve import Settings, Solver
+from jaxdec.solvers.solve import Settings, Solver, WithoutFallback
+
+SomeLearner = TypeVar("SomeLearner", bound="Learner")
 
 
 class Decision(Struct):
@@ -104,12 +106,26 @@ class Learner(Struct, ABC):
         """The memory that one round's solve holds, from a context of shapes."""
         return 0
 
+    def without_fallback(self) -> Self | None:
+        """A variant that is cheaper, and differs only in rounds that it reports unconverged.
+
+        Runs play that variant, and hand such rounds to this learner.
+        """
+        return None
+
     def estimation_price(self, models: ModelClass) -> np.ndarray:
         """The factor of log(1 / (prior(truth) delta)) in the learner's guarantee.
 
         Raises ValueError, naming the hypothesis that fails, if there is no guarantee.
         """
         raise ValueError(f"The bound needs E2D's brackets, and {type(self).__name__} has none.")
+
+
+def pivoting_alone(learner: SomeLearner, kind: type[Learner]) -> SomeLearner | None:
+    """`learner` without its solver's fallback, unless it no longer acts as `kind` does."""
+    if learner.solver not in ("auto", "pivoting") or type(learner).act is not kind.act:
+        return None
+    return learner.replace(solver=WithoutFallback(str(learner.solver)))
 
 
 def prior_weights(models: ModelClass, prior: Array | None) -> Array:

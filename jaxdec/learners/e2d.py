@@ -1,7 +1,7 @@
 """Estimation-to-Decisions (Chen, Mei and Bai, Algorithms 1 to 3, 5 and 7 to 9)."""
 
 from dataclasses import KW_ONLY, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -10,7 +10,7 @@ from jax import Array
 from jaxdec.core import checks
 from jaxdec.core.struct import STATIC
 from jaxdec.estimators import Estimator, TemperedAggregation
-from jaxdec.learners.base import Decision, Learner, prior_weights
+from jaxdec.learners.base import Decision, Learner, pivoting_alone, prior_weights
 from jaxdec.models.base import Feedback, ModelClass
 from jaxdec.objectives.divergence import (
     Divergence,
@@ -90,6 +90,9 @@ class E2D(Learner):
 
     def solver_bytes(self, context: Objective) -> int:
         return context.solver_bytes()
+
+    def without_fallback(self) -> Self | None:
+        return pivoting_alone(self, E2D)
 
     def estimation_price(self, models: ModelClass) -> np.ndarray:
         same_as_rl = self.divergence == "hellinger" and models.missing_rewards()

@@ -2,7 +2,7 @@
 
 from dataclasses import KW_ONLY
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ from jax import Array
 
 from jaxdec.core import checks
 from jaxdec.core.arithmetic import normalise_logs
-from jaxdec.learners.base import Decision
+from jaxdec.learners.base import Decision, pivoting_alone
 from jaxdec.learners.model_free import Context, ModelFree, State, empty_epoch, in_epochs
 from jaxdec.models.base import Feedback, ModelClass
 from jaxdec.models.infosets import grouped
@@ -74,6 +74,9 @@ class OptimisticE2D(ModelFree):
         due = epoch.length >= batch
         log_rho = normalise_logs(state.log_rho - due * losses.astype(state.log_rho.dtype))
         return state._replace(log_rho=log_rho, memory=epoch.closed(due))
+
+    def without_fallback(self) -> Self | None:
+        return pivoting_alone(self, OptimisticE2D)
 
     def _solved(self, context: Context, state: State) -> State:
         game = context.tables.game(self.eta, self.posterior(state))

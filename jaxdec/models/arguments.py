@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxdec.core import checks
+from jaxdec.core.batching import Footprint
 from jaxdec.models.base import ModelClass
 
 # A solve holds the divergences, the payoffs and their temporaries.
@@ -55,7 +56,7 @@ def reference_weights(name: str, reference: Any, models: ModelClass) -> np.ndarr
     return checks.distributions(name, weights)
 
 
-def working_bytes(models: ModelClass, context: Any, solver_bytes: int) -> int:
+def checked_footprint(models: ModelClass, context: Any, solver_bytes: int) -> Footprint:
     """The memory of one solve, after refusing a class too large for it. `context` holds shapes."""
     shared = sum(8 * math.prod(np.shape(leaf)) for leaf in jax.tree.leaves(context))
     own = max(_TABLES_PER_SOLVE * 8 * math.prod(models.shape), solver_bytes)
@@ -65,4 +66,4 @@ def working_bytes(models: ModelClass, context: Any, solver_bytes: int) -> int:
         shared + own,
         "Use fewer models or policies.",
     )
-    return own
+    return Footprint(shared, own)

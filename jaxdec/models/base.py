@@ -12,7 +12,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxdec.core import checks
-from jaxdec.core.batching import double_precision
+from jaxdec.core.devices import double_precision
 from jaxdec.core.struct import LABEL, Struct, map_unshared
 from jaxdec.models.observations import UnlistedError
 

@@ -11,7 +11,7 @@ from jax import Array
 
 from jaxdec.core import checks
 from jaxdec.core.arithmetic import as_float, dot, draw_index, sparse_sum
-from jaxdec.core.batching import double_precision
+from jaxdec.core.devices import double_precision
 from jaxdec.core.struct import SHARED, STATIC
 from jaxdec.models import planning, recursions
 from jaxdec.models.base import Feedback, ModelClass

@@ -10,7 +10,7 @@ from jax import Array
 
 from jaxdec.core import checks
 from jaxdec.core.arithmetic import dot, relative_rounding
-from jaxdec.core.batching import double_precision
+from jaxdec.core.devices import double_precision
 from jaxdec.core.struct import STATIC
 from jaxdec.models.bandit import Bandit
 from jaxdec.models.base import ModelClass

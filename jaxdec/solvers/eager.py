@@ -3,7 +3,6 @@
 import dataclasses
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import jax
@@ -11,7 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxdec.core import checks
-from jaxdec.core.batching import Plan, double_precision, find_device, lane_indices
+from jaxdec.core.batching import Footprint, Plan, lane_indices, lane_layout
+from jaxdec.core.resources import Resources
 from jaxdec.core.warnings import warn_if_unconverged
 from jaxdec.solvers.game import MatrixGame
 from jaxdec.solvers.solution import Solution
@@ -43,16 +43,20 @@ def solve_game(
     sizes = None if blocks is None else _checked_blocks(blocks, columns)
     settings = Settings.checked(solver, atol, rtol, max_steps)
     shared = (MatrixGame(None, blocks=sizes), settings)  # type: ignore[arg-type]
-    return solve_batch(_solve_matrix, shared, {"payoff": (payoff, 2)}, 8 * rows * columns)
+    footprint = Footprint(0, 8 * rows * columns)
+    return solve_batch(
+        _solve_matrix, shared, {"payoff": (payoff, 2)}, footprint, Resources.checked()
+    )
 
 
 def solve_batch(
     solve_one: Callable[..., Solution[jax.Array]],
     shared: Any,
     batched: dict[str, tuple[np.ndarray, int]],
-    lane_bytes: int,
+    footprint: Footprint,
+    resources: Resources,
 ) -> Solution[np.ndarray]:
-    """Call `solve_one(shared, **arguments)` over the broadcast leading axes of `batched`.
+    """Call `solve_one(shared, arguments)` over the broadcast leading axes of `batched`.
 
     Each entry of `batched` is an array and how many trailing axes belong to one problem.
     """
@@ -63,41 +67,35 @@ def solve_batch(
         name: array.reshape(-1, *array.shape[array.ndim - own :])
         for name, (array, own) in batched.items()
     }
-    plan = Plan.choose(find_device(None), lane_bytes, warm=False)
+    plan = Plan.choose(resources, footprint, warm=False)
     if plan.vectorised:
         plan = dataclasses.replace(plan, width=min(plan.width, 1 << (total - 1).bit_length()))
 
-    with double_precision(plan.device):
-        sample = {name: array[np.zeros(plan.width, int)] for name, array in flat.items()}
-        layout = _solve_group.eval_shape(solve_one, plan, shared, sample, 1)
+    with resources.in_use():
+        shared = resources.place(shared)
+        layout = lane_layout(solve_one, shared, {name: array[0] for name, array in flat.items()})
         size = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(layout))
-        checks.memory(f"{total:,} solutions", total * size / plan.width, "Split the batch.")
-        shared = jax.device_put(shared)
-    results = jax.tree.map(lambda leaf: np.empty((total, *leaf.shape[1:]), leaf.dtype), layout)
+        checks.memory(f"{total:,} solutions", sum(footprint) + total * size, "Split the batch.")
+    results = jax.tree.map(lambda leaf: np.empty((total, *leaf.shape), leaf.dtype), layout)
     positions = {name: lane_indices(own, shape) for name, own in leading.items()}
 
-    def work(lanes: np.ndarray, count: int, _: Any) -> None:
+    def work(lanes: np.ndarray, _: Any) -> None:
         arguments = {name: array[positions[name][lanes]] for name, array in flat.items()}
-        solved = _solve_group(solve_one, plan, shared, arguments, count)
+        solved = plan.map(solve_one, shared, arguments)
         for every, some in zip(jax.tree.leaves(results), jax.tree.leaves(solved), strict=True):
-            every[lanes[:count]] = np.asarray(some)[:count]
+            every[lanes] = some
 
-    plan.for_each_group(total, work)
+    plan.for_each_group(np.arange(total), work)
     solution = jax.tree.map(lambda leaf: leaf.reshape(shape + leaf.shape[1:])[()], results)
     warn_if_unconverged(solution.converged, solution.duality_gap)
     return solution
 
 
-@partial(jax.jit, static_argnums=(0, 1))
-def _solve_group(
-    solve_one: Callable[..., Any], plan: Plan, shared: Any, lanes: dict[str, Any], count: jax.Array
-) -> Any:
-    return plan.map(lambda arguments: solve_one(shared, **arguments), lanes, count)
-
-
-def _solve_matrix(shared: tuple[MatrixGame, Settings], payoff: jax.Array) -> Solution[jax.Array]:
+def _solve_matrix(
+    shared: tuple[MatrixGame, Settings], arguments: dict[str, jax.Array]
+) -> Solution[jax.Array]:
     layout, settings = shared
-    return solve(layout.replace(payoff=payoff), settings)
+    return solve(layout.replace(**arguments), settings)
 
 
 def _checked_blocks(blocks: Sequence[int], columns: int) -> tuple[int, ...]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import field
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +20,14 @@ from jaxdec.solvers.mirror_descent import mirror_descent
 from jaxdec.solvers.solution import Solution, WarmStart
 from jaxdec.solvers.working_set import MOST_COLUMNS, on_working_sets, working_shapes
 
-Solver = str | Callable[[Any], tuple[Array, Array]]
+
+class WithoutFallback(NamedTuple):
+    """A solver that stops where it would turn to the interior-point method."""
+
+    name: str
+
+
+Solver = str | WithoutFallback | Callable[[Any], tuple[Array, Array]]
 
 SOLVERS = ("auto", "pivoting", "interior_point", "mirror_descent")
 _DEFAULT_MAX_STEPS = 200_000
@@ -94,6 +101,9 @@ def solve(game: Game, settings: Settings, start: WarmStart | None = None) -> Sol
 def _run(solver: Solver, certifier: Certifier, start: WarmStart, max_steps: Array) -> Candidate:
     if callable(solver):
         return certifier.certify(*solver(certifier.game), jnp.int32(0))
+    last = pivot_with_fallback
+    if isinstance(solver, WithoutFallback):
+        solver, last = solver.name, pivot_once
     checks.choice("solver", solver, SOLVERS)
     widest = working_shapes(certifier.game)[-1][1]
     if solver == "mirror_descent" or (solver == "auto" and widest > MOST_COLUMNS):
@@ -105,7 +115,7 @@ def _run(solver: Solver, certifier: Certifier, start: WarmStart, max_steps: Arra
         )
     if solver == "interior_point":
         return on_working_sets(None, _from_the_centre, certifier, start, max_steps)
-    return on_working_sets(pivot_once, pivot_with_fallback, certifier, start, max_steps)
+    return on_working_sets(pivot_once, last, certifier, start, max_steps)
 
 
 def _from_the_centre(certifier: Certifier, _: WarmStart, max_steps: Array) -> Candidate:

@@ -1,0 +1,93 @@
+"""The devices and the memory that one call may use."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from jaxdec.core import checks
+from jaxdec.core.devices import MODEL_AXIS, double_precision, find_devices, spread_class
+from jaxdec.core.struct import Tree
+
+LANE_AXIS = "jaxdec_lanes"
+
+
+@dataclass(frozen=True)
+class Resources:
+    """Validated arguments. A lane is one independent problem: a seed, or a game in a batch.
+
+    Attributes:
+        devices: This process's.
+        processes: How many processes share the lanes.
+        splits_models: Whether the devices share out the class's models, instead of the lanes.
+        vectorise: Whether to vmap the lanes. None leaves it to the plan.
+        memory: In bytes.
+    """
+
+    devices: tuple[Any, ...]
+    processes: int
+    splits_models: bool
+    vectorise: bool | None
+    memory: float
+
+    @classmethod
+    def checked(
+        cls, device: Any = None, memory: Any = None, split: str = "seeds", vectorise: Any = None
+    ) -> "Resources":
+        everywhere = find_devices(device)
+        own = tuple(d for d in everywhere if d.process_index == jax.process_index())
+        processes = len({d.process_index for d in everywhere})
+        splits_models = checks.choice("split", split, ("seeds", "models")) == "models"
+        if splits_models and len(own) < len(everywhere):
+            raise ValueError(
+                "device has devices of other processes, but a class's models are shared out within "
+                "one process. Pass jax.local_devices()."
+            )
+        if len(own) < len(everywhere) and processes < jax.process_count():
+            raise ValueError(
+                "device has devices of some other processes, but not of all. Pass 'all', or some "
+                "of jax.local_devices()."
+            )
+        return cls(
+            own,
+            processes,
+            splits_models and len(own) > 1,
+            None if vectorise is None else checks.flag("vectorise", vectorise),
+            checks.MEMORY_LIMIT if memory is None else checks.byte_count("memory", memory),
+        )
+
+    @property
+    def on_cpu(self) -> bool:
+        return self.devices[0].platform == "cpu"
+
+    @property
+    def mesh(self) -> Mesh:
+        return Mesh(np.array(self.devices), (MODEL_AXIS if self.splits_models else LANE_AXIS,))
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Compute in float64 with these resources, in this thread alone."""
+        with (
+            double_precision(self.devices[0]),
+            checks.memory_budget(self.memory),
+            jax.set_mesh(self.mesh) if self.splits_models else nullcontext(),
+        ):
+            yield
+
+    def place_class(self, models: Tree) -> Tree:
+        return self.place(spread_class(models, self.mesh) if self.splits_models else models)
+
+    def place(self, tree: Tree) -> Tree:
+        """Move to the devices, once, what every compiled call reads."""
+        if len(self.devices) == 1 or self.splits_models:
+            return jax.device_put(tree)
+        return jax.device_put(tree, NamedSharding(self.mesh, PartitionSpec()))
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,0 +1,151 @@
+"""One learner's runs on one class: the validated arguments, and what follows from them alone."""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxdec.core import checks
+from jaxdec.core.struct import map_unshared, unshared_leaves
+from jaxdec.experiments import rounds as compiled
+from jaxdec.experiments.arguments import (
+    aligned_truth,
+    checked_learner,
+    checked_prior,
+    checked_record,
+    checked_seeds,
+    checked_truth,
+    describe,
+    named_parameters,
+)
+from jaxdec.experiments.environment import Environment
+from jaxdec.experiments.guarantee import Guarantee
+from jaxdec.experiments.recorder import recorded_rounds
+from jaxdec.experiments.results import Seeds
+from jaxdec.experiments.storage.fingerprint import fingerprint
+from jaxdec.learners.base import Learner
+from jaxdec.models.arguments import checked_class
+from jaxdec.models.base import ModelClass
+
+RECORDING_REMEDY = "Raise record_every, or lower seeds, rounds or what is in record."
+_LEAST_BYTES_FOR_A_RUN = 256
+_LEAST_BYTES_FOR_A_ROUND = 32
+
+
+@dataclass(frozen=True)
+class Job:
+    """A lane is one seed at one setting in `batch`. Lanes are numbered with the seed innermost.
+
+    Attributes:
+        models: The learner's decision class.
+        outside: The truth, if it is not one of the class's models.
+        arguments: As the user gave them, but for the seeds. They identify the experiment.
+    """
+
+    learner: Learner
+    batch: tuple[int, ...]
+    models: ModelClass
+    outside: ModelClass | Environment | None
+    seeds: Seeds
+    prior: np.ndarray
+    rounds: int
+    record: tuple[str, ...]
+    every: int
+    arguments: dict[str, Any]
+
+    @classmethod
+    def checked(
+        cls,
+        learner: Any,
+        models: Any,
+        truth: Any,
+        rounds: Any,
+        seeds: Any,
+        prior: Any,
+        record: Any,
+        record_every: Any,
+    ) -> "Job":
+        given = checked_class("models", models)
+        batch = checked_learner(learner)
+        rounds = checks.integer("rounds", rounds, least=1)
+        numbers, weights = checked_seeds(seeds), checked_prior(prior, given)
+        record, every = (
+            checked_record(record),
+            checks.integer("record_every", record_every, least=1),
+        )
+        models = learner.decision_class(given)
+        outside, indices = checked_truth(truth, given, weights, numbers)
+        if indices is not None and truth is not None:
+            truth = "one for each seed" if np.ndim(truth) else indices[0]
+        arguments = {
+            "learner": learner,
+            "models": given,
+            "truth": truth,
+            "prior": None
+            if prior is None or (isinstance(prior, str) and prior == "uniform")
+            else weights,
+            "rounds": rounds,
+            "record": record,
+            "record_every": every,
+        }
+        if isinstance(outside, ModelClass):
+            outside = aligned_truth(outside, models, learner)
+        elif outside is not None:
+            outside = outside.against(models)
+        chosen = Seeds(numbers, indices, None if indices is None else weights[indices])
+        return cls(
+            learner, batch, models, outside, chosen, weights, rounds, record, every, arguments
+        )
+
+    def __len__(self) -> int:
+        return math.prod(self.batch) * len(self.seeds.numbers)
+
+    def identity(self) -> dict[str, str]:
+        return {name: fingerprint(value) for name, value in self.arguments.items()}
+
+    def share(self, shard: tuple[int, int]) -> "Job":
+        """This job for every N-th seed."""
+        return dataclasses.replace(self, seeds=self.seeds.take(slice(shard[0], None, shard[1])))
+
+    def require_room(self) -> None:
+        """Refuse what is sure not to fit, without preparing anything."""
+        kept = -(-self.rounds // self.every)
+        checks.memory(
+            f"Recording {kept:,} rounds of {len(self):,} runs",
+            len(self) * (_LEAST_BYTES_FOR_A_RUN + _LEAST_BYTES_FOR_A_ROUND * kept),
+            RECORDING_REMEDY,
+        )
+        if not self.learner.prepares_outside_jax:
+            compiled.planned_footprint(self.first_setting(), self.models, self.rounds)
+
+    def first_setting(self) -> Learner:
+        return map_unshared(lambda leaf: np.asarray(leaf).flat[0], self.learner)
+
+    def lanes(self) -> compiled.Lane:
+        shape, truths = (*self.batch, len(self.seeds.numbers)), self.seeds.truths
+
+        def flat(values: Any) -> np.ndarray:
+            return np.broadcast_to(values, shape).ravel()
+
+        return compiled.Lane(
+            [flat(np.asarray(leaf)[..., None]) for leaf in unshared_leaves(self.learner)],
+            flat(self.seeds.numbers),
+            flat(0 if truths is None else truths),
+        )
+
+    def common_fields(self, context: Any) -> dict[str, Any]:
+        """The fields of `Runs` that do not depend on the seeds."""
+        learner, models = self.learner, self.models
+        return learner.findings(context) | {
+            "learner": describe(learner),
+            "parameters": named_parameters(learner, self.batch),
+            "rounds": recorded_rounds(self.rounds, self.every),
+            "model_names": models.model_names,
+            "policy_names": models.policy_names,
+            "policies": models.policy_list(),
+            "reward_class": getattr(learner.goal, "reward_class", None),
+            "reward_scale": models.reward_scale() if learner.goal.in_reward_units else 1,
+            "_guarantee": Guarantee.of(learner, models),
+        }

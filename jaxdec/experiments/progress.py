@@ -1,0 +1,27 @@
+"""The progress bar."""
+
+import sys
+from typing import Any
+
+from tqdm import tqdm
+
+_SECONDS_BETWEEN_LOG_LINES = 30
+
+
+def progress_bar(rounds: int, name: str, wanted: bool | None, *, in_logs: bool = False) -> Any:
+    """By default it appears after two seconds, in a terminal or notebook.
+
+    `in_logs` also has it write to a file, such as a batch job's, now and then.
+    """
+    watched = sys.stderr.isatty() or "ipykernel" in sys.modules
+    slow = in_logs and not watched
+    return tqdm(
+        total=rounds,
+        desc=name,
+        unit=" rounds",
+        unit_scale=True,
+        delay=0 if wanted else _SECONDS_BETWEEN_LOG_LINES if slow else 2,
+        mininterval=_SECONDS_BETWEEN_LOG_LINES if slow else 0.1,
+        leave=False,
+        disable=not (watched or in_logs if wanted is None else wanted),
+    )

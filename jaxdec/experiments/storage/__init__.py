@@ -1,0 +1,1 @@
+"""Stored runs and agents: their files, and who may write them."""

@@ -1,0 +1,164 @@
+"""Claiming a directory: one experiment in it, and one writer for each shard."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from filelock import FileLock, Timeout
+
+from jaxdec.core.resources import Resources
+from jaxdec.experiments.results import Seeds
+from jaxdec.experiments.storage import files
+from jaxdec.experiments.storage.fields import flattened, prefixed, under, unflattened
+from jaxdec.experiments.storage.files import StorageError
+
+RUNS, EXPERIMENT, SWEEP = "jaxdec-runs", "jaxdec-experiment", "jaxdec-sweep"
+# For a directory of directories: the manifest's list of names, and the stem of each one's path.
+GROUPS = {EXPERIMENT: ("learners", "learner"), SWEEP: ("classes", "class")}
+PARTS, CHECKPOINTS = "parts", "checkpoints"
+_LOCKS, _COMMON = "locks", "common.npz"
+
+
+class Writer(NamedTuple):
+    """One of the processes that fill a directory, and the device that it computes on."""
+
+    number: int
+    total: int
+    device: str
+
+    @classmethod
+    def of(cls, shard: tuple[int, int], resources: Resources) -> "Writer":
+        processes, devices = resources.processes, resources.devices
+        own = jax.process_index() if processes > 1 else 0
+        device = f"{len(devices)} x " * (len(devices) > 1) + devices[0].device_kind
+        return cls(shard[0] * processes + own, shard[1] * processes, device)
+
+    @property
+    def name(self) -> str:
+        return f"{self.number}-of-{self.total}"
+
+    def is_colleague(self, path: Path) -> bool:
+        """Whether the file is another writer's, in the same division of the work."""
+        return path.stem != self.name and path.stem.endswith(f"-of-{self.total}")
+
+
+class Common(NamedTuple):
+    """What a directory of runs holds apart from its lanes."""
+
+    identity: dict[str, str]
+    batch: tuple[int, ...]
+    seeds: Seeds
+    fields: dict[str, Any]
+
+
+def read_common(directory: Path) -> Common:
+    with files.reading(path := directory / _COMMON):
+        flat = files.read_archive(path, "jaxdec-common")
+        seeds, fields = Seeds(**under("seeds.", flat)), unflattened(under("runs.", flat))
+        return Common(flat["identity"], tuple(flat["batch"]), seeds, fields)
+
+
+def member(directory: Path, kind: str, index: int) -> Path:
+    """Where a group keeps one of its members. Users' names never become paths."""
+    return directory / f"{GROUPS[kind][1]}-{index}"
+
+
+def check_group(directory: Path, kind: str, names: list[str]) -> None:
+    """Refuse a directory that holds anything but runs of these members."""
+    manifest, key = _usable_manifest(directory), GROUPS[kind][0]
+    is_same = manifest is None or (manifest["format"], manifest.get(key)) == (kind, names)
+    if not is_same and any(directory.rglob(_COMMON)):
+        raise _different(directory, f"its {key} differ")
+
+
+def claim_group(directory: Path, kind: str, names: list[str], configuration: str) -> None:
+    directory.mkdir(parents=True, exist_ok=True)
+    files.write_manifest(directory, kind, {GROUPS[kind][0]: names, "configuration": configuration})
+
+
+def check_runs(directory: Path, identity: dict[str, str], seeds: Seeds) -> Seeds:
+    """Refuse a directory that holds anything but this experiment. Returns all of its seeds."""
+    manifest = _usable_manifest(directory)
+    if manifest is not None and manifest["format"] != RUNS:
+        raise _different(directory, "it has several learners")
+    if manifest is None or not (directory / _COMMON).exists():
+        return seeds
+    stored = read_common(directory)
+    if changed := [name for name, own in identity.items() if stored.identity.get(name) != own]:
+        raise _different(directory, f"it differs in {', '.join(changed)}")
+    if np.isin(stored.seeds.labels, seeds.labels).all():
+        return seeds
+    fresh = seeds.take(~np.isin(seeds.labels, stored.seeds.labels))
+    if np.isin(fresh.numbers, stored.seeds.numbers).any():
+        raise _different(directory, "it gives some seeds another truth")
+    pairs: Any = zip(stored.seeds, fresh, strict=True)
+    return Seeds._make(old if old is None else np.append(old, new) for old, new in pairs)
+
+
+@contextmanager
+def claimed(
+    directory: Path,
+    identity: dict[str, str],
+    batch: tuple[int, ...],
+    seeds: Seeds,
+    fields: dict[str, Any],
+    writer: Writer,
+) -> Iterator[None]:
+    """Be the one writer of a shard. The system drops the lock of a process that dies."""
+    (locks := directory / _LOCKS).mkdir(parents=True, exist_ok=True)
+    own = FileLock(locks / f"{writer.name}.lock", blocking=False)
+    try:
+        with FileLock(locks / "claim"):
+            seeds = check_runs(directory, identity, seeds)
+            try:
+                for rival in (
+                    path for path in locks.glob("*.lock") if not writer.is_colleague(path)
+                ):
+                    with FileLock(rival, blocking=False):
+                        pass
+                own.acquire()
+            except Timeout as busy:
+                raise StorageError(
+                    f"out {str(directory)!r} is being written by another process, as shard "
+                    f"{Path(busy.lock_file).stem}. Wait, or give each job its own I of one N."
+                ) from None
+            about = {"learner": fields["learner"], "device": writer.device}
+            files.write_manifest(directory, RUNS, about | {"seeds": len(seeds.numbers)})
+            flat = prefixed("seeds.", seeds._asdict()) | prefixed("runs.", flattened(fields))
+            flat |= {"identity": identity, "batch": batch}
+            files.write_archive(directory / _COMMON, "jaxdec-common", flat)
+        yield
+    finally:
+        own.release()
+
+
+def _usable_manifest(directory: Path) -> dict[str, Any] | None:
+    """The manifest, if there is one, of a directory that can be written without any loss."""
+    try:
+        # Listed first, since another shard may be writing the manifest and then the rest.
+        entries = list(directory.iterdir()) if directory.is_dir() else []
+        parent = next(path for path in (directory, *directory.absolute().parents) if path.exists())
+        foreign = any(e.name != _LOCKS and e.suffix != files.DRAFT_SUFFIX for e in entries)
+        manifest = files.read_manifest(directory)
+        if directory.is_file() or (foreign and (manifest is None or manifest["version"] == 1)):
+            raise StorageError(
+                f"out {str(directory)!r} already holds something that cannot be resumed. Name a "
+                "new directory."
+            )
+        tempfile.TemporaryFile(dir=parent).close()
+    except OSError as error:
+        raise StorageError(
+            f"out {str(directory)!r} cannot be written: {error.strerror}. Name another directory."
+        ) from None
+    return manifest
+
+
+def _different(directory: Path, how: str) -> StorageError:
+    return StorageError(
+        f"out {str(directory)!r} already holds a different experiment: {how}. Only the seeds may "
+        "change. Name a new directory."
+    )

@@ -1,0 +1,113 @@
+"""Versioned files that are either whole or absent, and that name themselves when damaged."""
+
+import json
+import os
+import secrets
+import tokenize
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import jax
+import jaxlib
+import numpy as np
+
+from jaxdec.core.version import VERSION
+
+FORMAT_VERSION = 2
+MANIFEST = "manifest.json"
+DRAFT_SUFFIX = ".draft"
+_HEADER = "header.json"
+_DAMAGE = (
+    *(OSError, ValueError, KeyError, TypeError, EOFError, RuntimeError),
+    *(zipfile.BadZipFile, zlib.error, tokenize.TokenError),
+)
+
+
+class StorageError(ValueError):
+    """A message that is ready for the user."""
+
+
+def package_versions() -> dict[str, str]:
+    return {"jaxdec": VERSION} | {own.__name__: own.__version__ for own in (jax, jaxlib, np)}
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `path` once it is whole and on the disk."""
+    draft = path.with_name(f"{path.name}.{secrets.token_hex(4)}{DRAFT_SUFFIX}")
+    try:
+        with draft.open("xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def reading(
+    path: Path, remedy: str = "Restore it, or run again in a new directory."
+) -> Iterator[None]:
+    """Blame `path` for whatever goes wrong."""
+    try:
+        yield
+    except StorageError:
+        raise
+    except _DAMAGE as error:
+        raise StorageError(f"{path} is damaged ({error!r:.100}). {remedy}") from None
+
+
+def write_manifest(directory: Path, kind: str, contents: dict[str, Any]) -> None:
+    with replacing(directory / MANIFEST) as file:
+        file.write(_stamped(kind, contents))
+
+
+def read_manifest(directory: Path) -> dict[str, Any] | None:
+    if not (path := directory / MANIFEST).is_file():
+        return None
+    with reading(path):
+        return _unstamped(path, path.read_bytes())
+
+
+def write_archive(path: Path, kind: str, fields: dict[str, Any]) -> None:
+    """An .npz file of the arrays in `fields`, with the rest as JSON beside them."""
+    arrays = {name: own for name, own in fields.items() if isinstance(own, np.ndarray)}
+    texts = {name: own for name, own in fields.items() if name not in arrays}
+    header = np.frombuffer(_stamped(kind, {"arrays": list(arrays), "fields": texts}), np.uint8)
+    with replacing(path) as file:
+        np.savez(file, allow_pickle=False, **arrays, **{_HEADER: header})
+
+
+def read_archive(path: Path, kind: str) -> dict[str, Any]:
+    """What `write_archive` was given, and `packages`. Call it within `reading`."""
+    with zipfile.ZipFile(path) as archive:
+        if (member := archive.testzip()) is not None:
+            raise ValueError(f"{member} fails its checksum")
+    with np.load(path, allow_pickle=False) as arrays:
+        header = _unstamped(path, arrays[_HEADER].tobytes())
+        if header["format"] != kind:
+            raise ValueError(f"it is a {header['format']} file, not a {kind} file")
+        stored = {name: arrays[name] for name in header["arrays"]}
+    return header["fields"] | stored | {"packages": header["packages"]}
+
+
+def _stamped(kind: str, contents: dict[str, Any]) -> bytes:
+    stamp = {"format": kind, "version": FORMAT_VERSION, "packages": package_versions()}
+    return json.dumps(stamp | contents, indent=1).encode()
+
+
+def _unstamped(path: Path, text: bytes) -> dict[str, Any]:
+    contents = json.loads(text)
+    if contents["version"] > FORMAT_VERSION:
+        raise StorageError(
+            f"{path} has format version {contents['version']}, but this jaxdec reads up to "
+            f"{FORMAT_VERSION}. Upgrade jaxdec."
+        )
+    return {"format": contents["format"]} | contents

@@ -1,0 +1,102 @@
+"""Digests that tell one experiment from another.
+
+Stored runs and agents hold them, so the digest of given arguments must never change. A field that
+is left at its default does not count, which lets a later release add one.
+"""
+
+import dataclasses
+import dis
+import hashlib
+import inspect
+import numbers
+from collections.abc import Iterator, Mapping
+from functools import partial
+from types import CodeType, FunctionType
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxdec.core.keys import without_keys
+
+
+def fingerprint(value: Any) -> str:
+    digest = hashlib.sha256()
+    for piece in _pieces(value, ()):
+        digest.update(piece.encode(errors="backslashreplace") if isinstance(piece, str) else piece)
+        digest.update(b"\0")
+    return digest.hexdigest()[:32]
+
+
+def _pieces(value: Any, within: tuple[int, ...]) -> Iterator[Any]:
+    """`within` holds the containers around `value`, since functions may refer to themselves."""
+    if id(value) in within:
+        return
+    if isinstance(value, jax.Array):
+        value = jax.tree.leaves(without_keys(value))[0]
+    if value is None or isinstance(value, str | bytes):
+        yield repr(value)
+    elif isinstance(value, np.ndarray | np.generic | jax.Array | numbers.Number):
+        array = np.asarray(value)
+        yield repr(array.shape)
+        if array.dtype.kind in "biuf":
+            yield np.ascontiguousarray(array, "<f8").data.cast("B") if array.size else ""
+        else:
+            yield repr(array.tolist())
+    else:
+        name, parts = _parts(value)
+        yield f"{name} {len(parts)}"
+        for part in parts:
+            yield from _pieces(part, (*within, id(value)))
+
+
+def _parts(value: Any) -> tuple[str, list[Any]]:
+    if isinstance(value, Mapping):
+        return "mapping", [(key, value[key]) for key in sorted(value, key=repr)]
+    if isinstance(value, list | tuple):
+        return "sequence", list(value)
+    if isinstance(value, set | frozenset):
+        return "set", sorted(value, key=repr)
+    if isinstance(value, type) or inspect.ismodule(value):
+        return value.__name__, []
+    if dataclasses.is_dataclass(value):
+        fields = ((own, getattr(value, own.name)) for own in dataclasses.fields(value))
+        changed = {own.name: given for own, given in fields if not _is_default(given, own.default)}
+        return type(value).__name__, [changed]
+    if isinstance(value, partial):
+        return "partial", [value.func, value.args, value.keywords]
+    if inspect.ismethod(value):
+        return "method", [value.__func__, value.__self__]
+    if isinstance(value, CodeType):
+        return "code", [value.co_code, value.co_consts, value.co_names]
+    if callable(value) and isinstance(function := inspect.unwrap(value), FunctionType):
+        return "function", _function_parts(function)
+    public = {k: v for k, v in getattr(value, "__dict__", {}).items() if not k.startswith("_")}
+    return getattr(value, "__name__", type(value).__name__), [public]
+
+
+def _function_parts(function: FunctionType) -> list[Any]:
+    """Its text, and the values that it reads from outside. A library's function is its name."""
+    if function.__module__.partition(".")[0] in ("jax", "jaxdec", "numpy", "scipy"):
+        return [function.__name__]
+    try:
+        text: Any = inspect.getsource(function)
+    except OSError:
+        text = function.__code__
+    cells = [cell.cell_contents for cell in function.__closure__ or ()]
+    outside = function.__globals__
+    named = {name: outside[name] for name in _global_names(function.__code__) if name in outside}
+    return [text, function.__defaults__, function.__kwdefaults__, cells, named]
+
+
+def _global_names(code: CodeType) -> Iterator[str]:
+    yield from (step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL")
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _global_names(inner)
+
+
+def _is_default(value: Any, default: Any) -> bool:
+    if value is None or default is None or default is dataclasses.MISSING:
+        return value is default
+    return fingerprint(value) == fingerprint(default)

@@ -1,0 +1,106 @@
+"""Saving a writer's lanes as they are played, and taking them up again."""
+
+import secrets
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxdec.experiments.recorder import Recorder
+from jaxdec.experiments.results import Seeds
+from jaxdec.experiments.storage import files
+from jaxdec.experiments.storage.directories import CHECKPOINTS, PARTS, Writer
+from jaxdec.experiments.storage.parts import Found, read_lanes, write_lanes
+
+# Saves are a tenth of the time so far apart, within these bounds, unless they are slow to write.
+_SECONDS_BETWEEN_SAVES = (2, 120)
+_MOST_TIME_SAVING = 0.05
+
+
+class Journal:
+    """Finished lanes go into new parts, and the others into the writer's one checkpoint.
+
+    The caller keeps threads apart.
+    """
+
+    def __init__(
+        self,
+        directory: Path,
+        identity: dict[str, str],
+        writer: Writer,
+        seeds: Seeds,
+        recorder: Recorder,
+        lanes: np.ndarray,
+    ) -> None:
+        self._directory, self._identity, self._writer = directory, identity, writer
+        self._seeds, self._recorder, self._lanes = seeds, recorder, lanes
+        self._checkpoint = directory / CHECKPOINTS / f"{writer.name}.npz"
+        self._stored = np.zeros_like(recorder.finished)
+        # For each lane in play: its group's arrays, and its row in them.
+        self._states: dict[int, tuple[list[np.ndarray], int]] = {}
+        self._started = time.monotonic()
+        self._due = self._started + _SECONDS_BETWEEN_SAVES[0]
+
+    def recover(self, layout: list[Any]) -> None:
+        """Fill the recorder with stored work. `layout` has the shape of a lane's state."""
+        recorder, directory = self._recorder, self._directory
+        for draft in directory.glob(f"*/{self._writer.name}.*{files.DRAFT_SUFFIX}"):
+            draft.unlink()
+        for found in self._read((directory / PARTS).glob("*.npz")):
+            self._take_in(found, np.ones(len(found.lanes), bool))
+            recorder.finished[found.lanes] = self._stored[found.lanes] = True
+        checkpoints = (directory / CHECKPOINTS).glob("*.npz")
+        for found in self._read(p for p in checkpoints if not self._writer.is_colleague(p)):
+            # A state is the internal business of one release. Under another, the run starts over.
+            shapes = [(own.shape[1:], own.dtype) for own in found.state]
+            is_ours = found.packages["jaxdec"] == files.package_versions()["jaxdec"]
+            if is_ours and shapes == [(own.shape, own.dtype) for own in layout]:
+                ahead = found.done > recorder.done[found.lanes]
+                self._take_in(found, ahead)
+                self._states |= {
+                    found.lanes[row]: (found.state, row) for row in np.flatnonzero(ahead)
+                }
+
+    def resume(self, lanes: np.ndarray, state: list[np.ndarray]) -> None:
+        """Put saved states into a new group's arrays, and follow those arrays from now on."""
+        for row, lane in enumerate(lanes.tolist()):
+            if lane in self._states:
+                saved, saved_row = self._states[lane]
+                for new, old in zip(state, saved, strict=True):
+                    new[row] = old[saved_row]
+            self._states[lane] = state, row
+
+    def save_if_due(self) -> None:
+        if (before := time.monotonic()) >= self._due:
+            self.save()
+            now = time.monotonic()
+            usual = np.clip((now - self._started) / 10, *_SECONDS_BETWEEN_SAVES)
+            self._due = now + max(usual, (now - before) / _MOST_TIME_SAVING)
+
+    def save(self) -> None:
+        recorder = self._recorder
+        if len(fresh := np.flatnonzero(recorder.finished & ~self._stored)):
+            name = f"{self._writer.name}.{secrets.token_hex(6)}.npz"
+            self._write(self._directory / PARTS / name, fresh, [])
+            self._stored[fresh] = True
+        self._states = {lane: own for lane, own in self._states.items() if not self._stored[lane]}
+        if not self._states:
+            self._checkpoint.unlink(missing_ok=True)
+            return
+        rows = ([values[row] for values in state] for state, row in self._states.values())
+        state = [np.stack(values) for values in zip(*rows, strict=True)]
+        self._write(self._checkpoint, np.array(list(self._states)), state)
+
+    def _read(self, paths: Any) -> Any:
+        return read_lanes(paths, self._identity, self._seeds, self._lanes)
+
+    def _take_in(self, found: Found, chosen: np.ndarray) -> None:
+        self._recorder.done[found.lanes[chosen]] = found.done[chosen]
+        for name, values in self._recorder.arrays.items():
+            values[found.lanes[chosen]] = found.arrays[name][chosen]
+
+    def _write(self, path: Path, lanes: np.ndarray, state: list[np.ndarray]) -> None:
+        arrays = {name: values[lanes] for name, values in self._recorder.arrays.items()}
+        rows = Found(lanes, self._recorder.done[lanes], arrays, state, files.package_versions())
+        write_lanes(path, self._identity, self._writer.device, self._seeds, rows)

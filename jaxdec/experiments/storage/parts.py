@@ -1,0 +1,59 @@
+"""Files of lanes. A lane is known by its setting, seed and truth, whoever played it."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxdec.experiments.results import Seeds
+from jaxdec.experiments.storage import files
+from jaxdec.experiments.storage.fields import prefixed, under
+
+_KIND = "jaxdec-lanes"
+_REMEDY = "Restore it, or delete it and repeat the command to play its runs again."
+
+
+class Found(NamedTuple):
+    """The wanted lanes that one file holds, with a row of each array for each of them."""
+
+    lanes: np.ndarray
+    done: np.ndarray
+    arrays: dict[str, np.ndarray]
+    state: list[np.ndarray]
+    packages: dict[str, str]
+
+
+def write_lanes(
+    path: Path, identity: dict[str, str], device: str, seeds: Seeds, rows: Found
+) -> None:
+    settings, columns = np.divmod(rows.lanes, len(seeds.numbers))
+    fields: dict[str, Any] = {"identity": identity, "device": device, "done": rows.done}
+    fields |= {"settings": settings, "labels": seeds.take(columns).labels}
+    fields |= prefixed("runs.", rows.arrays) | {f"state.{i}": a for i, a in enumerate(rows.state)}
+    path.parent.mkdir(exist_ok=True)
+    files.write_archive(path, _KIND, fields)
+
+
+def read_lanes(
+    paths: Iterable[Path], identity: dict[str, str], seeds: Seeds, wanted: np.ndarray
+) -> Iterator[Found]:
+    """`wanted` numbers lanes as a job with these seeds does."""
+    labels, places = np.unique(seeds.labels, return_inverse=True)
+    settings, columns = np.divmod(wanted, len(places))
+    keys = settings * len(labels) + places[columns]
+    for path in sorted(paths):
+        with files.reading(path, _REMEDY):
+            flat = files.read_archive(path, _KIND)
+            if flat["identity"] != identity:
+                raise ValueError("it belongs to another experiment")
+            place = np.minimum(np.searchsorted(labels, flat["labels"]), len(labels) - 1)
+            own = np.where(
+                labels[place] == flat["labels"], flat["settings"] * len(labels) + place, -1
+            )
+            order, held = np.argsort(own), np.isin(keys, own)
+            rows = order[np.searchsorted(own[order], keys[held])]
+            arrays = {name: values[rows] for name, values in under("runs.", flat).items()}
+            state = [values[rows] for values in under("state.", flat).values()]
+            found = Found(wanted[held], flat["done"][rows], arrays, state, flat["packages"])
+        yield found
