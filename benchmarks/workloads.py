@@ -12,12 +12,14 @@ def on_sphere(size: int, arms: int, dimension: int) -> jd.models.ModelClass:
     """Means 0.5 + 0.45 theta.x, with theta and x uniform on the unit sphere."""
     rng = np.random.default_rng(0)
 
-    def unit_vectors(count: int) -> np.ndarray:
-        vectors = rng.normal(size=(count, dimension))
-        return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+    def points(count: int, radius: float, last: float) -> np.ndarray:
+        table = np.full((count, dimension + 1), last)
+        for block in np.array_split(table, 1 + count // 2**16):
+            vectors = rng.normal(size=(len(block), dimension))
+            block[:, :-1] = radius * (vectors / np.linalg.norm(vectors, axis=1, keepdims=True))
+        return table
 
-    thetas = np.column_stack([0.45 * unit_vectors(size), np.full(size, 0.5)])
-    return jd.models.linear_bandit(thetas, np.column_stack([unit_vectors(arms), np.ones(arms)]))
+    return jd.models.linear_bandit(points(size, 0.45, 0.5), points(arms, 1, 1.0))
 
 
 def random_duels(size: int, arms: int) -> jd.models.ModelClass:

@@ -10,6 +10,7 @@ from jaxdec.models.duels import DuelingBandit
 from jaxdec.models.finite_outcomes import Finite
 from jaxdec.models.gaussian import GaussianBandit
 from jaxdec.models.mdp import TabularMDP
+from jaxdec.models.parametric import FunctionBandit, GaussianFunctionBandit
 from jaxdec.objectives.air import air, dig_dec
 from jaxdec.objectives.objective import dec, dec_game
 from jaxdec.solvers.game import Game, MatrixGame
@@ -21,8 +22,10 @@ __all__ = [
     "BernoulliBandit",
     "DuelingBandit",
     "Finite",
+    "FunctionBandit",
     "Game",
     "GaussianBandit",
+    "GaussianFunctionBandit",
     "LinearBandit",
     "MatrixGame",
     "TabularMDP",

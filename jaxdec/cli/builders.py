@@ -18,7 +18,7 @@ from jaxdec.experiments.environment import Environment
 
 Table = dict[str, Any]
 
-_NOT_KINDS = ("Decision", "Feedback", "History", "Trajectory")
+_NOT_KINDS = ("Decision", "Feedback", "History", "Trajectory", "from_function")
 
 
 def build_models(table: Table, folder: Path) -> models.ModelClass:

@@ -8,17 +8,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxdec.core import checks
+from jaxdec.core.forwarding import ForwardingJit
 from jaxdec.core.resources import Resources
 from jaxdec.models.arguments import checked_class, checked_footprint, reference_weights
 from jaxdec.models.base import ModelClass
 from jaxdec.objectives.divergence import Divergence, checked_divergence
 from jaxdec.objectives.goal import Goal
 from jaxdec.objectives.objective import REGRET, Objective, checked_gamma
+from jaxdec.objectives.streamed import can_stream
 from jaxdec.solvers.eager import solve_batch
 from jaxdec.solvers.solution import Solution
 from jaxdec.solvers.solve import Settings, Solver
 
-_prepare = jax.jit(Objective.of, static_argnums=(2, 3, 4))
+_prepare = ForwardingJit(Objective.of, static_argnums=(2, 3, 4))
 
 
 def dec(
@@ -67,7 +69,8 @@ def dec(
         models = models.enumerated() if mixture else models
         reused = bool(models.pairwise and lanes * np.mean(references > 0) > 1)
         layout = _prepare.eval_shape(models, goal, divergence, mixture, reused)
-        footprint = checked_footprint(models, layout, layout.solver_bytes())
+        streamed = can_stream(models, goal, divergence)
+        footprint = checked_footprint(models, layout, layout.solver_bytes(), streamed=streamed)
         objective = _prepare(resources.place_class(models), goal, divergence, mixture, reused)
     solution = solve_batch(_solve, (objective, settings), batched, footprint, resources)
     return solution.replace(policies=models.policy_list())

@@ -14,12 +14,14 @@ from jax.sharding import Mesh, PartitionSpec
 
 from jaxdec.core.resources import LANE_AXIS, Resources, available_cores
 
-_MOST_CPU_LANES = 16
+_MOST_CPU_LANES = {True: 16, False: 64}  # by whether they are vectorised
 _MOST_ACCELERATOR_LANES = 4096
 _CPU_CALL_BYTES = 2**24
 # Before 0.12, JAX starts a kernel for each operation in a loop. For one warm-started lane below
 # this size, that costs more than the arithmetic.
 _TINY_LANE_BYTES = 2**14 if jax.__version_info__ < (0, 12) else 0
+# The highest level unrolls short loops, which is slower both to compile and to run.
+_CPU_OPTIONS = {"xla_backend_optimization_level": 1}
 
 
 class Footprint(NamedTuple):
@@ -64,7 +66,7 @@ class Plan:
         fitting = max(int(memory - footprint.shared) // 2 // footprint.lane, 1)
         most = _MOST_ACCELERATOR_LANES
         if on_cpu:
-            most = int(np.clip(_CPU_CALL_BYTES // footprint.lane, 1, _MOST_CPU_LANES))
+            most = int(np.clip(_CPU_CALL_BYTES // footprint.lane, 1, _MOST_CPU_LANES[vectorised]))
         width = 1 << min(most, fitting).bit_length() - 1
         threads = min(available_cores(), fitting // width) if on_cpu and len(devices) == 1 else 1
         return cls(width, vectorised, mesh, on_cpu, threads, resources)
@@ -97,7 +99,7 @@ class Plan:
         size = self.group_size
         if self.threads > 1 and not self.vectorised:
             # Several groups for each thread even out their finishing times.
-            size = int(np.clip(-(-len(lanes) // (4 * self.threads)), 1, size))
+            size = int(np.clip(-(-len(lanes) // (2 * self.threads)), 1, size))
         cancelled = threading.Event()
 
         def run_group(first: int) -> None:
@@ -149,8 +151,9 @@ def _program(plan: Plan, function: Callable[[Any, Any], Any]) -> Callable[..., A
         blank = jax.tree.map(lambda one: jnp.zeros((plan.width, *one.shape), one.dtype), shapes)
         return jax.lax.fori_loop(0, counts[0], one_lane, blank)
 
+    options = _CPU_OPTIONS if plan.on_cpu else None
     if plan.mesh is None:
-        return jax.jit(play_group)
+        return jax.jit(play_group, compiler_options=options)
     own = PartitionSpec(LANE_AXIS)
     return jax.jit(
         jax.shard_map(
@@ -159,5 +162,6 @@ def _program(plan: Plan, function: Callable[[Any, Any], Any]) -> Callable[..., A
             in_specs=(PartitionSpec(), own, own),
             out_specs=own,
             check_vma=False,
-        )
+        ),
+        compiler_options=options,
     )

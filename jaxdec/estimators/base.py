@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from jaxdec.core.arithmetic import normalise
+from jaxdec.core.extrema import largest
 from jaxdec.core.struct import Struct
 from jaxdec.models.base import Feedback, ModelClass
 
@@ -61,7 +62,7 @@ class ExponentialWeights(Estimator):
 
 
 def belief_from(log_weights: Array) -> Belief:
-    top = log_weights.max()
+    top = largest(log_weights)
     possible = top > -jnp.inf
     log_weights = log_weights - jnp.where(possible, top, 0)
     return Belief(log_weights, jnp.where(possible, normalise(jnp.exp(log_weights)), 0))

@@ -12,6 +12,8 @@ from jax import Array
 
 from jaxdec.core.arithmetic import dot, draw_index
 from jaxdec.core.batching import Footprint
+from jaxdec.core.extrema import largest
+from jaxdec.core.forwarding import ForwardingJit
 from jaxdec.core.keys import with_keys, without_keys
 from jaxdec.core.resources import Resources
 from jaxdec.core.struct import STATIC, Struct, map_unshared, select
@@ -94,10 +96,11 @@ def prepare(learner: Learner, models: ModelClass, rounds: Any, resources: Resour
 def planned_footprint(learner: Learner, models: ModelClass, rounds: Any) -> Footprint:
     """From shapes alone, for a learner that prepares inside JAX."""
     _, layout = _prepare.eval_shape(learner, models, rounds)
-    return checked_footprint(models, layout, learner.solver_bytes(layout))
+    solver_bytes, streamed = learner.solver_bytes(layout), learner.streams(models)
+    return checked_footprint(models, layout, solver_bytes, streamed=streamed)
 
 
-@jax.jit
+@ForwardingJit
 def _prepare(learner: Learner, models: ModelClass, rounds: Any) -> tuple[ModelClass, Any]:
     models = models.prepare()
     return models, learner.prepare(models, rounds)
@@ -234,7 +237,7 @@ def ruled_out(
 ) -> Array:
     """Whether the updated learner has no model left, or none of `models` allows the feedback."""
     weights = learner.posterior(state)
-    possible = jnp.bool_(True) if weights is None else weights.max() > 0
+    possible = jnp.bool_(True) if weights is None else largest(weights) > 0
     if models is not None:
         possible &= models.log_likelihood(policy, feedback).max() > -jnp.inf
     return ~possible

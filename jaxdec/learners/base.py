@@ -102,6 +102,10 @@ class Learner(Struct, ABC):
         """The fields of `Runs` that `prepare` worked out."""
         return {}
 
+    def streams(self, models: ModelClass) -> bool:
+        """Whether a round on this class holds no [N, K] table, which lowers the memory estimate."""
+        return False
+
     def solver_bytes(self, context: Any) -> int:
         """The memory that one round's solve holds, from a context of shapes."""
         return 0

@@ -19,6 +19,7 @@ from jaxdec.objectives.divergence import (
     tabulate,
 )
 from jaxdec.objectives.objective import Objective, checked_gamma
+from jaxdec.objectives.streamed import can_stream
 from jaxdec.solvers.solution import WarmStart
 
 
@@ -87,6 +88,9 @@ class E2D(Learner):
     def estimation_error(self, context: Objective, state: _State, truth: Any) -> Array:
         (model, pairs), weights = truth, self.posterior(state)
         return average_divergence(self.divergence, model, context.models, weights, False, pairs)[0]
+
+    def streams(self, models: ModelClass) -> bool:
+        return can_stream(models, self.goal, self.divergence)
 
     def solver_bytes(self, context: Objective) -> int:
         return context.solver_bytes()

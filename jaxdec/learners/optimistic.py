@@ -46,6 +46,9 @@ class _Optimistic(PlugIn):
                 checks.integers("exploration", self.exploration, most=models.shape[1] - 1)
         return models
 
+    def streams(self, models: ModelClass) -> bool:
+        return self.exploration is None and super().streams(models)
+
     def plays(self, best: Array) -> Array:
         chosen = best.argmax(axis=1) if self.exploration is None else self.exploration
         if chosen.ndim == 1:

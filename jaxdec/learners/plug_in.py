@@ -9,12 +9,14 @@ from jax import Array
 from jaxdec.core.arithmetic import relative_rounding, weighted_sum
 from jaxdec.learners.base import Decision, Learner
 from jaxdec.models.base import ModelClass
+from jaxdec.models.chunks import map_chunks, sum_chunks
 from jaxdec.objectives.divergence import average_divergence, tabulate
+from jaxdec.objectives.streamed import can_stream
 
 
 class Context(NamedTuple):
     models: ModelClass
-    plays: Array  # [N, K]: what to play when a model is picked
+    plays: Array | None  # [N, K]: what to play when a model is picked, unless it is streamed
     best_values: Array  # [N]
     best_outputs: Array  # [N, ...]
     no_output: Array  # [..., outputs]
@@ -31,20 +33,35 @@ class PlugIn(Learner):
         """[N]: the chance of picking each model."""
         return jnp.asarray(self.posterior(state))
 
+    def streams(self, models: ModelClass) -> bool:
+        return can_stream(models, self.goal, "rl")
+
     def prepare(self, models: ModelClass, rounds: Any = None) -> Context:
         models = models.prepare()
-        values = models.policy_values()
+        top = map_chunks(lambda part: part.policy_values().max(axis=1), models)
+        if self.streams(models):
+            best = map_chunks(lambda part: self.goal.best_outputs(part)[0], models)
+            return Context(models, None, top, best, jnp.zeros(models.shape[1], top.dtype))
         best, outputs = self.goal.best_outputs(models)
-        no_output = jnp.zeros((*best.shape[1:], outputs), values.dtype)
-        top = values.max(axis=1)
-        tied = values >= top[:, None] - relative_rounding(models.value_roundings(), values.dtype)
-        return Context(models, self.plays(tied.astype(values.dtype)), top, best, no_output)
+        no_output = jnp.zeros((*best.shape[1:], outputs), top.dtype)
+        return Context(models, self._plays(models), top, best, no_output)
 
     def act(self, context: Context, state: Any) -> tuple[Decision, Any]:
         picks, best = self.picks(context, state), context.best_outputs
         positions = (*jnp.indices(best.shape)[1:], best)
         output = context.no_output.at[positions].add(picks.reshape(-1, *[1] * (best.ndim - 1)))
-        return Decision(weighted_sum(picks, context.plays), output), state
+        if context.plays is not None:
+            return Decision(weighted_sum(picks, context.plays), output), state
+        p = sum_chunks(
+            lambda part, own: weighted_sum(own, self._plays(part)), context.models, picks
+        )
+        return Decision(p, output), state
+
+    def _plays(self, models: ModelClass) -> Array:
+        values = models.policy_values()
+        rounding = relative_rounding(models.value_roundings(), values.dtype)
+        tied = values >= values.max(axis=1, keepdims=True) - rounding
+        return self.plays(tied.astype(values.dtype))
 
     def prepare_truth(self, context: Context, truth: ModelClass) -> Any:
         return truth, tabulate("rl", truth, context.models)

@@ -6,10 +6,14 @@ from jax import Array
 
 from jaxdec.learners.base import Decision, Learner
 from jaxdec.models.base import Feedback, ModelClass
+from jaxdec.objectives.streamed import can_stream
 
 
 class Uniform(Learner):
     """Play every policy, and recommend every output, with equal probability."""
+
+    def streams(self, models: ModelClass) -> bool:
+        return can_stream(models, self.goal, "rl")
 
     def init(self, context: ModelClass, prior: Array | None = None) -> None:
         return None

@@ -10,6 +10,7 @@ from jaxdec.models.hybrid import hybrid_mdp
 from jaxdec.models.instances import omle_separation, revealing_actions, revealing_bandit
 from jaxdec.models.mdp_instances import combination_lock, deep_sea, river_swim, tree_mdp
 from jaxdec.models.model_free_instances import hybrid_rooms, optimism_separation, prize_rooms
+from jaxdec.models.parametric import from_function
 from jaxdec.models.tabular import tabular_mdp
 from jaxdec.models.trajectories import Trajectory
 
@@ -23,6 +24,7 @@ __all__ = [
     "dueling_bandit",
     "finite",
     "from_counts",
+    "from_function",
     "from_gymnasium",
     "gaussian_bandit",
     "hybrid_mdp",

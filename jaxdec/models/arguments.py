@@ -10,9 +10,10 @@ import numpy as np
 from jaxdec.core import checks
 from jaxdec.core.batching import Footprint
 from jaxdec.models.base import ModelClass
+from jaxdec.models.chunks import chunk_length
 
-# A solve holds the divergences, the payoffs and their temporaries.
-_TABLES_PER_SOLVE = 3
+# Weights, strategies, products and their temporaries, each with an entry for every model.
+_VECTORS_PER_SOLVE = 16
 
 
 def checked_class(name: str, models: Any) -> ModelClass:
@@ -56,10 +57,15 @@ def reference_weights(name: str, reference: Any, models: ModelClass) -> np.ndarr
     return checks.distributions(name, weights)
 
 
-def checked_footprint(models: ModelClass, context: Any, solver_bytes: int) -> Footprint:
+def checked_footprint(
+    models: ModelClass, context: Any, solver_bytes: int, *, streamed: bool = False
+) -> Footprint:
     """The memory of one solve, after refusing a class too large for it. `context` holds shapes."""
     shared = sum(8 * math.prod(np.shape(leaf)) for leaf in jax.tree.leaves(context))
-    own = max(_TABLES_PER_SOLVE * 8 * math.prod(models.shape), solver_bytes)
+    own = models.working_bytes()
+    if streamed:
+        own = own // len(models) * chunk_length(models) + _VECTORS_PER_SOLVE * 8 * len(models)
+    own = max(own, solver_bytes)
     size, policies = models.shape
     checks.memory(
         f"A class of {size:,} models and {policies:,} policies",

@@ -8,14 +8,19 @@ from jax import Array
 
 from jaxdec.core import checks
 from jaxdec.models.base import Feedback, ModelClass
-from jaxdec.models.distances import square_distance
+from jaxdec.models.chunks import map_chunks
+from jaxdec.models.moments import Moments
+
+# A computed mean may leave [0, 1] by this much through rounding. It is then clipped.
+_SLACK = 1e-6
 
 
 class Bandit(ModelClass):
     """The observation is empty, so D_RL is the squared difference of the means."""
 
     def rl_divergence(self, others: ModelClass, weights: Array, *, mixture: bool) -> Array:
-        return square_distance(self.policy_values(), others.policy_values(), weights, mixture)
+        reference = Moments.of(others, weights, rooted=False, mixture=mixture)
+        return reference.distances(self.policy_values())
 
     def l1_divergence(self, others: ModelClass) -> Array:
         return jnp.abs(self.policy_values()[:, None] - others.policy_values())
@@ -24,7 +29,12 @@ class Bandit(ModelClass):
         return jnp.zeros_like(self.mean_rewards(policy, observation))
 
     def mean_rewards(self, policy: Array, observation: Any) -> Array:
-        return jnp.take(self.policy_values(), policy, axis=1, mode="clip")
+        return map_chunks(
+            lambda part: jnp.take(part.policy_values(), policy, axis=1, mode="clip"), self
+        )
+
+    def _mean(self, model: Array, policy: Array) -> Array:
+        return self.take(jnp.reshape(model, 1) % len(self)).policy_values()[0, policy]
 
     def checked_feedback(self, policy: int, observation: Any, reward: Any) -> Feedback:
         if reward is None:
@@ -36,3 +46,12 @@ class Bandit(ModelClass):
 
     def divergence_roundings(self, divergence: object) -> Any:
         return 16
+
+
+def is_mean(computed: Any) -> Any:
+    return abs(computed - 0.5) <= 0.5 + _SLACK
+
+
+def clipped(means: Array) -> Array:
+    """In [0, 1], with NaN kept, and the whole gradient at the ends."""
+    return jnp.where(means < 0, 0, jnp.where(means > 1, 1, means))

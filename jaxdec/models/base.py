@@ -115,6 +115,10 @@ class ModelClass(Struct, ABC):
         """How many roundings the root of a divergence between two models may carry."""
         return 64
 
+    def working_bytes(self) -> int:
+        """An estimate of what one solve holds: the divergences, the payoffs and temporaries."""
+        return 3 * 8 * math.prod(self.shape)
+
     def reward_variance_proxy(self) -> float | None:
         """The sigma^2 for which rewards are sub-Gaussian given the observation, if one is known."""
         return None

@@ -5,7 +5,6 @@ from dataclasses import field
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
@@ -13,21 +12,20 @@ from numpy.typing import ArrayLike
 from jaxdec.core import checks
 from jaxdec.core.arithmetic import as_float, dot
 from jaxdec.core.struct import SHARED
-from jaxdec.models.bandit import Bandit
+from jaxdec.models.bandit import Bandit, clipped, is_mean
 from jaxdec.models.base import Feedback, ModelClass
-from jaxdec.models.distances import bernoulli_log_likelihood, hellinger_terms
+from jaxdec.models.chunks import is_large
+from jaxdec.models.distances import bernoulli_log_likelihood
+from jaxdec.models.moments import Moments
 from jaxdec.models.observations import with_bernoulli
 
-# A linear mean may leave [0, 1] by this much through rounding. It is then clipped.
-_LINEAR_SLACK = 1e-6
-_ENTRIES_CHECKED_AT_ONCE = 2**22
+_ENTRIES_CHECKED_AT_ONCE = 2**16
 
 
-class _BernoulliRewards(Bandit):
+class BernoulliRewards(Bandit):
     def hellinger_divergence(self, others: ModelClass, weights: Array, *, mixture: bool) -> Array:
-        means, other_means = self.policy_values(), others.policy_values()
-        ones = hellinger_terms(means, other_means, weights, mixture)
-        return ones + hellinger_terms(1 - means, 1 - other_means, weights, mixture)
+        reference = Moments.of(others, weights, rooted=True, mixture=mixture)
+        return reference.distances(self.policy_values())
 
     def log_likelihood(self, policy: Array, feedback: Feedback) -> Array:
         return bernoulli_log_likelihood(self.mean_rewards(policy, None), feedback.reward)
@@ -39,7 +37,7 @@ class _BernoulliRewards(Bandit):
         return jax.random.uniform(key)
 
     def sample(self, model: Array, policy: Array, noise: Array) -> Feedback:
-        mean = self.policy_values()[model, policy]
+        mean = self._mean(model, policy)
         return Feedback(None, (noise < mean).astype(mean.dtype))
 
     def reward_variance_proxy(self) -> float:
@@ -51,10 +49,10 @@ class _BernoulliRewards(Bandit):
         return feedback
 
     def mismatch(self, other: ModelClass) -> str | None:
-        return None if isinstance(other, _BernoulliRewards) else super().mismatch(other)
+        return None if isinstance(other, BernoulliRewards) else super().mismatch(other)
 
 
-class BernoulliBandit(_BernoulliRewards):
+class BernoulliBandit(BernoulliRewards):
     """Arm k of model n pays 1 with probability `means[n, k]`."""
 
     means: Any
@@ -63,18 +61,17 @@ class BernoulliBandit(_BernoulliRewards):
         return as_float(self.means)
 
 
-class LinearBandit(_BernoulliRewards):
+class LinearBandit(BernoulliRewards):
     """Arm k of model n pays 1 with probability `thetas[n] . features[k]`."""
 
     thetas: Any
     features: Any = field(metadata=SHARED)
 
     def policy_values(self) -> Array:
-        means = dot(as_float(self.thetas), as_float(self.features).T)
-        return jnp.where(means < 0, 0, jnp.where(means > 1, 1, means))
+        return clipped(dot(as_float(self.thetas), as_float(self.features).T))
 
-    def prepare(self) -> BernoulliBandit:
-        return BernoulliBandit(self.policy_values())
+    def prepare(self) -> ModelClass:
+        return super().prepare() if is_large(self) else BernoulliBandit(self.policy_values())
 
 
 def bernoulli_bandit(
@@ -106,7 +103,7 @@ def linear_bandit(
     step = max(_ENTRIES_CHECKED_AT_ONCE // len(features), 1)
     for first in range(0, len(thetas), step):
         means = thetas[first : first + step] @ features.T
-        outside = ~(np.abs(means - 0.5) <= 0.5 + _LINEAR_SLACK)
+        outside = ~is_mean(means)
         if outside.any():
             model, arm = np.unravel_index(outside.argmax(), means.shape)
             raise ValueError(

@@ -15,7 +15,7 @@ from jaxdec.core import checks
 from jaxdec.core.arithmetic import as_float
 from jaxdec.core.struct import SHARED
 from jaxdec.models.bandit import Bandit
-from jaxdec.models.base import Feedback
+from jaxdec.models.base import Feedback, ModelClass
 from jaxdec.models.distances import hellinger_terms
 
 _LEAST_SIGMA = 1e-4
@@ -25,7 +25,47 @@ _SPACING = {False: 0.7, True: 1 / 16}
 _TAIL = 10
 
 
-class GaussianBandit(Bandit):
+class GaussianRewards(Bandit):
+    """A subclass has the deviation as its field `sigma`."""
+
+    @property
+    def _sigma(self) -> Any:
+        return vars(self)["sigma"]
+
+    def hellinger_divergence(self, others: Self, weights: Array, *, mixture: bool) -> Array:
+        # The closed form is pairwise. Integrating over the reward keeps the cost linear in N.
+        return _integral(mixture, (self._parameters(), others._parameters(), weights))
+
+    def log_likelihood(self, policy: Array, feedback: Feedback) -> Array:
+        means = self.mean_rewards(policy, None)
+        return norm.logpdf(feedback.reward, means, jnp.asarray(self._sigma, means.dtype))
+
+    def draw_noise(self, key: Array) -> Array:
+        return jax.random.normal(key)
+
+    def sample(self, model: Array, policy: Array, noise: Array) -> Feedback:
+        mean = self._mean(model, policy)
+        return Feedback(
+            None, mean + jnp.asarray(self._sigma, mean.dtype) * noise.astype(mean.dtype)
+        )
+
+    def divergence_roundings(self, divergence: object) -> Any:
+        if divergence != "hellinger":
+            return super().divergence_roundings(divergence)
+        return 64 + (1 / self._sigma + 2 * _TAIL) / _SPACING[True]
+
+    def reward_variance_proxy(self) -> float:
+        return float(self._sigma) ** 2
+
+    def mismatch(self, other: ModelClass) -> str | None:
+        return None if isinstance(other, GaussianRewards) else super().mismatch(other)
+
+    def _parameters(self) -> tuple[Array, Array]:
+        means = self.policy_values()
+        return means, jnp.asarray(self._sigma, means.dtype)
+
+
+class GaussianBandit(GaussianRewards):
     """Arm k of model n pays a normal reward with mean `means[n, k]` and deviation `sigma`."""
 
     means: Any
@@ -33,32 +73,6 @@ class GaussianBandit(Bandit):
 
     def policy_values(self) -> Array:
         return as_float(self.means)
-
-    def hellinger_divergence(self, others: Self, weights: Array, *, mixture: bool) -> Array:
-        # The closed form is pairwise. Integrating over the reward keeps the cost linear in N.
-        return _integral(mixture, (self._parameters(), others._parameters(), weights))
-
-    def log_likelihood(self, policy: Array, feedback: Feedback) -> Array:
-        return norm.logpdf(feedback.reward, self.mean_rewards(policy, None), self._parameters()[1])
-
-    def draw_noise(self, key: Array) -> Array:
-        return jax.random.normal(key)
-
-    def sample(self, model: Array, policy: Array, noise: Array) -> Feedback:
-        means, sigma = self._parameters()
-        return Feedback(None, means[model, policy] + sigma * noise.astype(means.dtype))
-
-    def divergence_roundings(self, divergence: object) -> Any:
-        if divergence != "hellinger":
-            return super().divergence_roundings(divergence)
-        return 64 + (1 / self.sigma + 2 * _TAIL) / _SPACING[True]
-
-    def reward_variance_proxy(self) -> float:
-        return float(self.sigma) ** 2
-
-    def _parameters(self) -> tuple[Array, Array]:
-        means = self.policy_values()
-        return means, jnp.asarray(self.sigma, means.dtype)
 
 
 def gaussian_bandit(
@@ -70,8 +84,11 @@ def gaussian_bandit(
 ) -> GaussianBandit:
     """Bandits with normal rewards: `means` [models, arms] in [0, 1], and one deviation `sigma`."""
     means = checks.unit_interval("means", checks.array("means", means, "models, arms"))
-    sigma = checks.number("sigma", sigma, least=_LEAST_SIGMA)
-    return GaussianBandit(means, sigma).named(model_names, policy_names)
+    return GaussianBandit(means, checked_sigma(sigma)).named(model_names, policy_names)
+
+
+def checked_sigma(sigma: Any) -> Any:
+    return checks.number("sigma", sigma, least=_LEAST_SIGMA)
 
 
 def _grid(mixture: bool, laws: Any) -> tuple[Array, Array, Array]:

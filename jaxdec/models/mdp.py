@@ -166,6 +166,10 @@ class TabularMDP(ModelClass):
     def divergence_roundings(self, divergence: object) -> int:
         return self.value_roundings()
 
+    def working_bytes(self) -> int:
+        count, _, states, actions = self.policies.shape
+        return super().working_bytes() + 2 * 8 * len(self) * states * actions * (count + states)
+
     def reward_variance_proxy(self) -> float:
         return 0.25
 

@@ -6,7 +6,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxdec.core.arithmetic import dot
-from jaxdec.solvers.game import Game, extremes
+from jaxdec.core.extrema import extremes
+from jaxdec.solvers.game import Game
 
 
 class ExploringGame(Game):

@@ -11,12 +11,16 @@ from jax.typing import ArrayLike
 
 from jaxdec.core import checks
 from jaxdec.core.arithmetic import normalise, relative_rounding, weighted_sum_depth
+from jaxdec.core.devices import spread_work
 from jaxdec.core.struct import STATIC, Struct
 from jaxdec.models.base import ModelClass
+from jaxdec.models.chunks import is_large, sum_depth
+from jaxdec.models.moments import Moments
 from jaxdec.objectives.divergence import Divergence, average_divergence, tabulate
 from jaxdec.objectives.goal import Goal
 from jaxdec.objectives.regret import Regret
 from jaxdec.objectives.rounding import RoundedGame
+from jaxdec.objectives.streamed import PASS_ROUNDINGS, BestValues, StreamedGame, can_stream
 from jaxdec.solvers.certificate import Certifier
 from jaxdec.solvers.game import Game
 from jaxdec.solvers.solution import Solution, WarmStart
@@ -44,6 +48,9 @@ class Objective(Struct):
     ) -> "Objective":
         """`reused` says that it will meet enough references to repay a table of all pairs."""
         models = models.prepare()
+        if can_stream(models, goal, divergence):
+            best = BestValues.of(models)
+            return cls(models, goal, best, best.largest_loss, None, divergence, mixture)
         tables = goal.prepare(models)
         pairs = tabulate(divergence, models, models) if reused and not mixture else None
         return cls(models, goal, tables, goal.largest_loss(tables), pairs, divergence, mixture)
@@ -52,18 +59,28 @@ class Objective(Struct):
         """The game at the reference `weights`, which sum to one."""
         models, dtype = self.models, self.largest_loss.dtype
         gamma = jnp.asarray(gamma, dtype)
-        table = average_divergence(
-            self.divergence, models, models, weights, self.mixture, self.pairs
+        game: Game
+        if isinstance(self.tables, BestValues):
+            rooted = self.divergence == "hellinger"
+            reference = Moments.of(models, weights, rooted=rooted, mixture=self.mixture)
+            game = StreamedGame.of(models, self.tables.best, self.goal, reference, gamma)
+        else:
+            table = average_divergence(
+                self.divergence, models, models, weights, self.mixture, self.pairs
+            )
+            game = self.goal.game(self.tables, gamma * spread_work(table))
+        depth = max(weighted_sum_depth(len(weights)), sum_depth(models))
+        terms, again = (
+            jnp.minimum(jnp.count_nonzero(weights), depth),
+            PASS_ROUNDINGS * is_large(models),
         )
-        game = self.goal.game(self.tables, gamma * table)
-        terms = jnp.minimum(jnp.count_nonzero(weights), weighted_sum_depth(len(weights)))
-        roundings = 3 * terms + models.divergence_roundings(self.divergence)
+        roundings = 3 * terms + models.divergence_roundings(self.divergence) + again
         return RoundedGame(
             game,
             gamma,
             self.largest_loss,
             relative_rounding(roundings, dtype),
-            relative_rounding(2 * models.value_roundings(), dtype),
+            relative_rounding(2 * (models.value_roundings() + again), dtype),
             blocks=game.blocks,
         )
 

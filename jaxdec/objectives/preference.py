@@ -11,6 +11,7 @@ from jax import Array
 from jaxdec.core import checks
 from jaxdec.core.arithmetic import dot, relative_rounding
 from jaxdec.core.devices import double_precision
+from jaxdec.core.extrema import extremes
 from jaxdec.core.struct import STATIC
 from jaxdec.models.bandit import Bandit
 from jaxdec.models.base import ModelClass
@@ -18,7 +19,7 @@ from jaxdec.models.duels import DuelingBandit, Duels, checked_win_rates, pair_na
 from jaxdec.models.mdp import TabularMDP
 from jaxdec.models.trajectory_duels import Comparison, TrajectoryDuels, win_rate
 from jaxdec.objectives.goal import Goal
-from jaxdec.solvers.game import Game, extremes
+from jaxdec.solvers.game import Game
 
 MOST_COMPARED = 2048
 

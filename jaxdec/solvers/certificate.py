@@ -5,6 +5,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxdec.core.arithmetic import dot, relative_rounding
+from jaxdec.core.extrema import largest
 from jaxdec.core.struct import Struct
 from jaxdec.solvers.accuracy import Accuracy, tolerances
 from jaxdec.solvers.game import Game
@@ -34,15 +35,15 @@ class Certifier(Accuracy):
 
     @classmethod
     def of(cls, game: Game, atol: ArrayLike | None, rtol: ArrayLike | None) -> "Certifier":
-        smallest, largest = game.extremes()
-        scale = jnp.maximum(-smallest, largest)
+        least, most = game.extremes()
+        scale = jnp.maximum(-least, most)
         wanted = tolerances(scale, game.entry_error(scale), atol, rtol)
-        return cls(scale, *wanted, game, jnp.maximum(largest, 0))
+        return cls(scale, *wanted, game, jnp.maximum(most, 0))
 
     def upper_bound(self, row_payoffs: Array) -> Array:
         """The bound that x proves, given the computed Gx."""
         simplices = len(self.game.simplices)
-        worst = row_payoffs.max()
+        worst = largest(row_payoffs)
         bound = worst + simplices * self._error(worst / simplices, self.game.shape[1])
         return jnp.where(self.solvable & ~jnp.isnan(bound), bound, jnp.inf)
 

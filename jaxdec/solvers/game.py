@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxdec.core.arithmetic import dot
+from jaxdec.core.extrema import extremes
 from jaxdec.core.struct import STATIC, Struct
 from jaxdec.solvers.simplices import Simplices
 
@@ -86,15 +87,3 @@ class MatrixGame(Game):
 
     def matrix(self) -> Array:
         return self.payoff
-
-
-def extremes(table: Array) -> tuple[Array, Array]:
-    """The smallest and largest entry, or NaN, in one pass."""
-    table = jax.lax.stop_gradient(table)
-    infinity = jnp.array(jnp.inf, table.dtype)
-    return jax.lax.reduce(
-        (table, table),
-        (infinity, -infinity),
-        lambda first, second: (jnp.minimum(first[0], second[0]), jnp.maximum(first[1], second[1])),
-        tuple(range(table.ndim)),
-    )

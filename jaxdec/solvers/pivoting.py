@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxdec.core.arithmetic import dot
+from jaxdec.core.extrema import near_argmax
 from jaxdec.solvers.game import Game
 from jaxdec.solvers.solution import WarmStart
 
@@ -42,7 +43,7 @@ def pivot(
     def most_violated(point: Array) -> tuple[Array, Array]:
         x, v = point[:-1], point[-1]
         violations = jnp.concatenate([-x, game.times(x) / unit - v])
-        constraint = jax.lax.argmax(violations, 0, jnp.int32)
+        constraint = near_argmax(violations)
         return constraint - columns, violations[constraint]
 
     def unfinished(state: tuple[_Basis, Array, Array, Array]) -> Array:
@@ -79,7 +80,7 @@ def _basis_from(game: Game, start: WarmStart, unit: Array, slack: Array) -> _Bas
         jnp.arange(len(start.weights)) == 0,
     )
     normals = _normals(game, start.rows, unit)
-    heaviest = jax.lax.argmax(weights, 0, jnp.int32)
+    heaviest = near_argmax(weights)
     payoffs = dot(weights, normals)[:-1]
     best = simplices.argmin(payoffs)
 
@@ -93,7 +94,7 @@ def _basis_from(game: Game, start: WarmStart, unit: Array, slack: Array) -> _Bas
         jnp.vstack([jnp.column_stack([moves, row[best] - row]), last]),
         jnp.append(x, dot(row, x)),
         jnp.append(payoffs - payoffs[best], weights[heaviest]),
-        jnp.full(columns + 1, -1, jnp.int32).at[-1].set(start.rows[heaviest]),
+        jnp.append(jnp.full(columns, -1, jnp.int32), start.rows[heaviest]),
     )
 
     def admit(state: tuple[_Basis, Array, Array]) -> tuple[_Basis, Array, Array]:
@@ -115,10 +116,10 @@ def _basis_from(game: Game, start: WarmStart, unit: Array, slack: Array) -> _Bas
             start.rows[index],
         )
         waiting = jnp.where(jnp.arange(len(weights)) == index, 0, waiting)
-        return basis, waiting, jax.lax.argmax(waiting, 0, jnp.int32)
+        return basis, waiting, near_argmax(waiting)
 
     waiting = jnp.where(jnp.arange(len(weights)) == heaviest, 0, weights)
-    state = (basis, waiting, jax.lax.argmax(waiting, 0, jnp.int32))
+    state = (basis, waiting, near_argmax(waiting))
     return jax.lax.while_loop(lambda state: state[1][state[2]] > 0, admit, state)[0]
 
 
@@ -127,7 +128,7 @@ def _ratio_test(multipliers: Array, rates: Array, slack: Array) -> tuple[Array, 
     falling = rates > 0
     longest = jnp.min(jnp.where(falling, (multipliers + slack) / rates, jnp.inf))
     blocking = falling & (multipliers <= longest * rates)
-    slot = jax.lax.argmax(jnp.where(blocking, rates, 0), 0, jnp.int32)
+    slot = near_argmax(jnp.where(blocking, rates, 0))
     return slot, jnp.where(longest < jnp.inf, multipliers[slot] / rates[slot], jnp.inf)
 
 

@@ -1,0 +1,118 @@
+"""Passes over a large class, a chunk of models at a time, with each device on its own share.
+
+A function gets `(models, *arrays)` for one chunk. A small class is one chunk.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.sharding import PartitionSpec
+
+from jaxdec.core.arithmetic import weighted_sum_depth
+from jaxdec.core.devices import MODEL_AXIS, find_devices, model_shares
+from jaxdec.core.struct import map_unshared, unshared_leaves
+from jaxdec.models.base import ModelClass
+
+# A class is large above both of these.
+_MOST_ENTRIES_WHOLE = 2**22
+_MOST_MODELS_WHOLE = 8192
+# A chunk fits a core's cache, or keeps an accelerator busy.
+_CPU_CHUNK_ENTRIES = 2**15
+_ACCELERATOR_CHUNK_ENTRIES = _MOST_ENTRIES_WHOLE
+
+
+class _Layout(NamedTuple):
+    """Each device's `share` of the models is cut into chunks. The last overlaps the one before."""
+
+    devices: int
+    share: int
+    chunks: int
+    length: int
+
+
+def is_large(models: ModelClass) -> bool:
+    return len(models) > _MOST_MODELS_WHOLE and math.prod(models.shape) > _MOST_ENTRIES_WHOLE
+
+
+def chunk_length(models: ModelClass) -> int:
+    return _layout(models).length
+
+
+def sum_depth(models: ModelClass) -> int:
+    """The most roundings that a term of a `weighted_sum` in `sum_chunks` passes through."""
+    layout = _layout(models)
+    return weighted_sum_depth(layout.length) + layout.devices * layout.chunks - 1
+
+
+def map_chunks(function: Callable[..., Any], models: ModelClass, *arrays: Array) -> Any:
+    """Join the results, which have a row for each model."""
+    if not is_large(models):
+        return function(models, *arrays)
+    devices, share, chunks, length = _layout(models)
+
+    def join(stacked: Array) -> Array:
+        rows = stacked.reshape(devices, chunks * length, *stacked.shape[2:])
+        whole = (chunks - 1) * length
+        rows = jnp.concatenate([rows[:, :whole], rows[:, whole - share :]], axis=1)
+        return rows.reshape(-1, *stacked.shape[2:])[: len(models)]
+
+    return jax.tree.map(join, stack_chunks(function, models, *arrays))
+
+
+def sum_chunks(function: Callable[..., Any], models: ModelClass, weights: Array, *more: Any) -> Any:
+    """Add up the results, which must be linear in `weights` [N]."""
+    if not is_large(models):
+        return function(models, weights, *more)
+
+    def once(fresh: Array, part: ModelClass, weights: Array, *rest: Array) -> Any:
+        return function(part, jnp.where(fresh, weights, 0), *rest)
+
+    stacked = _stack(once, models, weights, *more)
+    return jax.tree.map(lambda terms: terms.sum(axis=0), stacked)
+
+
+def stack_chunks(function: Callable[..., Any], models: ModelClass, *arrays: Array) -> Any:
+    """Each chunk's result along a new first axis. A model may be in two chunks."""
+    return _stack(lambda _, *part: function(*part), models, *arrays)
+
+
+def _layout(models: ModelClass) -> _Layout:
+    size, policies = models.shape
+    if not is_large(models):
+        return _Layout(1, size, 1, size)
+    on_cpu = find_devices(None)[0].platform == "cpu"
+    entries = _CPU_CHUNK_ENTRIES if on_cpu else _ACCELERATOR_CHUNK_ENTRIES
+    share = -(-size // model_shares())
+    length = min(max(entries // policies, 1), share)
+    return _Layout(model_shares(), share, -(-share // length), length)
+
+
+def _stack(function: Callable[..., Any], models: ModelClass, *arrays: Array) -> Any:
+    """`function` first gets a mask of the models that no earlier chunk held."""
+    size, tree = len(models), (models, *arrays)
+    devices, share, chunks, length = _layout(models)
+
+    def over_share(leaves: list[Array]) -> Any:
+        own = share if devices == 1 else size - share * jax.lax.axis_index(MODEL_AXIS)
+
+        @jax.checkpoint
+        def one_chunk(due: Array) -> Any:
+            first = jnp.minimum(due, share - length)
+            rows = first + jnp.arange(length, dtype=first.dtype)
+            parts = (jax.lax.dynamic_slice_in_dim(leaf, first, length) for leaf in leaves)
+            return function(
+                (rows >= due) & (rows < own), *map_unshared(lambda _: next(parts), tree)
+            )
+
+        return jax.lax.map(one_chunk, length * jnp.arange(chunks))
+
+    leaves = [jnp.asarray(leaf) for leaf in unshared_leaves(tree)]
+    if devices == 1:
+        return over_share(leaves)
+    spare, spread = (0, devices * share - size), PartitionSpec(MODEL_AXIS)
+    leaves = [jnp.pad(leaf, [spare] + [(0, 0)] * (leaf.ndim - 1), "edge") for leaf in leaves]
+    return jax.shard_map(over_share, in_specs=spread, out_specs=spread, check_vma=False)(leaves)

@@ -1,0 +1,131 @@
+"""Bandits whose means are a user's function of each model's parameters."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxdec.core import checks
+from jaxdec.core.devices import double_precision
+from jaxdec.core.struct import SHARED, STATIC
+from jaxdec.models.bandit import Bandit, clipped, is_mean
+from jaxdec.models.base import ModelClass
+from jaxdec.models.bernoulli import BernoulliBandit, BernoulliRewards
+from jaxdec.models.chunks import is_large, map_chunks
+from jaxdec.models.gaussian import GaussianBandit, GaussianRewards, checked_sigma
+
+
+class _FunctionMeans(Bandit):
+    parameters: Any
+    function: Callable[[Any], Array] = field(metadata=STATIC)
+
+    def policy_values(self) -> Array:
+        return clipped(self.unclipped_means())
+
+    def unclipped_means(self) -> Array:
+        parameters = jax.tree.map(jnp.asarray, self.parameters)
+        dtype = jnp.result_type(float, *jax.tree.leaves(parameters))
+        means = jax.vmap(lambda own: jnp.asarray(self.function(own)))(parameters)
+        return means.astype(jnp.promote_types(dtype, jnp.float32))
+
+
+class FunctionBandit(_FunctionMeans, BernoulliRewards):
+    """The arms of model n pay 1 with the probabilities `function(parameters[n])`."""
+
+    def prepare(self) -> ModelClass:
+        return super().prepare() if is_large(self) else BernoulliBandit(self.policy_values())
+
+
+class GaussianFunctionBandit(_FunctionMeans, GaussianRewards):
+    """The arms of model n pay normal rewards with the means `function(parameters[n])`."""
+
+    sigma: Any = field(metadata=SHARED)
+
+    def prepare(self) -> ModelClass:
+        if is_large(self):
+            return super().prepare()
+        return GaussianBandit(self.policy_values(), self.sigma)
+
+
+def from_function(
+    parameters: Any,
+    function: Callable[[Any], Array],
+    *,
+    sigma: float | None = None,
+    model_names: Iterable[Any] | None = None,
+    policy_names: Iterable[Any] | None = None,
+) -> ModelClass:
+    """Bandits with the means `function(one model's parameters)`, evaluated as they are needed.
+
+    Args:
+        parameters: An array [models, ...], or a dict or tuple of such arrays.
+        function: Written in JAX. It returns the means [arms], in [0, 1].
+        sigma: The deviation of normal rewards. By default, rewards are Bernoulli.
+    """
+    if not callable(function):
+        raise TypeError(
+            f"function is a {type(function).__name__}, but must be a function of one model's "
+            "parameters. The parameters come first."
+        )
+    parameters = _checked_parameters(parameters)
+    models: _FunctionMeans = FunctionBandit(parameters, function)
+    if sigma is not None:
+        models = GaussianFunctionBandit(parameters, function, checked_sigma(sigma))
+    with double_precision():
+        _require_means(models)
+    return models.named(model_names, policy_names)
+
+
+def _checked_parameters(parameters: Any) -> Any:
+    def checked(path: Any, leaf: Any) -> np.ndarray:
+        name = "parameters" + jax.tree_util.keystr(path)
+        values = checks.array(name, leaf, "..., models")
+        # Whole numbers stay whole, so that they can index.
+        return np.array(leaf) if np.asarray(leaf).dtype.kind in "biu" else values
+
+    arrays = jax.tree.map_with_path(
+        checked, parameters, is_leaf=lambda node: node is None or isinstance(node, list)
+    )
+    if len(sizes := {len(leaf) for leaf in jax.tree.leaves(arrays)}) != 1:
+        raise ValueError(
+            f"parameters has arrays of lengths {sorted(sizes)}, but each must have one row for "
+            "each model. Let the function close over what all models share."
+        )
+    return arrays
+
+
+def _require_means(models: _FunctionMeans) -> None:
+    try:
+        shape = jax.eval_shape(_FunctionMeans.unclipped_means, models).shape[1:]
+    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+        raise TypeError(
+            "function cannot be traced by JAX. Write it with jax.numpy, and with jnp.where in "
+            "place of if."
+        ) from error
+    if len(shape) != 1 or not shape[0]:
+        raise ValueError(
+            f"function returned shape {shape} for one model, but must return its means, [arms]."
+        )
+    arms = np.asarray(_bad_arms(models))
+    if (arms >= 0).any():
+        model = (arms >= 0).argmax()
+        mean = models.take(np.array([model])).unclipped_means()[0, arms[model]]
+        raise ValueError(
+            f"function gives {mean:.12g} for arm {arms[model]} of model {model}, but a mean must "
+            "lie in [0, 1]. Scale it, or pass it through jax.nn.sigmoid."
+        )
+
+
+@jax.jit
+def _bad_arms(models: _FunctionMeans) -> Array:
+    """[N]: each model's first arm with no valid mean, or -1."""
+
+    def first(part: _FunctionMeans) -> Array:
+        valid = is_mean(part.unclipped_means())
+        return jnp.where(valid.all(axis=1), -1, valid.argmin(axis=1))
+
+    return map_chunks(first, models)
