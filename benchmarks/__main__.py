@@ -1,40 +1,67 @@
-"""Time jaxdec beside other solvers, and print Markdown tables."""
+"""Check and time jaxdec beside other solvers. Prints Markdown, and saves JSON and a plot."""
 
 import argparse
+import json
 import os
-import platform
 from importlib import import_module
-from importlib.metadata import version
 from pathlib import Path
 
-SECTIONS = ("peers", "solvers", "revealing", "seeds", "goals", "large", "dig_dec", "hybrid")
+FORMAT = {"format": "jaxdec-benchmarks", "version": 1}
+GPU_SECTIONS = ("checks", "seeds", "scale")
+SECTIONS = (
+    *("checks", "peers", "floor", "scale", "seeds", "solvers", "revealing", "goals", "large"),
+    *("dig_dec", "hybrid"),
+)
 
 
-def processor() -> str:
-    details = Path("/proc/cpuinfo")
-    lines = details.read_text().splitlines() if details.exists() else []
-    named = (line.split(":")[1].strip() for line in lines if line.startswith("model name"))
-    return next(named, platform.processor())
-
-
-def main() -> None:
+def parsed_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("sections", nargs="*", help=f"any of {', '.join(SECTIONS)}; all by default")
     parser.add_argument("--cores", type=int, default=1, help="cores for every solver (default 1)")
     parser.add_argument("--quick", action="store_true", help="tiny sizes: a check, not a timing")
+    on_gpu = f"on a gpu, the default sections are {', '.join(GPU_SECTIONS)}"
+    parser.add_argument("--device", choices=("cpu", "gpu"), default="cpu", help=on_gpu)
+    parser.add_argument("--out", type=Path, default=Path("results"), help="default: results")
     options = parser.parse_args()
     if unknown := set(options.sections) - set(SECTIONS):
         parser.error(f"no section {min(unknown)!r}; choose from {', '.join(SECTIONS)}")
     if options.cores < 1:
         parser.error("--cores must be at least 1")
-    # Before JAX and the peers load, since they size their thread pools once.
+    return options
+
+
+def claim_device(options: argparse.Namespace) -> None:
+    """Before JAX and the peers load, since they size their thread pools once."""
+    os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"
+    if options.device == "gpu":
+        # The sections' own processes share the card with this one.
+        os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+        if import_module("jax").default_backend() != "gpu":
+            raise SystemExit("Error: --device is gpu, but JAX finds none. Install the cuda extra.")
+        return
+    os.environ["JAX_PLATFORMS"] = "cpu"
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: options.cores])
-    cores = import_module("jaxdec.core.resources").available_cores()
-    device = import_module("jax").devices()[0].device_kind
-    print(f"{processor()}, {cores} core(s); JAX {version('jax')} on {device}")
-    for name in options.sections or SECTIONS:
-        import_module(f"benchmarks.{name}").report(options.quick)
+
+
+def main() -> None:
+    options = parsed_options()
+    claim_device(options)
+    options.out.mkdir(parents=True, exist_ok=True)
+    machine, plot = (
+        import_module("benchmarks.machine").description(),
+        import_module("benchmarks.plot"),
+    )
+    print(title := "{processor}, {cores} core(s); JAX {jax} on {device}".format(**machine))
+    sections, path = {}, options.out / "benchmarks.json"
+    for name in options.sections or (GPU_SECTIONS if options.device == "gpu" else SECTIONS):
+        sections[name] = import_module(f"benchmarks.{name}").report(options.quick)
+        results = FORMAT | {"machine": machine, "quick": options.quick, "sections": sections}
+        path.write_text(json.dumps(results, indent=1, default=vars))
+    print(f"\nSaved the figures as {path}")
+    if sections.keys() & plot.PANELS:
+        plot.save_plot(sections, title, path.with_suffix(".png"))
+        print(f"Saved the plot as {path.with_suffix('.png')}")
 
 
 if __name__ == "__main__":

@@ -9,8 +9,9 @@ import numpy as np
 import scipy.sparse
 
 import jaxdec as jd
-from benchmarks.large import in_own_process, peak_gigabytes
-from benchmarks.measure import print_header, print_row
+from benchmarks.machine import in_own_process, peak_gigabytes
+from benchmarks.measure import timings
+from benchmarks.tables import Table, certified, number
 from benchmarks.workloads import WORKLOADS, on_sphere
 
 ETAS = (1e-4, 0.01, 1, 10)
@@ -22,12 +23,7 @@ REPEATS = 3
 
 def median_seconds(call, repeats: int) -> float:
     call()
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return np.median(times)
+    return np.median(timings(call, repeats))
 
 
 def time_clarabel(means: np.ndarray, labels: np.ndarray, eta: float, error: str):
@@ -65,15 +61,15 @@ def time_pure(models, infosets, eta: float, error: str) -> float:
         return median_seconds(lambda: jax.block_until_ready(solve(tables, float(eta), rho)), 31)
 
 
-def measure_large(by: str, error: str) -> list[str]:
+def measure_large(by: str, error: str) -> list:
     models, start = on_sphere(10_000, 16, 5), time.perf_counter()
     solution = jd.dig_dec(models, ETAS, "uniform", by, error)
-    seconds, certified = time.perf_counter() - start, f"{solution.converged.sum()} of {len(ETAS)}"
-    return [f"{len(jd.infosets(models, by)):,}", f"{seconds:.0f}", peak_gigabytes(), certified]
+    seconds, infosets = number(time.perf_counter() - start, ".0f"), jd.infosets(models, by)
+    return [number(len(infosets)), seconds, peak_gigabytes(), certified(solution.converged)]
 
 
-def report(quick: bool) -> None:
-    print_header(
+def report(quick: bool) -> list[Table]:
+    table = Table(
         "Milliseconds for one solve at the uniform reference",
         *("Workload", "eta", "jaxdec", "Steps", "Gap", "`jd.dig_dec`", "Clarabel"),
         *("Its error", "x Clarabel"),
@@ -87,13 +83,15 @@ def report(quick: bool) -> None:
             whole = median_seconds(lambda arguments=arguments: jd.dig_dec(*arguments), 11)
             theirs, value = time_clarabel(models.values, infosets.labels, eta, error)
             miss = max(solution.lower - value, value - solution.upper, 0)
-            print_row(
-                *(name, f"{eta:g}", f"{1e3 * ours:.2f}", solution.steps),
-                *(f"{solution.duality_gap:.0e}", f"{1e3 * whole:.1f}", f"{1e3 * theirs:.0f}"),
-                *(f"{miss:.0e}", f"{theirs / ours:.0f}"),
+            table.add(
+                *(name, number(eta, "g"), number(1e3 * ours, ".2f"), number(solution.steps)),
+                *(number(solution.duality_gap, ".0e"), number(1e3 * whole, ".1f")),
+                *(number(1e3 * theirs, ".0f"), number(miss, ".0e"), number(theirs / ours, ".0f")),
             )
-    if not quick:
-        columns = ("Infosets", "Seconds", "Peak GB", "Certified")
-        print_header("10,000 models and 16 arms at those etas, with compilation", *columns)
-        for settings in SETTINGS.values():
-            print_row(*in_own_process(measure_large, *settings))
+    if quick:
+        return [table]
+    columns = ("Infosets", "Seconds", "Peak GB", "Certified")
+    large = Table("10,000 models and 16 arms at those etas, with compilation", *columns)
+    for settings in SETTINGS.values():
+        large.add(*in_own_process(measure_large, *settings))
+    return [table, large]

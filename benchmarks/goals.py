@@ -3,9 +3,9 @@
 import numpy as np
 
 import jaxdec as jd
-from benchmarks.measure import certified, lazy_games_of, print_header, print_row, time_run
+from benchmarks.measure import lazy_games_of, time_run
 from benchmarks.other_solvers import time_warm_highs
-from benchmarks.peers import cell
+from benchmarks.tables import Table, certified, number, time_and_gap
 from benchmarks.workloads import ROUNDS, WORKLOADS, random_duels, windy_grid
 from jaxdec.core.resources import available_cores
 
@@ -20,18 +20,11 @@ SETTINGS = {
 }
 
 
-def report(quick: bool) -> None:
-    print_header(
+def report(quick: bool) -> list[Table]:
+    table = Table(
         f"Microseconds for a round at gamma {GAMMA} (worst duality gap)",
-        *(
-            "Goal",
-            "Models x policies",
-            "jaxdec",
-            "Certified",
-            "Compile, s",
-            "Warm HiGHS",
-            "x HiGHS",
-        ),
+        *("Goal", "Models x policies", "jaxdec", "Certified", "Compile, s"),
+        *("Warm HiGHS", "x HiGHS"),
     )
     for name, (build, seeds) in SETTINGS.items():
         (models, goal), rounds = build(), 2 if quick else ROUNDS
@@ -41,7 +34,10 @@ def report(quick: bool) -> None:
         seconds, gaps = zip(*(time_warm_highs(games, blocks) for games in each_seed), strict=True)
         highs = sum(seconds) / np.size(gaps) / available_cores()
         size, policies = learner.decision_class(models).shape
-        print_row(
-            *(name, f"{size} x {policies}", cell(ours, runs.duality_gap.max()), certified(runs)),
-            *(f"{compilation:.1f}", cell(highs, np.max(gaps)), f"{highs / ours:.1f}"),
+        table.add(
+            *(name, f"{size} x {policies}", time_and_gap(ours, runs.duality_gap.max())),
+            certified(runs.converged),
+            *(number(compilation, ".1f"), time_and_gap(highs, np.max(gaps))),
+            number(highs / ours, ".1f"),
         )
+    return [table]

@@ -3,7 +3,7 @@
 import numpy as np
 
 import jaxdec as jd
-from benchmarks.measure import certified, print_header, print_row
+from benchmarks.tables import Table, certified, number, with_notes
 from jaxdec.learners import DigDEC, Uniform
 
 ETA = 0.3
@@ -19,14 +19,18 @@ LEARNERS = {
 }
 
 
-def report(quick: bool) -> None:
+def report(quick: bool) -> list[Table]:
     horizons = np.array([1, 2]) if quick else HORIZONS
     columns = (f"After {rounds:,}" for rounds in horizons)
-    print_header("Regret per round (standard error)", "Learner", *columns, "Certified")
+    table = Table("Regret per round (standard error)", "Learner", *columns, "Certified")
     models, adversary = jd.models.hybrid_rooms(), jd.adversaries.Switching(1, 250, [0, 0, 3])
     for name, learner in list(LEARNERS.items())[: 2 if quick else None]:
         runs = jd.run(learner, models, adversary, horizons[-1], SEEDS, progress=False)
         rates = runs.regret[:, horizons - 1] / horizons
         errors = rates.std(axis=0, ddof=1) / np.sqrt(SEEDS)
-        cells = (f"{m:.4f} ({e:.4f})" for m, e in zip(rates.mean(axis=0), errors, strict=True))
-        print_row(name, *cells, "no game" if runs.upper is None else certified(runs))
+        cells = (
+            with_notes(number(mean, ".4f"), error=number(error, ".4f"))
+            for mean, error in zip(rates.mean(axis=0), errors, strict=True)
+        )
+        table.add(name, *cells, "no game" if runs.upper is None else certified(runs.converged))
+    return [table]

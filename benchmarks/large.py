@@ -1,13 +1,10 @@
-"""Time and peak memory on large classes, each in a process of its own."""
+"""Time and peak memory on the larger games of each goal, each in a process of its own."""
 
-import multiprocessing
-import re
 import time
-from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 
 import jaxdec as jd
-from benchmarks.measure import certified, print_header, print_row
+from benchmarks.machine import in_own_process, peak_gigabytes
+from benchmarks.tables import Table, certified, number
 from benchmarks.workloads import on_sphere, random_duels, windy_grid
 
 GAMMA = 100
@@ -20,19 +17,7 @@ SETTINGS = {
 }
 
 
-def peak_gigabytes() -> str:
-    # getrusage would report the parent's peak, if that is larger.
-    status = Path("/proc/self/status")
-    peak = re.search(r"VmHWM:\s+(\d+)", status.read_text() if status.exists() else "")
-    return f"{int(peak[1]) * 1024 / 1e9:.2f}" if peak else "unmeasured"
-
-
-def in_own_process(function, *arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
-
-
-def measure(name: str, quick: bool) -> list[str]:
+def measure(name: str, quick: bool) -> list:
     build, seeds, rounds = SETTINGS[name]
     start = time.perf_counter()
     models, goal = build()
@@ -41,13 +26,14 @@ def measure(name: str, quick: bool) -> list[str]:
     seconds = time.perf_counter() - start
     size, policies = learner.decision_class(models).shape
     shapes = [f"{size:,} x {policies:,}", f"{seeds} x {runs.rounds[-1]:,}"]
-    return [name, *shapes, f"{seconds:.0f}", peak_gigabytes(), certified(runs)]
+    return [name, *shapes, number(seconds, ".0f"), peak_gigabytes(), certified(runs.converged)]
 
 
-def report(quick: bool) -> None:
-    print_header(
+def report(quick: bool) -> list[Table]:
+    table = Table(
         f"Whole runs at gamma {GAMMA}, with set-up and compilation",
         *("Setting", "Models x policies", "Seeds x rounds", "Seconds", "Peak GB", "Certified"),
     )
     for name in list(SETTINGS)[: 1 if quick else None]:
-        print_row(*in_own_process(measure, name, quick))
+        table.add(*in_own_process(measure, name, quick))
+    return [table]

@@ -1,4 +1,4 @@
-"""Timing runs, recovering their games, and printing tables."""
+"""Timing calls and runs, and recovering the runs' games."""
 
 import time
 
@@ -10,16 +10,25 @@ import jaxdec as jd
 REPEATS = 3
 
 
+def timed(call):
+    """Seconds, and the result."""
+    start = time.perf_counter()
+    result = call()
+    return time.perf_counter() - start, result
+
+
+def timings(call, repeats: int) -> list[float]:
+    return [timed(call)[0] for _ in range(repeats)]
+
+
 def time_run(learner, models, rounds: int, seeds: int, repeats: int = REPEATS):
     """Seconds for a round (the median of the repeats), seconds to compile, and the runs."""
 
-    def timed(length):
-        start = time.perf_counter()
-        runs = jd.run(learner, models, None, length, seeds, progress=False)
-        return time.perf_counter() - start, runs
+    def run(length):
+        return timed(lambda: jd.run(learner, models, None, length, seeds, progress=False))
 
-    compilation, _ = timed(1)
-    results = [timed(rounds) for _ in range(repeats)]
+    compilation, _ = run(1)
+    results = [run(rounds) for _ in range(repeats)]
     seconds = np.median([elapsed for elapsed, _ in results])
     return seconds / (rounds * seeds), compilation, results[0][1]
 
@@ -42,26 +51,3 @@ def lazy_games_of(learner, models, rounds: int, seeds: int):
             return np.asarray(matrix(objective, weights))
 
     return [map(payoff, posteriors) for posteriors in runs.posterior], blocks
-
-
-def certified(runs) -> str:
-    return f"{runs.converged.sum():,} of {runs.converged.size:,}"
-
-
-def share_certified(runs) -> str:
-    """Rounded down, so that 100% means every round."""
-    return f"{100 * runs.converged.sum() // runs.converged.size}%"
-
-
-def micro(seconds: float) -> str:
-    return f"{seconds * 1e6:,.1f}" if seconds < 1e-4 else f"{seconds * 1e6:,.0f}"
-
-
-def print_header(title: str, *columns: str) -> None:
-    print(f"\n{title}\n")
-    print_row(*columns)
-    print_row(*["---"] * len(columns))
-
-
-def print_row(*cells) -> None:
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)

@@ -3,44 +3,61 @@
 import numpy as np
 
 import jaxdec as jd
-from benchmarks import other_solvers
-from benchmarks.measure import certified, games_of, micro, print_header, print_row, time_run
-from benchmarks.workloads import GAMMAS, ROUNDS, WORKLOADS
+from benchmarks import jax_solvers, other_solvers
+from benchmarks.linear_programs import time_linprog
+from benchmarks.measure import games_of, time_run
+from benchmarks.tables import Table, certified, number, time_and_gap
+from benchmarks.workloads import GAMMAS, ROUNDS, SEEDS, WORKLOADS
 from jaxdec.core.resources import available_cores
 
-SEEDS = {"small": 64, "random": 16, "linear": 8}
-# linprog starts cold, so a sample of the rounds times it fairly.
-LINPROG_STRIDE = 25
+SOLVERS = ("jaxdec", "Warm HiGHS", "Moreau", "qpax", "MPAX", "linprog")
+# The slower solvers are timed on a sample of the rounds.
+STRIDE = 25
+MPAX_STRIDE = 125
 
 
-def per_game(timer, games: np.ndarray) -> tuple[float, float]:
+def one_core(timer, games: np.ndarray) -> tuple[float, float]:
     """Seconds and worst gap for a one-core solver, credited with perfect use of every core."""
     seconds, gaps = zip(*map(timer, games), strict=True)
     return sum(seconds) / np.size(gaps) / available_cores(), np.max(gaps)
 
 
-def cell(seconds: float, gap: float) -> str:
-    return f"{micro(seconds)} ({gap:.0e})"
+def fastest(*attempts: tuple[float, np.ndarray]) -> tuple[float, float]:
+    return min((seconds / gaps.size, gaps.max()) for seconds, gaps in attempts)
 
 
-def report(quick: bool) -> None:
-    print_header(
+def time_peers(games: np.ndarray):
+    """Each peer's seconds for a game and worst gap, in the order of `SOLVERS`."""
+    yield one_core(other_solvers.time_warm_highs, games)
+    yield fastest(*(other_solvers.time_moreau(games, warm=warm) for warm in (False, True)))
+    yield fastest(jax_solvers.time_qpax(games[:, ::STRIDE]))
+    middle = min(MPAX_STRIDE, games.shape[1]) // 2
+    sample, earlier = (games[:, first::MPAX_STRIDE] for first in (middle, middle - 1))
+    yield fastest(jax_solvers.time_mpax(sample), jax_solvers.time_mpax(sample, earlier))
+    yield one_core(time_linprog, games[:, ::STRIDE])
+
+
+def report(quick: bool) -> list[Table]:
+    table = Table(
         "Microseconds for a round (worst duality gap)",
-        *("Workload", "gamma", "jaxdec", "Certified", "Compile, s", "linprog", "Warm HiGHS"),
-        *("Moreau", "x HiGHS", "x Moreau"),
+        *("Workload", "gamma", *SOLVERS, "Certified", "x HiGHS", "x Moreau"),
     )
-    for name, build in WORKLOADS.items():
+    for name, build in list(WORKLOADS.items())[: 1 if quick else None]:
         models, (rounds, seeds) = build(), (5, 2) if quick else (ROUNDS, SEEDS[name])
         for gamma in GAMMAS:
             learner = jd.learners.E2D(gamma)
-            ours, compilation, runs = time_run(learner, models, rounds, seeds)
             games = games_of(learner, models, rounds, seeds)
-            linprog = per_game(other_solvers.time_linprog, games[:, ::LINPROG_STRIDE])
-            highs = per_game(other_solvers.time_warm_highs, games)
-            attempts = [other_solvers.time_moreau(games, warm=warm) for warm in (False, True)]
-            moreau = min((seconds / gaps.size, gaps.max()) for seconds, gaps in attempts)
-            print_row(
-                *(name, f"{gamma:g}", cell(ours, runs.duality_gap.max()), certified(runs)),
-                *(f"{compilation:.1f}", cell(*linprog), cell(*highs), cell(*moreau)),
-                *(f"{highs[0] / ours:.1f}", f"{moreau[0] / ours:.1f}"),
+            # Taking turns exposes all to the same drift in the machine's speed.
+            turns, peers, others = [], [], time_peers(games)
+            for _ in range(3):
+                seconds, _, runs = time_run(learner, models, rounds, seeds)
+                turns.append(seconds)
+                peers.append(next(others))
+            ours, peers = np.median(turns), [*peers, *others]
+            table.add(
+                *(name, number(gamma, "g"), time_and_gap(ours, runs.duality_gap.max())),
+                *(time_and_gap(*peer) for peer in peers),
+                certified(runs.converged),
+                *(number(peer[0] / ours, ".1f") for peer in peers[:2]),
             )
+    return [table]

@@ -3,19 +3,23 @@
 import jax
 
 import jaxdec as jd
-from benchmarks.measure import print_header, print_row, share_certified, time_run
+from benchmarks.measure import time_run
+from benchmarks.tables import Table, number, share_certified, with_notes
 from benchmarks.workloads import ROUNDS, WORKLOADS
 
 
-def report(quick: bool) -> None:
-    counts = (2,) if quick else (8, 64) if jax.default_backend() == "cpu" else (64, 1024, 4096)
+def report(quick: bool) -> list[Table]:
+    counts = (1, 8, 64) if jax.default_backend() == "cpu" else (64, 1024, 4096, 16_384)
+    counts = (2,) if quick else counts
     title = "Rounds a second at gamma 100 (share certified)"
-    print_header(title, "Workload", *(f"{count:,} seeds" for count in counts))
+    table = Table(title, "Workload", *(f"{count:,} seed{'s' * (count > 1)}" for count in counts))
     for name, build in WORKLOADS.items():
         cells = []
         for count in counts:
             seconds, _, runs = time_run(
                 jd.learners.E2D(100), build(), 5 if quick else ROUNDS, count, 1
             )
-            cells.append(f"{1 / seconds:,.0f} ({share_certified(runs)})")
-        print_row(name, *cells)
+            rate, share = number(1 / seconds, ",.0f"), share_certified(runs.converged)
+            cells.append(with_notes(rate, certified=share))
+        table.add(name, *cells)
+    return [table]

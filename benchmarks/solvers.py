@@ -3,7 +3,8 @@
 import warnings
 
 import jaxdec as jd
-from benchmarks.measure import micro, print_header, print_row, share_certified, time_run
+from benchmarks.measure import time_run
+from benchmarks.tables import Table, micro, number, share_certified, with_notes
 from benchmarks.workloads import GAMMAS, ROUNDS, WORKLOADS
 
 SETTINGS = {
@@ -15,10 +16,10 @@ SETTINGS = {
 SEEDS = {"small": 16, "random": 2, "linear": 1}
 
 
-def report(quick: bool) -> None:
+def report(quick: bool) -> list[Table]:
     rounds = 5 if quick else ROUNDS
     title = "Microseconds for a round (worst duality gap, share certified)"
-    print_header(title, "Workload", "gamma", *SETTINGS)
+    table = Table(title, "Workload", "gamma", *SETTINGS)
     for name, build in list(WORKLOADS.items())[: 1 if quick else None]:
         for gamma in GAMMAS:
             cells = []
@@ -26,6 +27,7 @@ def report(quick: bool) -> None:
                 learner = jd.learners.E2D(gamma, **settings)
                 with warnings.catch_warnings(action="ignore", category=jd.ConvergenceWarning):
                     seconds, _, runs = time_run(learner, build(), rounds, SEEDS[name], 1)
-                gap, share = runs.duality_gap.max(), share_certified(runs)
-                cells.append(f"{micro(seconds)} ({gap:.0e}, {share})")
-            print_row(name, f"{gamma:g}", *cells)
+                gap, share = number(runs.duality_gap.max(), ".0e"), share_certified(runs.converged)
+                cells.append(with_notes(micro(seconds), gap=gap, certified=share))
+            table.add(name, number(gamma, "g"), *cells)
+    return [table]

@@ -6,9 +6,18 @@ import jaxdec as jd
 
 GAMMAS = (10, 100, 1e4)
 ROUNDS = 500
+SEEDS = {"small": 64, "random": 16, "linear": 8}
 
 
 def on_sphere(size: int, arms: int, dimension: int) -> jd.models.ModelClass:
+    return jd.models.linear_bandit(*sphere_arrays(size, arms, dimension))
+
+
+def large_arrays(size: int) -> tuple[np.ndarray, np.ndarray]:
+    return sphere_arrays(size, 64, 8)
+
+
+def sphere_arrays(size: int, arms: int, dimension: int) -> tuple[np.ndarray, np.ndarray]:
     """Means 0.5 + 0.45 theta.x, with theta and x uniform on the unit sphere."""
     rng = np.random.default_rng(0)
 
@@ -19,7 +28,15 @@ def on_sphere(size: int, arms: int, dimension: int) -> jd.models.ModelClass:
             block[:, :-1] = radius * (vectors / np.linalg.norm(vectors, axis=1, keepdims=True))
         return table
 
-    return jd.models.linear_bandit(points(size, 0.45, 0.5), points(arms, 1, 1.0))
+    return points(size, 0.45, 0.5), points(arms, 1, 1.0)
+
+
+def random_mdps(size: int) -> jd.models.ModelClass:
+    """6 states, 2 actions and 20 steps, each with its own laws, under 16 deterministic policies."""
+    rng = np.random.default_rng(0)
+    transitions = rng.dirichlet(np.ones(6), (size, 19, 6, 2))
+    rewards, policies = rng.uniform(size=(size, 20, 6, 2)) / 20, rng.integers(2, size=(16, 20, 6))
+    return jd.models.tabular_mdp(transitions, np.eye(6)[0], rewards, np.eye(2)[policies])
 
 
 def random_duels(size: int, arms: int) -> jd.models.ModelClass:

@@ -69,3 +69,26 @@ def test_a_weight_below_the_smallest_float_recovers():
             assert agent.posterior.tolist() == [0, 1, 0, 0, 0]
     assert agent.posterior[0] == pytest.approx(1)
     assert not agent.posterior[2:].any()
+
+
+def test_a_saved_agent_goes_on_as_the_original_does(tmp_path):
+    learner, models = jd.learners.E2D(10), jd.models.bernoulli_bandit(bandit_means())
+    original, path = jd.Agent(learner, models, seed=3), tmp_path / "agent.npz"
+
+    def play(agent, rewards):
+        return [(agent.act(), agent.observe(reward=reward))[0] for reward in rewards]
+
+    play(original, [1, 0, 1])
+    original.act()
+    original.save(path)
+    restored = jd.Agent.load(path, learner, models)
+    for agent in (original, restored):
+        agent.observe(reward=0)
+    assert play(restored, [1, 1, 0] * 5) == play(original, [1, 1, 0] * 5)
+    np.testing.assert_array_equal(restored.posterior, original.posterior)
+    np.testing.assert_array_equal(restored.output, original.output)
+    with pytest.raises(ValueError, match="learner is not what the agent"):
+        jd.Agent.load(path, jd.learners.E2D(11), models)
+    path.write_bytes(path.read_bytes()[:300])
+    with pytest.raises(ValueError, match=r"agent\.npz is damaged"):
+        jd.Agent.load(path, learner, models)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import jaxdec as jd
+from jaxdec.core.extrema import extremes, near_argmax
 from tests.oracles import assert_brackets, exact_bracket, game_value
 
 ROWS, COLUMNS = 24, 8
@@ -166,3 +167,14 @@ def test_two_simplices_warm_starts_and_gradients_in_the_pure_layer(float64):
     (_, second), _ = value(payoff + step, first.warm_start)
     assert_brackets(second, game_value(payoff + step, blocks))
     assert second.steps < first.steps
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_extremes_from_bit_patterns_match_numpy(dtype, float64):
+    rng, search = np.random.default_rng(0), jax.jit(lambda v: (*extremes(v), near_argmax(v)))
+    for shift in (-9, 0, 9):
+        values = (shift + rng.normal(size=37)).astype(dtype) * 10.0 ** rng.integers(-20, 20)
+        assert search(values) == (values.min(), values.max(), values.argmax() * (shift > -9))
+    assert search(np.array([-np.inf, 2, 2, 0], dtype)) == (-np.inf, 2, 1)
+    for nan in (np.nan, -np.nan):
+        assert np.isnan(search(np.array([1, nan, -1, 0], dtype))[:2]).all()

@@ -7,8 +7,11 @@ import pytest
 
 import jaxdec as jd
 from tests.classes import bandit_means
+from tests.command import output_of
+from tests.comparing import assert_agree, assert_identical
 
 STORED = Path(__file__).parent / "data" / "format-1"
+SECOND = STORED.with_name("format-2")
 
 
 def run(out):
@@ -19,11 +22,7 @@ def run(out):
 
 def test_stored_runs_come_back_whole(tmp_path):
     runs = run(tmp_path / "new" / "runs")
-    loaded = jd.load(tmp_path / "new" / "runs")
-    for name, value in vars(runs).items():
-        if not name.startswith("_"):
-            np.testing.assert_equal(getattr(loaded, name), value)
-    np.testing.assert_array_equal(loaded.regret_bound(0.1), runs.regret_bound(0.1))
+    assert_identical(jd.load(tmp_path / "new" / "runs"), runs)
 
 
 def test_nothing_is_overwritten(tmp_path):
@@ -42,6 +41,39 @@ def test_format_1_still_opens():
     np.testing.assert_allclose(runs.regret, 0.4 * runs.p[..., 1].cumsum(-1))
     assert np.all(runs.regret < runs.regret_bound())
     np.testing.assert_allclose(results["Uniform"].regret, [[0.2, 0.4, 0.6]] * 2)
+
+
+def sample_class():
+    return jd.models.bernoulli_bandit(np.load(SECOND / "means.npy"))
+
+
+def test_a_sweep_in_format_2_still_opens_and_takes_more_seeds(tmp_path):
+    copy = shutil.copytree(SECOND, tmp_path / "copy")
+    stored = jd.load(copy / "sweep")["means.npy"]["E2D"]
+    losses = sample_class().values.max(1, keepdims=True) - sample_class().values
+    np.testing.assert_allclose(stored.regret, (stored.p @ losses[1]).cumsum(-1))
+    (copy / "sweep.toml").write_text(
+        (copy / "sweep.toml").read_text().replace("seeds = 2", "seeds = 3")
+    )
+    output_of("run", copy / "sweep.toml", "--out", copy / "sweep")
+    more = jd.load(copy / "sweep")["means.npy"]["E2D"]
+    assert more.seeds.tolist() == [0, 1, 2]
+    np.testing.assert_array_equal(more.upper[:2], stored.upper)
+
+
+def test_a_checkpoint_in_format_2_still_resumes(tmp_path):
+    copy = shutil.copytree(SECOND / "interrupted", tmp_path / "copy")
+    arguments = jd.learners.E2D(10), sample_class(), 1, 6, 1
+    assert_agree(jd.run(*arguments, out=copy), jd.run(*arguments))
+
+
+def test_an_agent_in_format_2_still_opens():
+    learner, models = jd.learners.E2D(10), sample_class()
+    agent = jd.Agent.load(SECOND / "agent.npz", learner, models)
+    # It saw one reward of 1, from the first arm.
+    weights = np.exp(-((1 - models.values[:, 0]) ** 2) / 3)
+    np.testing.assert_allclose(agent.posterior, weights / weights.sum())
+    assert agent.round == 1 and agent.decision.converged
 
 
 def test_damaged_and_newer_results_are_named(tmp_path):

@@ -16,7 +16,7 @@ from jaxdec.objectives.divergence import Divergence, checked_divergence
 from jaxdec.objectives.goal import Goal
 from jaxdec.objectives.objective import REGRET, Objective, checked_gamma
 from jaxdec.objectives.streamed import can_stream
-from jaxdec.solvers.eager import solve_batch
+from jaxdec.solvers.eager import solve_batch, with_fallback_last
 from jaxdec.solvers.solution import Solution
 from jaxdec.solvers.solve import Settings, Solver
 
@@ -72,7 +72,8 @@ def dec(
         streamed = can_stream(models, goal, divergence)
         footprint = checked_footprint(models, layout, layout.solver_bytes(), streamed=streamed)
         objective = _prepare(resources.place_class(models), goal, divergence, mixture, reused)
-    solution = solve_batch(_solve, (objective, settings), batched, footprint, resources)
+    attempts = with_fallback_last(objective, settings)
+    solution = solve_batch(_solve, attempts, batched, footprint, resources)
     return solution.replace(policies=models.policy_list())
 
 

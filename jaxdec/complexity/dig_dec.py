@@ -16,7 +16,7 @@ from jaxdec.models.infosets import grouped
 from jaxdec.objectives import air
 from jaxdec.objectives.bellman_errors import ERRORS, checked_bound
 from jaxdec.objectives.optimistic import Optimistic
-from jaxdec.solvers.eager import solve_batch
+from jaxdec.solvers.eager import solve_batch, with_fallback_last
 from jaxdec.solvers.solution import Solution
 from jaxdec.solvers.solve import Settings, Solver, solve
 
@@ -57,7 +57,9 @@ def dig_dec(
     batched = {"eta": (etas, 0), "reference": (_weights(reference, len(groups)), 1)}
     tables = air.Air.of(models, groups, error, divergence, checked_bound(residual_bound))
     footprint = Footprint(0, tables.solver_bytes())
-    solution = solve_batch(_solve_air, (tables, settings), batched, footprint, Resources.checked())
+    solution = solve_batch(
+        _solve_air, [(tables, settings)], batched, footprint, Resources.checked()
+    )
     return solution.replace(policies=models.policy_list())
 
 
@@ -82,8 +84,11 @@ def optimistic_dec(
     groups = grouped("infosets", infosets, models)
     batched = {"eta": (etas, 0), "reference": (_weights(reference, len(groups)), 1)}
     tables = Optimistic.of(models, groups, error, checked_bound(residual_bound))
-    shared, footprint = (tables, settings), Footprint(0, 3 * tables.values.nbytes)
-    solution = solve_batch(_solve_optimistic, shared, batched, footprint, Resources.checked())
+    attempts, footprint = (
+        with_fallback_last(tables, settings),
+        Footprint(0, 3 * tables.values.nbytes),
+    )
+    solution = solve_batch(_solve_optimistic, attempts, batched, footprint, Resources.checked())
     return solution.replace(policies=models.policy_list())
 
 

@@ -15,7 +15,7 @@ from jaxdec.core.struct import SHARED, STATIC, Struct
 from jaxdec.models.base import Feedback, ModelClass
 from jaxdec.objectives.goal import Goal
 from jaxdec.objectives.objective import REGRET
-from jaxdec.solvers.solve import Settings, Solver, WithoutFallback
+from jaxdec.solvers.solve import Settings, Solver
 
 SomeLearner = TypeVar("SomeLearner", bound="Learner")
 
@@ -127,9 +127,9 @@ class Learner(Struct, ABC):
 
 def pivoting_alone(learner: SomeLearner, kind: type[Learner]) -> SomeLearner | None:
     """`learner` without its solver's fallback, unless it no longer acts as `kind` does."""
-    if learner.solver not in ("auto", "pivoting") or type(learner).act is not kind.act:
+    if (quick := learner.settings.without_fallback()) is None or type(learner).act is not kind.act:
         return None
-    return learner.replace(solver=WithoutFallback(str(learner.solver)))
+    return learner.replace(solver=quick.solver)
 
 
 def prior_weights(models: ModelClass, prior: Array | None) -> Array:

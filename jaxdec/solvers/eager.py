@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -42,23 +43,30 @@ def solve_game(
     rows, columns = payoff.shape[-2:]
     sizes = None if blocks is None else _checked_blocks(blocks, columns)
     settings = Settings.checked(solver, atol, rtol, max_steps)
-    shared = (MatrixGame(None, blocks=sizes), settings)  # type: ignore[arg-type]
+    layout = MatrixGame(None, blocks=sizes)  # type: ignore[arg-type]
+    attempts = with_fallback_last(layout, settings)
     footprint = Footprint(0, 8 * rows * columns)
     return solve_batch(
-        _solve_matrix, shared, {"payoff": (payoff, 2)}, footprint, Resources.checked()
+        _solve_matrix, attempts, {"payoff": (payoff, 2)}, footprint, Resources.checked()
     )
+
+
+def with_fallback_last(problem: Any, settings: Settings) -> list[tuple[Any, Settings]]:
+    """The attempts for `solve_batch`, so that only the games that need the fallback pay for it."""
+    return [(problem, own) for own in (settings.without_fallback(), settings) if own is not None]
 
 
 def solve_batch(
     solve_one: Callable[..., Solution[jax.Array]],
-    shared: Any,
+    attempts: Sequence[Any],
     batched: dict[str, tuple[np.ndarray, int]],
     footprint: Footprint,
     resources: Resources,
 ) -> Solution[np.ndarray]:
     """Call `solve_one(shared, arguments)` over the broadcast leading axes of `batched`.
 
-    Each entry of `batched` is an array and how many trailing axes belong to one problem.
+    `shared` is each of `attempts` in turn, until a problem converges. Each entry of `batched` is an
+    array and how many trailing axes belong to one problem.
     """
     leading = {name: array.shape[: array.ndim - own] for name, (array, own) in batched.items()}
     shape = checks.batch_shape(**leading)
@@ -72,20 +80,26 @@ def solve_batch(
         plan = dataclasses.replace(plan, width=min(plan.width, 1 << (total - 1).bit_length()))
 
     with resources.in_use():
-        shared = resources.place(shared)
-        layout = lane_layout(solve_one, shared, {name: array[0] for name, array in flat.items()})
+        first = {name: array[0] for name, array in flat.items()}
+        layout = lane_layout(solve_one, resources.place(attempts[0]), first)
         size = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(layout))
         checks.memory(f"{total:,} solutions", sum(footprint) + total * size, "Split the batch.")
     results = jax.tree.map(lambda leaf: np.empty((total, *leaf.shape), leaf.dtype), layout)
     positions = {name: lane_indices(own, shape) for name, own in leading.items()}
 
-    def work(lanes: np.ndarray, _: Any) -> None:
+    def work(shared: Any, lanes: np.ndarray, _: Any) -> None:
         arguments = {name: array[positions[name][lanes]] for name, array in flat.items()}
         solved = plan.map(solve_one, shared, arguments)
         for every, some in zip(jax.tree.leaves(results), jax.tree.leaves(solved), strict=True):
             every[lanes] = some
 
-    plan.for_each_group(np.arange(total), work)
+    unsolved = np.arange(total)
+    for shared in attempts:
+        if len(unsolved):
+            with resources.in_use():
+                placed = resources.place(shared)
+            plan.for_each_group(unsolved, partial(work, placed))
+            unsolved = np.flatnonzero(~results.converged)
     solution = jax.tree.map(lambda leaf: leaf.reshape(shape + leaf.shape[1:])[()], results)
     warn_if_unconverged(solution.converged, solution.duality_gap)
     return solution

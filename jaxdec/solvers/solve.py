@@ -52,6 +52,12 @@ class Settings(Struct):
             None if max_steps is None else checks.integer("max_steps", max_steps, least=1),
         )
 
+    def without_fallback(self) -> "Settings | None":
+        """These settings for pivoting alone, which compiles in half the time."""
+        if self.solver not in ("auto", "pivoting"):
+            return None
+        return self.replace(solver=WithoutFallback(str(self.solver)))
+
     def step_budget(self, solvable: Array) -> Array:
         budget = _DEFAULT_MAX_STEPS if self.max_steps is None else self.max_steps
         return jnp.where(solvable, budget, 0).astype(jnp.int32)
