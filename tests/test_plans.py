@@ -1,8 +1,7 @@
 """Memory budgets, and the vectorised path that a GPU takes."""
 
-import re
-
 import jax
+import jax.extend
 import numpy as np
 import pytest
 
@@ -38,7 +37,7 @@ def test_seeds_are_played_in_groups_that_fit_the_budget(plans):
 
 
 def test_what_cannot_fit_is_refused_before_anything_runs(compilations):
-    with pytest.raises(ValueError, match=r"need.* about 320 GB.*record_every"):
+    with pytest.raises(ValueError, match=r"would take 298 GiB.*record_every"):
         jd.run(LEARNER, MODELS, None, 10**7, 1000)
     with pytest.raises(ValueError, match=r"5 models and 4 policies.*memory"):
         jd.dec(MODELS, 1, 0, memory=100)
@@ -63,10 +62,11 @@ def test_vectorised_seeds_agree_and_stay_on_the_device(plans):
 
 
 class Unlucky(jd.learners.E2D):
-    """Its quick variant runs out of pivots now and then."""
+    """At a large gamma, its quick variant runs out of pivots now and then."""
 
     def without_fallback(self):
-        return self.replace(solver=solve.WithoutFallback("auto"), max_steps=1)
+        steps = 1 + 1000 * (self.gamma < 10)
+        return self.replace(solver=solve.WithoutFallback("auto"), max_steps=steps)
 
 
 def test_only_the_seeds_that_need_it_get_the_fallback(monkeypatch):
@@ -74,13 +74,19 @@ def test_only_the_seeds_that_need_it_get_the_fallback(monkeypatch):
 
     def noting(plan, function, shared, lanes):
         if not getattr(function, "hasty", True):
-            careful.extend(lanes[0].seed)
+            careful.extend(lanes[0].parameters[0])
         return map_lanes(plan, function, shared, lanes)
 
     monkeypatch.setattr(Plan, "map", noting)
     runs = jd.run(Unlucky([1e-3, 30]), MODELS, None, 100, 4, vectorise=True)
-    assert 0 < len(careful) < 2 * 8
+    assert set(careful) == {30}
     assert_agree(runs, jd.run(jd.learners.E2D([1e-3, 30]), MODELS, None, 100, 4, vectorise=False))
+
+
+def precisions(jaxpr):
+    yield from (s.params["precision"] for s in jaxpr.eqns if s.primitive.name == "dot_general")
+    for inner in jax.extend.core.subjaxprs(jaxpr):
+        yield from precisions(inner)
 
 
 @pytest.mark.parametrize("goal", [jd.goals.Regret(), jd.goals.PAC(), jd.goals.ModelEstimation()])
@@ -89,9 +95,8 @@ def test_no_float32_product_may_use_tf32(goal):
     large = jd.pure.LinearBandit(thetas, np.ones((512, 2), np.float32))
     mdps = jd.pure.TabularMDP(*(table.astype(np.float32) for table in mdp_arrays()))
     for models in [mdps] if isinstance(goal, jd.goals.ModelEstimation) else [large, mdps]:
-        text = str(jax.make_jaxpr(lambda models: jd.pure.dec(models, 1.0, 0, goal).upper)(models))
-        precisions = re.findall(r"dot_general\[[^\]]*?(precision=\S+|\])", text)
-        assert precisions and all("HIGHEST" in found for found in precisions)
+        traced = jax.make_jaxpr(lambda models: jd.pure.dec(models, 1.0, 0, goal).upper)(models)
+        assert set(precisions(traced.jaxpr)) == {(jax.lax.Precision.HIGHEST,) * 2}
 
 
 def test_a_missing_device_is_named():

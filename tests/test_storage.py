@@ -70,8 +70,8 @@ def test_a_checkpoint_in_format_2_still_resumes(tmp_path):
 def test_an_agent_in_format_2_still_opens():
     learner, models = jd.learners.E2D(10), sample_class()
     agent = jd.Agent.load(SECOND / "agent.npz", learner, models)
-    # It saw one reward of 1, from the first arm.
-    weights = np.exp(-((1 - models.values[:, 0]) ** 2) / 3)
+    # It saw one reward of 1, from arm 1.
+    weights = np.exp(-((1 - models.values[:, 1]) ** 2) / 3)
     np.testing.assert_allclose(agent.posterior, weights / weights.sum())
     assert agent.round == 1 and agent.decision.converged
 
