@@ -151,6 +151,16 @@ def test_a_sparse_reference_on_many_mdps_forms_no_table_of_pairs():
     assert largest_array(traced.jaxpr) <= math.prod(shapes[0])
 
 
+def test_many_mdps_in_chunks_match_the_same_in_two_halves(float64):
+    rng = np.random.default_rng(0)
+    moves, rewards = rng.dirichlet(np.ones(8), (601, 2, 8, 4)), rng.uniform(0, 0.3, (601, 3, 8, 4))
+    models = jd.models.tabular_mdp(moves, np.eye(8)[0], rewards, np.full((1, 3, 8, 4), 0.25))
+    weights = np.eye(601)[[3, 600]].mean(axis=0)
+    divergence = jax.jit(lambda own: own.rl_divergence(models, weights, mixture=False))
+    halves = [divergence(models.take(np.arange(301) + first)) for first in (0, 300)]
+    np.testing.assert_allclose(divergence(models), np.vstack([halves[0][:300], halves[1]]))
+
+
 def test_a_small_class_from_a_function_is_its_table():
     means = np.random.default_rng(0).uniform(0.1, 0.9, (5, 4))
     models = jd.models.from_function(np.arange(5), lambda row: jnp.asarray(means)[row])

@@ -11,6 +11,7 @@ import numpy as np
 
 SUM_TOLERANCE = 1e-6
 MEMORY_LIMIT = 16 * 2**30
+_ALIGNMENT = 64
 _LARGEST_INTEGER = 2**31 - 1
 _BUDGET: ContextVar[float] = ContextVar("memory")
 
@@ -22,7 +23,7 @@ def array(name: str, value: Any, axes: str | None = None) -> np.ndarray:
         given = np.asarray(value)
         if value is None or given.dtype.kind in "cSUmM":
             raise TypeError(f"got {value!r:.60}")
-        result = np.array(given, np.float64)
+        result = _aligned_copy(given)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be a rectangular array of real numbers: {error}") from None
     if axes is not None:
@@ -34,6 +35,14 @@ def array(name: str, value: Any, axes: str | None = None) -> np.ndarray:
     if np.ma.is_masked(value):
         entries(name, result, ~np.ma.getmaskarray(value), "is masked. Fill or drop masked entries")
     return entries(name, result, np.isfinite(result), "must be a finite number")
+
+
+def _aligned_copy(values: np.ndarray) -> np.ndarray:
+    """In float64, at an address from which JAX reads on the CPU without a copy of its own."""
+    room = np.empty(values.size + _ALIGNMENT // 8)
+    copy = room[-room.ctypes.data % _ALIGNMENT // 8 :][: values.size].reshape(values.shape)
+    copy[...] = values
+    return copy
 
 
 def concrete(name: str, value: Any) -> None:

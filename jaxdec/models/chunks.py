@@ -20,9 +20,10 @@ from jaxdec.models.base import ModelClass
 # A class is large above both of these.
 _MOST_ENTRIES_WHOLE = 2**22
 _MOST_MODELS_WHOLE = 8192
+_MOST_PAIRWISE_MODELS_WHOLE = 512
 # A chunk fits a core's cache, or keeps an accelerator busy.
-_CPU_CHUNK_ENTRIES = 2**15
-_ACCELERATOR_CHUNK_ENTRIES = _MOST_ENTRIES_WHOLE
+_CPU_CHUNK_BYTES = 24 * 2**15
+_ACCELERATOR_CHUNK_BYTES = 24 * _MOST_ENTRIES_WHOLE
 
 
 class _Layout(NamedTuple):
@@ -35,6 +36,8 @@ class _Layout(NamedTuple):
 
 
 def is_large(models: ModelClass) -> bool:
+    if models.pairwise:
+        return len(models) > _MOST_PAIRWISE_MODELS_WHOLE
     return len(models) > _MOST_MODELS_WHOLE and math.prod(models.shape) > _MOST_ENTRIES_WHOLE
 
 
@@ -81,13 +84,13 @@ def stack_chunks(function: Callable[..., Any], models: ModelClass, *arrays: Arra
 
 
 def _layout(models: ModelClass) -> _Layout:
-    size, policies = models.shape
+    size = len(models)
     if not is_large(models):
         return _Layout(1, size, 1, size)
     on_cpu = find_devices(None)[0].platform == "cpu"
-    entries = _CPU_CHUNK_ENTRIES if on_cpu else _ACCELERATOR_CHUNK_ENTRIES
+    room = _CPU_CHUNK_BYTES if on_cpu else _ACCELERATOR_CHUNK_BYTES
     share = -(-size // model_shares())
-    length = min(max(entries // policies, 1), share)
+    length = min(max(room * size // models.working_bytes(), 1), share)
     return _Layout(model_shares(), share, -(-share // length), length)
 
 

@@ -15,6 +15,7 @@ from jaxdec.core.devices import double_precision
 from jaxdec.core.struct import SHARED, STATIC
 from jaxdec.models import planning, recursions
 from jaxdec.models.base import Feedback, ModelClass
+from jaxdec.models.chunks import map_chunks
 from jaxdec.models.distances import (
     bernoulli_hellinger,
     bernoulli_log_likelihood,
@@ -82,7 +83,7 @@ class TabularMDP(ModelClass):
         if mixture:
             seen = self._to_mixture(others, weights)
         else:
-            seen = sparse_sum(partial(_hellinger_to, False), (self, others), weights)
+            seen = self._mean_hellinger(others, weights, rewards=False)
         if self.rewards is None:
             return seen
         errors = square_distance(as_float(self.rewards), as_float(others.rewards), weights, mixture)
@@ -93,7 +94,7 @@ class TabularMDP(ModelClass):
             return self.rl_divergence(others, weights, mixture=mixture)
         if mixture:
             return self._to_mixture(others, weights, rewards=True)
-        return sparse_sum(partial(_hellinger_to, True), (self, others), weights)
+        return self._mean_hellinger(others, weights, rewards=True)
 
     def l1_divergence(self, others: Self) -> Array:
         if others.trajectories is None:
@@ -238,6 +239,10 @@ class TabularMDP(ModelClass):
         steps = np.minimum(np.arange(self.horizon - 1), transitions.shape[1] - 1)
         later = transitions[:, steps, states[..., :-1], actions[..., :-1], states[..., 1:]]
         return jnp.concatenate([initial[:, states[..., :1]], later], axis=-1)
+
+    def _mean_hellinger(self, others: Self, weights: Array, *, rewards: bool) -> Array:
+        term = partial(_hellinger_to, rewards)
+        return map_chunks(lambda part: sparse_sum(term, (part, others), weights), self)
 
     def _to_mixture(self, others: Self, weights: Array, *, rewards: bool = False) -> Array:
         """The squared Hellinger distance to a mixture, which is not Markov."""

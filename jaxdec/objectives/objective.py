@@ -70,10 +70,9 @@ class Objective(Struct):
             )
             game = self.goal.game(self.tables, gamma * spread_work(table))
         depth = max(weighted_sum_depth(len(weights)), sum_depth(models))
-        terms, again = (
-            jnp.minimum(jnp.count_nonzero(weights), depth),
-            PASS_ROUNDINGS * is_large(models),
-        )
+        # A pairwise divergence may add its terms one by one.
+        terms = jnp.minimum(jnp.count_nonzero(weights), len(weights) if models.pairwise else depth)
+        again = PASS_ROUNDINGS * is_large(models)
         roundings = 3 * terms + models.divergence_roundings(self.divergence) + again
         return RoundedGame(
             game,

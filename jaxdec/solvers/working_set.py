@@ -2,10 +2,12 @@
 
 Each pass solves the small game exactly, takes one product with the whole game on each side, and
 swaps the members that have gone longest unused for better replies. Compiled shapes are fixed, so a
-support that outgrows one working set moves on to a larger one.
+support that outgrows one working set moves on to a larger one. The working set of a very tall game
+is a large pool of rows, solved in the same way, since a product with the whole game is dear.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -24,6 +26,7 @@ MOST_COLUMNS = 4096
 # Up to these sizes a product with the whole game is cheap enough to take at every pivot.
 _DIRECT_ROWS = 8192
 _DIRECT_COLUMNS = 256
+_POOL_ROWS = 2**14
 _WIDTHS = (96, 448, 2048)
 _SHARE_SWAPPED = 4
 _CANDIDATES_PER_SWAP = 8
@@ -60,6 +63,8 @@ class _Pass(NamedTuple):
 def working_shapes(game: Game) -> list[tuple[int, int]]:
     """The (rows, columns) to hold at once, from the first working set to the last."""
     rows, columns = game.shape
+    if _is_pooled(game):
+        return [(_POOL_ROWS, columns)]
     if columns <= _DIRECT_COLUMNS:
         return [(rows if rows <= _DIRECT_ROWS else max(512, 8 * columns), columns)]
     spare = 2 * len(game.simplices)
@@ -78,6 +83,8 @@ def on_working_sets(
     """Try `quick` on each smaller working set, and then `sure` on the last."""
     game = certifier.game
     *smaller, largest = working_shapes(game)
+    if _is_pooled(game):
+        sure = partial(on_working_sets, quick, sure)
     smaller = [] if quick is None else smaller
     if largest == game.shape and not smaller:
         return sure(certifier, start, max_steps)
@@ -86,6 +93,10 @@ def on_working_sets(
         method = sure if quick is None or shape == largest else quick
         found = _improve(method, shape, shape == largest, certifier, found, max_steps)
     return found
+
+
+def _is_pooled(game: Game) -> bool:
+    return game.shape[0] > 4 * _POOL_ROWS and game.shape[1] <= _DIRECT_COLUMNS
 
 
 def _improve(
@@ -110,7 +121,12 @@ def _improve(
         merit = column_merit(game.transposed_times(Simplices(found.nu.shape).project(found.nu)))
         # Each simplex needs a member, so one of its columns outranks everything else.
         leaders = simplices.argmin(-jnp.where(is_warm, x, merit)) == jnp.arange(len(x))
-        rows = _first_members(found.nu, game.times(x), shape[0])
+        if _is_pooled(game):
+            # With no x to go by, an even sample leads closer than the replies to an arbitrary one.
+            replies = jax.lax.cond(is_warm, game.times, lambda _: jnp.zeros_like(found.nu), x)
+            rows = _scattered_members(found.nu, replies, shape[0])
+        else:
+            rows = _first_members(found.nu, game.times(x), shape[0])
         columns = _first_members(leaders + jnp.where(is_warm, x, 0), merit, shape[1])
         inner = WarmStart.near(x[columns.indices], found.nu[rows.indices])
         return _Pass(rows, columns, inner, found, jnp.bool_(False), jnp.int32(0))
@@ -175,6 +191,14 @@ def _first_members(weights: Array, merit: Array, count: int) -> _Members:
         rank = jnp.where(weights > 0, weights, merit - merit.max())
         indices = jax.lax.top_k(rank.astype(jnp.float32), count)[1]
     return _Members(indices, jnp.zeros_like(indices))
+
+
+def _scattered_members(weights: Array, merit: Array, count: int) -> _Members:
+    """From each stretch, a position with weight, or else the one of greatest merit."""
+    stretches = jnp.where(weights > 0, jnp.inf, merit)[: len(merit) // count * count]
+    stretches = stretches.reshape(count, -1)
+    firsts = stretches.shape[1] * jnp.arange(count, dtype=jnp.int32)
+    return _Members(firsts + jax.lax.argmax(stretches, 1, jnp.int32), jnp.zeros_like(firsts))
 
 
 def _swap(members: _Members, weights: Array, gains: Array, now: Array) -> _Members:
