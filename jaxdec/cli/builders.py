@@ -4,6 +4,7 @@ A table's `kind` is a public Python name, and its other keys are that name's arg
 """
 
 import inspect
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,10 +16,11 @@ from jaxdec.cli.files import read_arrays
 from jaxdec.cli.tables import read_counts, read_means
 from jaxdec.core import checks
 from jaxdec.experiments.environment import Environment
+from jaxdec.models.covers import Cover
 
 Table = dict[str, Any]
 
-_NOT_KINDS = ("Decision", "Feedback", "History", "Trajectory", "from_function")
+_NOT_KINDS = ("Decision", "Feedback", "History", "Trajectory", "from_function", "nonlinear_control")
 
 
 def build_models(table: Table, folder: Path) -> models.ModelClass:
@@ -30,7 +32,12 @@ def build_models(table: Table, folder: Path) -> models.ModelClass:
         table = {key: value for key, value in from_file.items() if value is not None} | table
         table.pop("reward_class", None)  # an archive may hold the goal's rewards too
     table.setdefault("kind", None)
-    return _build(models, table | {"kind": table["kind"] or _family_taking(set(table) - {"kind"})})
+    built = _build(models, table | {"kind": table["kind"] or _family_taking(set(table) - {"kind"})})
+    if not isinstance(built, Cover):
+        return built
+    radius = "" if built.rho is None else f", and a radius rho of {built.rho:.3g}"
+    print(f"The cover has {built.shown_size} models{radius}.", file=sys.stderr)
+    return built.build()
 
 
 def build_truth(table: Table, folder: Path) -> models.ModelClass | Environment:
@@ -94,6 +101,7 @@ def _required(kind: Callable[..., Any]) -> list[str]:
 def _family_taking(keys: set[str]) -> str:
     """The constructor that needs the most of these arguments, and no others."""
     needs = {name: _required(kind) for name, kind in _kinds(models).items() if _required(kind)}
+    del needs["markov_game"]  # its arrays have the names of an MDP's
     if fitting := [name for name, required in needs.items() if keys.issuperset(required)]:
         return max(fitting, key=lambda name: len(needs[name]))
     options = "; ".join(" and ".join(required) for required in needs.values())

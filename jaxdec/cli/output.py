@@ -43,12 +43,14 @@ def dec_as_json(
     def finite(number: Any) -> float | None:
         return float(number) if math.isfinite(number) else None
 
+    errors = solution.standard_error
     entries = [
         {price: own, "reference": reference}
         | {name: finite(getattr(solution, name)[index]) for name in ("value", "lower", "upper")}
         | {"converged": bool(solution.converged[index]), "p": solution.p[index].tolist()}
         | {"output": solution.output[index].tolist()}
         | ({} if solution.policies is None else {"policies": solution.policies.tolist()})
+        | ({} if errors is None else {"standard_error": finite(errors[index])})
         for index, own in enumerate(prices)
     ]
     return json.dumps(entries, indent=1, allow_nan=False)
@@ -71,6 +73,8 @@ def dec_as_text(
         names = models.model_names or tuple(f"model {n}" for n in range(size))
     if goal.separate_output and solution.output.ndim == 2:
         columns["output"] = [_heaviest(output, names) for output in solution.output]
+    if solution.standard_error is not None:
+        columns = {"standard error": [f"{own:.2g}" for own in solution.standard_error]} | columns
     used = "uniform over the models" if reference == "uniform" else f"model {reference!r}"
     parts = [
         f"{size:,} models, {listed}. Reference: {used}.",
@@ -80,6 +84,8 @@ def dec_as_text(
         parts.append(
             "The value is relative to the listed policies, with rewards totalling at most 1."
         )
+    if solution.standard_error is not None:
+        parts.append("The bracket is for a game of Monte Carlo estimates, without their error.")
     if np.any(solution.upper < 0):
         parts.append(textwrap.fill(_NEGATIVE_NOTE, 92))
     return "\n\n".join(parts)
@@ -160,6 +166,12 @@ def runs_as_text(results: Mapping[str, Runs], title: str | None = None) -> str:
             f"{np.nanmean(runs.estimate_error):.4g}."
             for name, runs in results.items()
             if runs.estimate_error is not None
+        )
+        + "".join(
+            f"\n{_printable(name)}: values are Monte Carlo estimates, with standard errors up to "
+            f"{runs.value_standard_error * runs.reward_scale:.2g}."
+            for name, runs in results.items()
+            if runs.value_standard_error is not None
         )
         + "".join(
             f"\n{_printable(name)}: its infosets are not Bellman complete."

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jaxdec.complexity.sampling_error import standard_error
 from jaxdec.core import checks
 from jaxdec.core.forwarding import ForwardingJit
 from jaxdec.core.resources import Resources
@@ -74,7 +75,9 @@ def dec(
         objective = _prepare(resources.place_class(models), goal, divergence, mixture, reused)
     attempts = with_fallback_last(objective, settings)
     solution = solve_batch(_solve, attempts, batched, footprint, resources)
-    return solution.replace(policies=models.policy_list())
+    with resources.in_use():
+        error = standard_error(models, goal, divergence, gammas, references, solution)
+    return solution.replace(policies=models.policy_list(), standard_error=error)
 
 
 def _solve(shared: tuple[Objective, Settings], lane: dict[str, jax.Array]) -> Solution[jax.Array]:

@@ -1,4 +1,4 @@
-"""Tempered Aggregation (Chen, Mei and Bai, Algorithm 4)."""
+"""Tempered Aggregation (Chen, Mei and Bai, Algorithms 4 and 6)."""
 
 from dataclasses import KW_ONLY
 from typing import Any
@@ -29,6 +29,8 @@ class TemperedAggregation(ExponentialWeights):
         return tempered_scores(models, policy, feedback, self.eta_p, self.eta_r)
 
     def error_constant(self, models: ModelClass) -> np.ndarray:
+        if obstacle := models.guarantee_obstacle():
+            raise ValueError(obstacle)
         variance = models.reward_variance_proxy()
         eta_p, eta_r = np.broadcast_arrays(self.eta_p, self.eta_r)
         if models.missing_rewards():
@@ -56,7 +58,7 @@ class TemperedAggregation(ExponentialWeights):
 def tempered_scores(
     models: ModelClass, policy: Array, feedback: Feedback, eta_p: Any, eta_r: Any
 ) -> Array:
-    seen = models.observation_log_likelihood(policy, feedback.observation)
+    seen = models.optimistic_log_likelihood(policy, feedback.observation)
     errors = (feedback.reward - models.mean_rewards(policy, feedback.observation)) ** 2
     squared_error = errors.sum(axis=tuple(range(1, errors.ndim)))
     return jnp.where(eta_p > 0, eta_p * seen, 0) - eta_r * squared_error

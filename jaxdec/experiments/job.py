@@ -28,6 +28,7 @@ from jaxdec.experiments.storage.fingerprint import fingerprint
 from jaxdec.learners.base import Learner
 from jaxdec.models.arguments import checked_class
 from jaxdec.models.base import ModelClass
+from jaxdec.models.sampling_error import value_standard_error
 
 RECORDING_REMEDY = "Raise record_every, or lower seeds, rounds or what is in record."
 _LEAST_BYTES_FOR_A_RUN = 256
@@ -147,5 +148,6 @@ class Job:
             "policies": models.policy_list(),
             "reward_class": getattr(learner.goal, "reward_class", None),
             "reward_scale": models.reward_scale() if learner.goal.in_reward_units else 1,
+            "value_standard_error": value_standard_error(models),
             "_guarantee": Guarantee.of(learner, models),
         }

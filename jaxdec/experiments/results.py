@@ -71,6 +71,8 @@ class Runs:
         reward_scale: What one unit of the goal's score is worth in the user's reward units.
         infosets, bellman_complete: For a model-free learner, the labels that `posterior` runs
             over, and whether they are Bellman complete, if it uses their value functions.
+        value_standard_error: For a Monte Carlo class, the largest standard error of a value. Every
+            score and bracket then rests on estimates.
     """
 
     learner: str
@@ -99,6 +101,7 @@ class Runs:
     reward_scale: float = 1
     infosets: np.ndarray | None = None
     bellman_complete: bool | None = None
+    value_standard_error: float | None = None
     _guarantee: Guarantee
 
     def __repr__(self) -> str:

@@ -18,7 +18,8 @@ _VECTORS_PER_SOLVE = 16
 
 def checked_class(name: str, models: Any) -> ModelClass:
     """A model class whose arrays are concrete and whose real numbers are float64."""
-    checks.instance(name, models, ModelClass, "a class such as jd.models.bernoulli_bandit(means)")
+    example = "a class such as jd.models.bernoulli_bandit(means), or a cover's build()"
+    checks.instance(name, models, ModelClass, example)
 
     def widen(leaf: Any) -> Any:
         checks.concrete(name, leaf)

@@ -88,6 +88,10 @@ class ModelClass(Struct, ABC):
         """None if `l1_divergence` is exact."""
         return None
 
+    def optimistic_log_likelihood(self, policy: Array, observation: Any) -> Array:
+        """[N]: what tempered updates use. In a cover, it dominates that of every covered model."""
+        return self.observation_log_likelihood(policy, observation)
+
     def observation_laws(self) -> np.ndarray:
         """[N, K, O]: the law of all that a round shows, rewards included. Runs outside JAX.
 
@@ -130,6 +134,18 @@ class ModelClass(Struct, ABC):
     def missing_rewards(self) -> str | None:
         """If rounds show no rewards, the cause and the remedy."""
         return None
+
+    def missing_values(self) -> str | None:
+        """If a policy has no value that regret could measure, the cause and the remedy."""
+        return self.missing_rewards()
+
+    def guarantee_obstacle(self) -> str | None:
+        """Why Theorem C.1 does not apply to this class, whatever the rates."""
+        return None
+
+    def replicates(self) -> list[Self]:
+        """If its numbers are Monte Carlo estimates, the class for each equal batch of samples."""
+        return []
 
     def reward_scale(self) -> float:
         """What a difference of values is worth in the user's reward units."""

@@ -5,35 +5,29 @@ from typing import Any
 import numpy as np
 
 from jaxdec.core import checks
-from jaxdec.models.base import Feedback
 from jaxdec.models.reward_scale import Scale
 from jaxdec.models.trajectories import Trajectory
 
 _SLACK = 1e-9
 
 
-def checked_episode(
-    policy: np.ndarray, scale: Scale | None, observation: Any, reward: Any
-) -> Feedback:
-    """`reward` is in the user's units. Without a `scale`, rewards are not observed."""
-    trajectory = checked_trajectory("observation", policy, observation)
-    if scale is None:
-        return Feedback(trajectory, np.zeros(0))
+def checked_rewards(name: str, scale: Scale, horizon: int, reward: Any) -> np.ndarray:
+    """An episode's rewards, from the user's units to the class's scale."""
     if reward is None:
-        raise ValueError(f"reward is missing. Pass the rewards of the {len(policy)} steps.")
-    reward = checks.array("reward", reward, "steps")
-    checks.same_shape("reward", reward, "the states", trajectory.states)
+        raise ValueError(f"{name} is missing. Pass the rewards of the {horizon} steps.")
+    reward = checks.array(name, reward, "steps")
+    checks.same_shape(name, reward, "the states", np.empty(horizon))
     inside = np.abs((reward - scale.offset) / scale.unit - 0.5) <= 0.5 + _SLACK
     rule = f"the class's rewards lie in [{scale.offset:g}, {scale.offset + scale.unit:g}]"
     rule += ". For noisy rewards, build it with rescale=True and reward_range"
-    scaled = scale.apply(checks.entries("reward", reward, inside, rule))
+    scaled = scale.apply(checks.entries(name, reward, inside, rule))
     # Rounding must not turn a certain 0 or 1 into something that the true model rules out.
     whole = scaled.round()
-    return Feedback(trajectory, np.where(np.abs(scaled - whole) < 1e-14, whole, scaled))
+    return np.where(np.abs(scaled - whole) < 1e-14, whole, scaled)
 
 
-def checked_trajectory(name: str, policy: np.ndarray, observation: Any) -> Trajectory:
-    horizon, states, actions = policy.shape
+def checked_trajectory(name: str, layout: tuple[int, ...], observation: Any) -> Trajectory:
+    horizon, states, actions = layout
     if isinstance(observation, dict) and observation.keys() == set(Trajectory._fields):
         observation = Trajectory(**observation)
     if not np.iterable(observation) or [np.size(part) for part in observation] != [horizon] * 2:
@@ -47,6 +41,4 @@ def checked_trajectory(name: str, policy: np.ndarray, observation: Any) -> Traje
             Trajectory._fields, observation, (states, actions), strict=True
         )
     )
-    followed = policy[np.arange(horizon), visited, taken] > 0
-    checks.entries(f"{name}'s actions", taken, followed, "the policy never takes it there")
     return Trajectory(visited, taken)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import field
-from typing import Any
+from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from jaxdec.core import checks
 from jaxdec.core.struct import SHARED, STATIC
-from jaxdec.models.base import Feedback, ModelClass
+from jaxdec.models.base import Feedback
 from jaxdec.models.mdp import TabularMDP
 from jaxdec.models.observations import episode_laws
 from jaxdec.models.tabular import tabular_mdp
@@ -60,7 +60,7 @@ class FullInformationMDP(HybridMDP):
         trajectory, rewards = super().checked_feedback(policy, observation[0], reward)
         return Feedback((trajectory, np.int64(number)), rewards)
 
-    def align(self, truth: ModelClass) -> ModelClass:
+    def align(self, truth: Any) -> Self:
         raise ValueError(
             "truth is outside the class, but full information shows the number of one of the "
             "class's rewards. Pass a model's number, or one of jd.adversaries."

@@ -11,6 +11,7 @@ from jaxdec.models.arguments import checked_class
 from jaxdec.models.base import ModelClass
 from jaxdec.models.hybrid import HybridMDP
 from jaxdec.models.mdp import TabularMDP
+from jaxdec.models.monitoring import PartialMonitoring
 from jaxdec.models.value_functions import ValueFunctions
 
 _SAME = 1e-12
@@ -18,7 +19,7 @@ _COMPLETE = 1e-9
 _GROUPINGS = ("value_function", "best_policy", "model")
 
 
-class MixedFunctionsError(ValueError):
+class MissingFunctionsError(ValueError):
     pass
 
 
@@ -59,12 +60,17 @@ class Infosets:
     @cached_property
     def functions(self) -> ValueFunctions:
         """Each infoset's value function. Raises ValueError if its members have different ones."""
+        if isinstance(self._models, PartialMonitoring):
+            raise MissingFunctionsError(
+                "models hides its rewards, so no Bellman error can be observed. Use Dig-DEC with "
+                "error='none' and the plain posterior, or E2D."
+            )
         every, labels = ValueFunctions.of(self._models), self.labels.ravel()
         firsts = np.unique(labels, return_index=True)[1]
         signatures = every.signatures()
         apart = np.abs(signatures - signatures[firsts[labels]]).max(axis=1) > _COMPLETE
         if apart.any():
-            raise MixedFunctionsError(
+            raise MissingFunctionsError(
                 f"infosets joins different value functions in infoset {labels[apart.argmax()]}, so "
                 "it has no Bellman error. Pass error='none', or leave infosets out."
             )
@@ -77,7 +83,7 @@ class Infosets:
 
         try:
             functions = self.functions
-        except MixedFunctionsError:
+        except MissingFunctionsError:
             return False
         if not isinstance(self._models, TabularMDP):
             return True  # a one-step backup is the model's own function
@@ -123,8 +129,13 @@ def with_estimation_policies(models: ModelClass, off_policy: Any) -> ModelClass:
 
 
 def grouped(name: str, by: Any, models: ModelClass) -> Infosets:
-    if missing := models.missing_rewards():
+    if missing := models.missing_values():
         raise ValueError(f"models has no infosets, since {missing.split('.')[0]}.")
+    if models.replicates():
+        raise ValueError(
+            "models has no infosets, since its values are Monte Carlo estimates, which cannot tell "
+            "equal value functions from near ones. Use jd.dec or E2D."
+        )
     hybrid, (size, count) = isinstance(models, HybridMDP), models.shape
     shape = (count, size // models.reward_count) if isinstance(models, HybridMDP) else (size,)
     if by is not None and not isinstance(by, str):

@@ -27,8 +27,42 @@ def with_bernoulli(chances: np.ndarray, means: np.ndarray) -> np.ndarray:
 
 def episode_laws(transitions: Any, initial: Any, rewards: Any, policies: Any) -> np.ndarray:
     """[N, K, O]: each policy's reachable episodes, padded with zeros."""
-    most = min(MOST_OBSERVATIONS, _MOST_ENTRIES // (len(initial) * len(policies)))
-    laws = [_policy_laws(transitions, initial, rewards, policy, most) for policy in policies]
+    most = _most(len(initial), len(policies))
+    return _padded([_policy_laws(transitions, initial, rewards, own, most) for own in policies])
+
+
+def listed_laws(chances: np.ndarray, choices: np.ndarray, means: np.ndarray) -> np.ndarray:
+    """The same, from the factors [N, T] and [K, T] of listed episodes, and rewards [N, T, H]."""
+    most, means = _most(len(chances), len(choices)), _telling(means)
+
+    def of_policy(factors: np.ndarray) -> np.ndarray:
+        (episodes,) = np.nonzero(factors * chances.max(axis=0))
+        laws = chances[:, episodes] * factors[episodes]
+        for step in range(means.shape[-1]):
+            laws = with_bernoulli(laws, means[:, episodes, step])
+            kept = laws.any(axis=0)
+            laws, episodes = laws[:, kept], np.tile(episodes, 2)[kept]
+            _require_few(len(episodes), most)
+        return laws
+
+    return _padded([of_policy(factors) for factors in choices])
+
+
+def _most(size: int, policies: int) -> int:
+    return min(MOST_OBSERVATIONS, _MOST_ENTRIES // (size * policies))
+
+
+def _require_few(count: int, most: int) -> None:
+    if count > most:
+        raise UnlistedError(f"a policy has over {most:,}, the limit for this class")
+
+
+def _telling(means: np.ndarray) -> np.ndarray:
+    """A reward on which all models agree says nothing about them, so it counts as certain."""
+    return np.where(np.ptp(means, axis=0) > 0, means, 1)
+
+
+def _padded(laws: list[np.ndarray]) -> np.ndarray:
     widest = max(law.shape[1] for law in laws)
     return np.stack([np.pad(law, ((0, 0), (0, widest - law.shape[1]))) for law in laws], axis=1)
 
@@ -43,8 +77,7 @@ def _policy_laws(
             extended = laws * np.moveaxis(options[..., option], 0, -1)[place].T
             (kept,) = np.nonzero(extended.any(axis=0))
             parts.append((extended[:, kept], kept, np.full(len(kept), option)))
-            if (count := count + len(kept)) > most:
-                raise UnlistedError(f"a policy has over {most:,}, the limit for this class")
+            _require_few(count := count + len(kept), most)
         return tuple(np.concatenate(part, axis=-1) for part in zip(*parts, strict=True))
 
     laws, _, state = branch(np.ones((len(initial), 1)), initial[:, None], np.zeros(1, int))
@@ -52,9 +85,7 @@ def _policy_laws(
         laws, parent, action = branch(laws, choices[None], state)
         state = state[parent]
         if rewards is not None:
-            means = step_of(rewards, step)[..., None]
-            # A reward on which all models agree says nothing about them.
-            means = np.where(np.ptp(means, axis=0) > 0, means, 1)
+            means = _telling(step_of(rewards, step)[..., None])
             laws, parent, _ = branch(laws, with_bernoulli(np.ones(1), means), state, action)
             state, action = state[parent], action[parent]
         if step + 1 < len(policy):

@@ -19,7 +19,7 @@ from jaxdec.models.chunks import is_large, map_chunks
 from jaxdec.models.gaussian import GaussianBandit, GaussianRewards, checked_sigma
 
 
-class _FunctionMeans(Bandit):
+class FunctionMeans(Bandit):
     parameters: Any
     function: Callable[[Any], Array] = field(metadata=STATIC)
 
@@ -29,18 +29,22 @@ class _FunctionMeans(Bandit):
     def unclipped_means(self) -> Array:
         parameters = jax.tree.map(jnp.asarray, self.parameters)
         dtype = jnp.result_type(float, *jax.tree.leaves(parameters))
-        means = jax.vmap(lambda own: jnp.asarray(self.function(own)))(parameters)
+        means = jax.vmap(lambda own: jnp.asarray(self.function(own)))(self.inputs(parameters))
         return means.astype(jnp.promote_types(dtype, jnp.float32))
 
+    def inputs(self, parameters: Any) -> Any:
+        """What the function gets, for each model."""
+        return parameters
 
-class FunctionBandit(_FunctionMeans, BernoulliRewards):
+
+class FunctionBandit(FunctionMeans, BernoulliRewards):
     """The arms of model n pay 1 with the probabilities `function(parameters[n])`."""
 
     def prepare(self) -> ModelClass:
         return super().prepare() if is_large(self) else BernoulliBandit(self.policy_values())
 
 
-class GaussianFunctionBandit(_FunctionMeans, GaussianRewards):
+class GaussianFunctionBandit(FunctionMeans, GaussianRewards):
     """The arms of model n pay normal rewards with the means `function(parameters[n])`."""
 
     sigma: Any = field(metadata=SHARED)
@@ -71,16 +75,15 @@ def from_function(
             f"function is a {type(function).__name__}, but must be a function of one model's "
             "parameters. The parameters come first."
         )
-    parameters = _checked_parameters(parameters)
-    models: _FunctionMeans = FunctionBandit(parameters, function)
+    parameters = checked_parameters(parameters)
+    models: FunctionMeans = FunctionBandit(parameters, function)
     if sigma is not None:
         models = GaussianFunctionBandit(parameters, function, checked_sigma(sigma))
-    with double_precision():
-        _require_means(models)
+    require_means("function", models)
     return models.named(model_names, policy_names)
 
 
-def _checked_parameters(parameters: Any) -> Any:
+def checked_parameters(parameters: Any) -> Any:
     def checked(path: Any, leaf: Any) -> np.ndarray:
         name = "parameters" + jax.tree_util.keystr(path)
         values = checks.array(name, leaf, "..., models")
@@ -98,33 +101,34 @@ def _checked_parameters(parameters: Any) -> Any:
     return arrays
 
 
-def _require_means(models: _FunctionMeans) -> None:
+@double_precision()
+def require_means(name: str, models: FunctionMeans) -> None:
     try:
-        shape = jax.eval_shape(_FunctionMeans.unclipped_means, models).shape[1:]
+        shape = jax.eval_shape(FunctionMeans.unclipped_means, models).shape[1:]
     except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
         raise TypeError(
-            "function cannot be traced by JAX. Write it with jax.numpy, and with jnp.where in "
+            f"{name} cannot be traced by JAX. Write it with jax.numpy, and with jnp.where in "
             "place of if."
         ) from error
     if len(shape) != 1 or not shape[0]:
         raise ValueError(
-            f"function returned shape {shape} for one model, but must return its means, [arms]."
+            f"{name} returned shape {shape} for one model, but must return its means, [arms]."
         )
     arms = np.asarray(_bad_arms(models))
     if (arms >= 0).any():
         model = (arms >= 0).argmax()
         mean = models.take(np.array([model])).unclipped_means()[0, arms[model]]
         raise ValueError(
-            f"function gives {mean:.12g} for arm {arms[model]} of model {model}, but a mean must "
+            f"{name} gives {mean:.12g} for arm {arms[model]} of model {model}, but a mean must "
             "lie in [0, 1]. Scale it, or pass it through jax.nn.sigmoid."
         )
 
 
 @jax.jit
-def _bad_arms(models: _FunctionMeans) -> Array:
+def _bad_arms(models: FunctionMeans) -> Array:
     """[N]: each model's first arm with no valid mean, or -1."""
 
-    def first(part: _FunctionMeans) -> Array:
+    def first(part: FunctionMeans) -> Array:
         valid = is_mean(part.unclipped_means())
         return jnp.where(valid.all(axis=1), -1, valid.argmin(axis=1))
 

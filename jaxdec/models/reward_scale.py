@@ -1,11 +1,12 @@
-"""Bringing an MDP's rewards, and their totals, into [0, 1]."""
+"""Bringing an episode's rewards, and their totals, into [0, 1]."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxdec.core import checks
-from jaxdec.models.planning import largest_totals, reachable
+from jaxdec.models.planning import Planner
 
 _SLACK = 1e-9
 
@@ -32,24 +33,27 @@ class Scale(NamedTuple):
         return Scale(float(offset), float(max(total, ends[1] - offset)))
 
 
-def tightest_scale(
-    rewards: np.ndarray, transitions: np.ndarray, initial: np.ndarray, horizon: int
+def checked_scale(
+    rewards: Mapping[str, np.ndarray], planner: Planner, rescale: Any, reward_range: Any = None
 ) -> Scale:
-    """The scale that makes the least reward 0, and the greatest total 1."""
-    collectable = _collectable(rewards, transitions, initial, horizon)
-    offset = float(np.where(collectable, rewards, np.inf).min())
-    unit = float(largest_totals(transitions, initial, rewards - offset, horizon).max())
-    return Scale(offset, unit or 1.0)
+    """One scale for all the named tables. With `rescale`, the least is 0 and the top total 1."""
+    if checks.flag("rescale", rescale):
+        tables = rewards.values()
+        offset = float(min(np.where(_collectable(t, planner), t, np.inf).min() for t in tables))
+        unit = float(max(planner.largest_totals(table - offset).max() for table in tables))
+        return Scale(offset, unit or 1.0).holding(reward_range, planner.layout[0])
+    if reward_range is not None:
+        raise ValueError("reward_range widens the scale, so it needs rescale=True.")
+    for name, table in rewards.items():
+        require_unit_totals(name, table, planner)
+    return Scale()
 
 
-def require_unit_totals(
-    name: str, rewards: np.ndarray, transitions: np.ndarray, initial: np.ndarray, horizon: int
-) -> None:
-    collectable = _collectable(rewards, transitions, initial, horizon)
-    shown = rewards[:, 0] if rewards.shape[1] == 1 < horizon else rewards
-    good = (~collectable | (rewards >= 0)).reshape(shown.shape)
+def require_unit_totals(name: str, rewards: np.ndarray, planner: Planner) -> None:
+    shown = rewards[:, 0] if rewards.shape[1] == 1 < planner.layout[0] else rewards
+    good = (~_collectable(rewards, planner) | (rewards >= 0)).reshape(shown.shape)
     checks.entries(name, shown, good, "must not be negative. Pass rescale=True")
-    totals = largest_totals(transitions, initial, rewards, horizon)
+    totals = planner.largest_totals(rewards)
     if totals.max() > 1 + _SLACK:
         raise ValueError(
             f"{name}[{totals.argmax()}] can total {totals.max():.12g} in an episode, but totals "
@@ -57,8 +61,6 @@ def require_unit_totals(
         )
 
 
-def _collectable(
-    rewards: np.ndarray, transitions: np.ndarray, initial: np.ndarray, horizon: int
-) -> np.ndarray:
-    states = reachable(transitions, initial, horizon)
+def _collectable(rewards: np.ndarray, planner: Planner) -> np.ndarray:
+    states = planner.reachable()
     return np.expand_dims(states.any(axis=1, keepdims=True) if rewards.shape[1] == 1 else states, 3)

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxdec.core import checks
-from jaxdec.models import planning
 from jaxdec.models.mdp import TabularMDP
-from jaxdec.models.reward_scale import Scale, require_unit_totals, tightest_scale
+from jaxdec.models.planning import MarkovPlanner
+from jaxdec.models.reward_scale import Scale, checked_scale
 
 
 def tabular_mdp(
@@ -64,43 +64,30 @@ def tabular_mdp(
     tables = {name: checks.array(name, table) for name, table in given.items() if table is not None}
     horizon = _horizon(horizon, transitions, tables)
     transitions = transitions.reshape(size, -1, states, actions, states)
-    dynamics, layout = (transitions, initial, horizon), (horizon, states, actions)
+    planner = MarkovPlanner(transitions, initial, horizon)
+    layout = planner.layout
 
     scale, scaled = Scale(), None
     if rewards is not None:
         means = step_tables("rewards", tables["rewards"], layout, size)
-        if checks.flag("rescale", rescale):
-            scale = tightest_scale(means, *dynamics).holding(reward_range, horizon)
-        elif reward_range is not None:
-            raise ValueError("reward_range widens the scale, so it needs rescale=True.")
-        else:
-            require_unit_totals("rewards", means, *dynamics)
+        scale = checked_scale({"rewards": means}, planner, rescale, reward_range)
         scaled = scale.apply(means)
 
     if "policies" in tables:
-        listed = _checked_policies("policies", tables["policies"], layout)
+        listed = checked_policies("policies", tables["policies"], layout)
     elif policies is not None:
-        listed = planning.all_deterministic(*dynamics)
+        listed = planner.all_deterministic()
     elif scaled is None:
         listed = np.full((1, *layout), 1 / actions)
     else:
-        listed = optimal_policies(transitions, initial, [scaled], horizon)
+        listed = planner.optimal_policies([scaled])
     if extra_policies is not None:
-        extra = _checked_policies("extra_policies", tables["extra_policies"], layout)
-        listed = planning.distinct(np.concatenate([listed, extra]), transitions, initial)
+        extra = checked_policies("extra_policies", tables["extra_policies"], layout)
+        listed = planner.distinct(np.concatenate([listed, extra]))
     models = TabularMDP(
         transitions, initial, scaled, listed, scale=scale, extendable=policies is None
     )
     return models.named(model_names, policy_names)
-
-
-def optimal_policies(
-    transitions: np.ndarray, initial: np.ndarray, rewards: Iterable[np.ndarray], horizon: int
-) -> np.ndarray:
-    """Each model's optimal policy for each of `rewards`, without duplicates."""
-    actions = np.stack([planning.optimal_actions(transitions, table, horizon) for table in rewards])
-    listed = planning.deterministic(actions, transitions.shape[3])
-    return planning.distinct(listed, transitions, initial)
 
 
 def step_tables(
@@ -118,7 +105,7 @@ def step_tables(
     return table.reshape(len(table), -1, *layout[1:])
 
 
-def _checked_policies(name: str, table: np.ndarray, layout: tuple[int, ...]) -> np.ndarray:
+def checked_policies(name: str, table: np.ndarray, layout: tuple[int, ...]) -> np.ndarray:
     shape = step_tables(name, table, layout).shape
     return np.broadcast_to(checks.distributions(name, table).reshape(shape), (len(table), *layout))
 

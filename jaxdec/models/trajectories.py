@@ -2,7 +2,10 @@
 
 from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from jaxdec.models.planning import step_of
 
@@ -11,10 +14,23 @@ _MOST_ENTRIES = 2**25
 
 
 class Trajectory(NamedTuple):
-    """An episode's states and actions, each [..., H]."""
+    """An episode's states and actions, each [..., H]. Under partial observation, `states` holds
+    the observations."""
 
     states: Any
     actions: Any
+
+
+def totals_along(gains: Array, listed: Trajectory) -> Array:
+    """[..., T]: the sum of `gains` [..., H or 1, S, A] over each trajectory's steps."""
+    states, actions = (jnp.asarray(part).T for part in listed)
+
+    def add(total: Array, step: Array) -> tuple[Array, None]:
+        own = gains[..., jnp.minimum(step, gains.shape[-3] - 1), :, :]
+        return total + own[..., states[step], actions[step]], None
+
+    nothing = jnp.zeros((*gains.shape[:-3], states.shape[1]), gains.dtype)
+    return jax.lax.scan(add, nothing, jnp.arange(len(states)))[0]
 
 
 def list_trajectories(

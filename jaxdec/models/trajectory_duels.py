@@ -1,4 +1,4 @@
-"""Comparisons between two trajectories of an MDP (Chen, Mei and Bai, Section 4.3)."""
+"""Comparisons between two episodes (Chen, Mei and Bai, Section 4.3)."""
 
 from collections.abc import Callable
 from dataclasses import field
@@ -14,8 +14,7 @@ from jaxdec.core.struct import STATIC
 from jaxdec.models.base import Feedback, ModelClass
 from jaxdec.models.distances import bernoulli_hellinger, bernoulli_log_likelihood, root
 from jaxdec.models.duels import Duels, checked_verdict
-from jaxdec.models.episodes import checked_trajectory
-from jaxdec.models.mdp import TabularMDP, trajectory_hellinger
+from jaxdec.models.episodic import Episodic
 from jaxdec.models.trajectories import Trajectory
 
 
@@ -38,7 +37,7 @@ def win_rate(comparison: str, lead: Any, unit: Any) -> Any:
 class TrajectoryDuels(Duels):
     """A round shows (first trajectory, second trajectory, 1 if the first was preferred)."""
 
-    mdp: TabularMDP
+    mdp: Episodic
     comparison: Comparison = field(metadata=STATIC)
 
     pairwise: ClassVar[bool] = True
@@ -85,15 +84,22 @@ class TrajectoryDuels(Duels):
         return sparse_sum(_hellinger_to, (self, others), weights)
 
     def observation_log_likelihood(self, policy: Array, observation: Any) -> Array:
+        return self._log_likelihood(self.mdp.observation_log_likelihood, policy, observation)
+
+    def optimistic_log_likelihood(self, policy: Array, observation: Any) -> Array:
+        return self._log_likelihood(self.mdp.optimistic_log_likelihood, policy, observation)
+
+    def guarantee_obstacle(self) -> str | None:
+        return self.mdp.guarantee_obstacle()
+
+    def _log_likelihood(
+        self, of_one: Callable[..., Array], policy: Array, observation: Any
+    ) -> Array:
         first, second, verdict = observation
         sides = jax.tree.map(lambda steps: steps[None], (first, second))
         rates = jax.vmap(lambda model: self.comparisons(model, *sides)[0, 0])(jnp.arange(len(self)))
         own, other = jnp.divmod(policy, self.mdp.shape[1])
-        return (
-            self.mdp.observation_log_likelihood(own, first)
-            + self.mdp.observation_log_likelihood(other, second)
-            + bernoulli_log_likelihood(rates, verdict)
-        )
+        return of_one(own, first) + of_one(other, second) + bernoulli_log_likelihood(rates, verdict)
 
     def draw_noise(self, key: Array) -> tuple[Array, Array]:
         keys = jax.random.split(key, 3)
@@ -114,7 +120,7 @@ class TrajectoryDuels(Duels):
                 f"preferred and 0 if not), but is {observation!r:.100}."
             )
         first, second = (
-            checked_trajectory(f"observation[{side}]", self.mdp.policies[own], observation[side])
+            self.mdp.checked_trajectory(f"observation[{side}]", own, observation[side])
             for side, own in enumerate(divmod(policy, self.mdp.shape[1]))
         )
         verdict = checked_verdict("observation[2]", observation[2])
@@ -137,7 +143,7 @@ def _hellinger_to(classes: tuple[TrajectoryDuels, TrajectoryDuels], index: Array
     """The two trajectories' distances, plus the verdict's wherever the models' laws overlap."""
     models, others = classes
     other, listed = others.mdp.take(index[None]), others.listed
-    single = trajectory_hellinger(models.mdp, other)
+    single = models.mdp.mean_hellinger(other, jnp.ones(1, other.dtype), rewards=False)
     overlaps = root(models.mdp.chances(listed)) * root(other.chances(listed))
     choices, theirs = other.choices(listed), others.comparisons(index, listed, listed)
 

@@ -1,6 +1,7 @@
 """The functions that model-free learning estimates, and their Bellman residuals."""
 
 from collections.abc import Iterator
+from dataclasses import field
 from typing import Any, Self
 
 import jax
@@ -9,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from jaxdec.core import checks
-from jaxdec.core.struct import Struct
+from jaxdec.core.struct import STATIC, Struct
 from jaxdec.models.base import Feedback, ModelClass
 from jaxdec.models.hybrid import HybridMDP
 from jaxdec.models.mdp import TabularMDP
@@ -33,13 +34,15 @@ class ValueFunctions(Struct):
     later: Any
     start: Any
     features: Any = None
+    one_step: bool = field(default=False, metadata=STATIC)
 
     @classmethod
     def of(cls, models: ModelClass) -> "ValueFunctions":
         if not isinstance(models, TabularMDP):
             values = models.values
             nothing = np.zeros((len(values), 1, 1, 1))
-            return cls(values[:, None, None, :, None], nothing, values.max(axis=1, keepdims=True))
+            best = values.max(axis=1, keepdims=True)
+            return cls(values[:, None, None, :, None], nothing, best, one_step=True)
         if not isinstance(models, HybridMDP):
             rewards = models.rewards[..., None]
             return cls(*_backwards(models.transitions, models.initial, rewards, models.horizon))
@@ -74,10 +77,10 @@ class ValueFunctions(Struct):
     def observed(self, policy: Array, feedback: Feedback) -> tuple[Array, Array]:
         """Each function's predictions and targets [F, H, J]. Lemma 8's l is their difference."""
         q, later = jnp.asarray(self.q), jnp.asarray(self.later)
-        parts = jax.tree.leaves(feedback.observation, lambda node: isinstance(node, Trajectory))
-        if not parts or not isinstance(parts[0], Trajectory):
+        if self.one_step:
             predicted = q[:, :, 0, policy]
             return predicted, jnp.full_like(predicted, jnp.sum(feedback.reward))
+        parts = jax.tree.leaves(feedback.observation, lambda node: isinstance(node, Trajectory))
         (states, actions), steps = parts[0], np.arange(q.shape[1])
         paid = jnp.asarray(feedback.reward, q.dtype)[:, None]
         if self.features is not None:

@@ -16,7 +16,7 @@ from jaxdec.core.struct import STATIC
 from jaxdec.models.bandit import Bandit
 from jaxdec.models.base import ModelClass
 from jaxdec.models.duels import DuelingBandit, Duels, checked_win_rates, pair_names
-from jaxdec.models.mdp import TabularMDP
+from jaxdec.models.episodic import Episodic
 from jaxdec.models.trajectory_duels import Comparison, TrajectoryDuels, win_rate
 from jaxdec.objectives.goal import Goal
 from jaxdec.solvers.game import Game
@@ -49,7 +49,7 @@ class Preference(Goal):
             return models
         size, policies = models.shape
         checks.memory("The pairs of policies", 32 * size * policies**2, "Use fewer policies.")
-        if isinstance(models, TabularMDP):
+        if isinstance(models, Episodic):
             duels: Duels = self._compare_trajectories(models)
         elif isinstance(models, Bandit) and isinstance(self.comparison, str):
             means = models.values
@@ -59,7 +59,8 @@ class Preference(Goal):
         else:
             raise ValueError(
                 f"goal Preference cannot compare the policies of a {type(models).__name__} in this "
-                "way. Build a dueling_bandit from the chances of winning, or a tabular_mdp."
+                "way: it compares a bandit's means, or one player's listed trajectories. Build a "
+                "dueling_bandit from the chances of winning, or a tabular_mdp."
             )
         names = pair_names(models.policy_names)
         return duels.replace(model_names=models.model_names, policy_names=names)
@@ -82,11 +83,11 @@ class Preference(Goal):
     def best_outputs(self, models: ModelClass) -> tuple[Array, int]:
         return models.policy_values().argmax(axis=1), models.shape[1]
 
-    def _compare_trajectories(self, models: TabularMDP) -> TrajectoryDuels:
+    def _compare_trajectories(self, models: Episodic) -> TrajectoryDuels:
         if isinstance(self.comparison, str) and (missing := models.missing_rewards()):
             raise ValueError(f"comparison={self.comparison!r} cannot judge this class: {missing}.")
         duels = TrajectoryDuels(models.enumerated(MOST_COMPARED), self.comparison)
-        if duels.mdp.trajectories is None:
+        if duels.mdp.trajectories is None or len(duels.listed.states) > MOST_COMPARED:
             raise ValueError(
                 f"goal Preference lists the trajectories, and this class has over {MOST_COMPARED:,}"
                 ". Shorten the horizon, or use fewer policies."

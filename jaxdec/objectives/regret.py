@@ -12,7 +12,7 @@ class Regret(Goal):
     """Earn as much as the best policy while learning. Its coefficient is the DEC."""
 
     def decision_class(self, models: ModelClass) -> ModelClass:
-        if missing := models.missing_rewards():
+        if missing := models.missing_values():
             raise ValueError(f"goal {type(self).__name__} cannot score this class: {missing}.")
         return models
 

@@ -9,18 +9,17 @@ from jax import Array
 
 from jaxdec.core import checks
 from jaxdec.core.struct import STATIC
-from jaxdec.models import planning, recursions
 from jaxdec.models.base import ModelClass
-from jaxdec.models.mdp import TabularMDP
-from jaxdec.models.reward_scale import Scale, require_unit_totals, tightest_scale
-from jaxdec.models.tabular import optimal_policies, step_tables
+from jaxdec.models.episodic import Episodic
+from jaxdec.models.reward_scale import checked_scale
+from jaxdec.models.tabular import step_tables
 from jaxdec.objectives.exploring import ExploringGame
 from jaxdec.objectives.goal import Goal
 from jaxdec.solvers.game import Game
 
 
 class RewardFree(Goal):
-    """Explore an MDP without rewards, then plan for any reward of a class. The output is [R, K].
+    """Explore without rewards, then plan for any reward of a class. The output is [R, K].
 
     Attributes:
         reward_class: [R, H, S, A], or [R, S, A] if stationary. The models' own rewards are unused.
@@ -41,43 +40,38 @@ class RewardFree(Goal):
         )
 
     def decision_class(self, models: ModelClass) -> ModelClass:
-        if not isinstance(models, TabularMDP):
+        if not isinstance(models, Episodic):
             raise ValueError(
-                f"goal RewardFree needs MDPs, but models is a {type(models).__name__}. Build the "
-                "class with tabular_mdp or from_gymnasium."
+                "goal RewardFree needs MDPs or POMDPs, since its rewards are tables over one "
+                f"player's states and actions, but models is a {type(models).__name__}. Build the "
+                "class with tabular_mdp, contextual_bandit or pomdp."
             )
-        tables = step_tables("reward_class", self.reward_class, models.policies.shape[1:])
-        dynamics = models.transitions, models.initial, models.horizon
-        each = [np.broadcast_to(table, (len(models), *table.shape)) for table in tables]
-        if self.rescale:
-            offset = min(tightest_scale(table, *dynamics).offset for table in each)
-            totals = (planning.largest_totals(*dynamics[:2], t - offset, dynamics[2]) for t in each)
-            scale = Scale(offset, float(max(map(np.max, totals))) or 1.0)
-        else:
-            scale = Scale()
-            for index, table in enumerate(each):
-                require_unit_totals(f"reward_class[{index}] in models", table, *dynamics)
-        models = models.replace(rewards=None, scale=scale, trajectories=None)
-        if not models.extendable:
-            return models
-        optimal = optimal_policies(*dynamics[:2], map(scale.apply, tables[:, None]), dynamics[2])
-        listed = planning.distinct(np.concatenate([models.policies, optimal]), *dynamics[:2])
+        tables, planner = (
+            step_tables("reward_class", self.reward_class, models.layout),
+            models.planner(),
+        )
+        each = {
+            f"reward_class[{index}] in models": np.broadcast_to(table, (len(models), *table.shape))
+            for index, table in enumerate(tables)
+        }
+        scale = checked_scale(each, planner, self.rescale)
+        models, listed = models.replace(rewards=None, scale=scale), models.policies
+        if models.extendable:
+            optimal = planner.optimal_policies(map(scale.apply, tables[:, None]))
+            listed = planner.distinct(np.concatenate([listed, optimal]))
         names = models.policy_names
         names = names and names + tuple(f"policy {k}" for k in range(len(names), len(listed)))
-        return models.replace(policies=listed, policy_names=names, extendable=False)
+        return models.with_policies(listed).replace(policy_names=names)
 
     def losses(self, models: ModelClass, truths: ModelClass) -> Array:
         """[len(truths), R, K]: each reward has its own output."""
-        if not (isinstance(models, TabularMDP) and isinstance(truths, TabularMDP)) or (
+        if not (isinstance(models, Episodic) and isinstance(truths, Episodic)) or (
             models.rewards is not None
         ):
             raise ValueError("In the pure layer, pass RewardFree's decision_class(models).")
-        transitions, initial, policies = truths.dynamics()
-        tables = jnp.reshape(self.reward_class, (len(self.reward_class), -1, *policies.shape[2:]))
+        tables = jnp.reshape(self.reward_class, (len(self.reward_class), -1, *truths.layout[1:]))
         scaled = jnp.clip((tables - models.scale.offset) / models.scale.unit, 0, 1)
-        values = recursions.values_for_rewards(
-            transitions, initial, policies, scaled.astype(policies.dtype)
-        )
+        values = truths.values_for(scaled.astype(truths.dtype))
         return values.max(axis=-1, keepdims=True) - values
 
     def game(self, tables: Array, penalty: Array) -> Game:

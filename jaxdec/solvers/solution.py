@@ -57,6 +57,8 @@ class Solution(Struct, Generic[ArrayT]):
         warm_start: Opaque. Pass it to the pure layer to start a nearby game from here.
         policies: From `jd.dec` on an MDP class, the list [K, H, S, A] that the value is relative
             to. `p` indexes it, or its pairs.
+        standard_error: From `jd.dec` on a Monte Carlo class, an estimate of how far sampling moves
+            the value. The bracket is then for the estimated game, and does not include it.
     """
 
     value: ArrayT
@@ -69,6 +71,7 @@ class Solution(Struct, Generic[ArrayT]):
     steps: ArrayT
     warm_start: Any = field(repr=False)
     policies: ArrayT | None = field(default=None, repr=False)
+    standard_error: ArrayT | None = None
 
     @property
     def duality_gap(self) -> ArrayT:

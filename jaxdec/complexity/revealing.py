@@ -1,0 +1,99 @@
+"""How much a POMDP's observations reveal of its state (Chen, Mei and Bai, Definition F.22)."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxdec.core import checks
+from jaxdec.core.warnings import warn_if_unconverged
+from jaxdec.models.base import ModelClass
+from jaxdec.models.partially_observed import POMDP
+from jaxdec.models.planning import step_of
+from jaxdec.solvers.eager import solve_game
+from jaxdec.solvers.working_set import MOST_COLUMNS
+
+_ACCURACY = 1e-7
+_PENALTIES = (1e1, 1e3, 1e5)
+
+
+class Bracket(NamedTuple):
+    """Certified bounds, entry by entry."""
+
+    lower: np.ndarray
+    upper: np.ndarray
+
+
+def revealing_coefficient(models: ModelClass, steps: int = 1) -> Bracket:
+    """For each model [N], the largest alpha for which it is `steps`-step alpha-weakly revealing.
+
+    It is zero if the next `steps` observations cannot tell all mixtures of the states apart.
+    """
+    checks.instance("models", models, POMDP, "a class from jd.models.pomdp")
+    assert isinstance(models, POMDP)
+    (horizon, observations, actions), states = models.layout, models.emissions.shape[2]
+    steps = checks.integer("steps", steps, least=1, most=horizon)
+    columns = 2 * states * observations**steps * actions ** (steps - 1)
+    if columns > MOST_COLUMNS:
+        raise ValueError(
+            f"steps={steps} makes a linear program of {columns:,} variables, over the limit of "
+            f"{MOST_COLUMNS:,}. Use fewer steps."
+        )
+    stationary = models.emissions.shape[1] == models.transitions.shape[1] == 1
+    firsts = range(1 if stationary else horizon - steps + 1)
+    entries = float(len(models)) * len(firsts) * states**2 * columns
+    checks.memory("The linear programs", 96 * entries, "Use fewer models or steps.")
+    matrices = np.stack([_emission_action(models, first, steps) for first in firsts], axis=1)
+    lower, upper = np.zeros(matrices.shape[:2]), np.full(matrices.shape[:2], np.inf)
+    for penalty in _PENALTIES:
+        if (wide := upper - lower > _ACCURACY).any():
+            found = _bracket(matrices[wide], penalty, steps)
+            lower[wide], upper[wide] = (
+                np.maximum(lower[wide], found[0]),
+                np.minimum(upper[wide], found[1]),
+            )
+    lower, upper = lower.min(axis=1), upper.min(axis=1)
+    warn_if_unconverged(upper - lower <= _ACCURACY, upper - lower)
+    return Bracket(lower, upper)
+
+
+def _emission_action(models: POMDP, first: int, steps: int) -> np.ndarray:
+    """[N, tests, S]: the chance of each sequence of observations, given its actions and a state."""
+    size, states = len(models), models.emissions.shape[2]
+    later = np.ones((size, states, 1))
+    for step in reversed(range(first, first + steps)):
+        later = (step_of(models.emissions, step)[..., None] * later[:, :, None]).reshape(
+            size, states, -1
+        )
+        if step > first:
+            later = (step_of(models.transitions, step - 1) @ later[:, None]).reshape(
+                size, states, -1
+            )
+    return later.swapaxes(1, 2)
+
+
+def _bracket(matrices: np.ndarray, penalty: float, steps: int) -> tuple[np.ndarray, np.ndarray]:
+    """Alpha is the most for which L M = alpha I, with each column of L in the unit ball of L1.
+
+    Each ball is a simplex over signed states. Penalising the equation makes a game, whose value
+    bounds alpha from above, and equals it once the penalty is large enough.
+    """
+    count, tests, states = matrices.shape
+    identity = np.eye(states)
+    # [count, i, j, test, k]: how L[k, test] enters (L M)[i, j].
+    products = np.einsum("ik,ctj->cijtk", identity, matrices)
+    alphas = np.einsum("ciitk->ctk", products)[:, None, None] / states
+    errors = products - identity[:, :, None, None] * alphas
+    rows = np.stack([penalty * errors - alphas, -penalty * errors - alphas], axis=1)
+    payoff = np.stack([rows, -rows], axis=-2).reshape(count, 2 * states**2, -1)
+    found = solve_game(
+        payoff, [2 * states] * tests, atol=max(_ACCURACY / 100, 1e-13 * penalty * tests)
+    )
+    signed = found.p.reshape(count, tests, 2, states)
+    product = (signed[:, :, 0] - signed[:, :, 1]).swapaxes(1, 2) @ matrices
+    alpha = np.trace(product, axis1=1, axis2=2) / states
+    # (L M)^-1 L is a left inverse, and the inverse's norm is at most 1 / (alpha - |L M - alpha I|).
+    miss = np.abs(product - alpha[:, None, None] * identity).sum(axis=1).max(axis=1)
+    rounding = 8 * np.finfo(float).eps * tests * (tests + states * steps)
+    return alpha - miss - rounding, -found.lower + rounding + 8 * np.finfo(
+        float
+    ).eps * penalty * tests

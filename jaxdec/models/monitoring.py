@@ -1,0 +1,125 @@
+"""Partial monitoring: rewards count towards regret, but a round shows only a symbol."""
+
+from collections.abc import Iterable
+from dataclasses import field
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpy.typing import ArrayLike
+
+from jaxdec.core import checks
+from jaxdec.core.arithmetic import as_float, dot, draw_index
+from jaxdec.core.struct import SHARED
+from jaxdec.models.axes import Axes
+from jaxdec.models.base import Feedback, ModelClass
+from jaxdec.models.distances import hellinger_terms
+
+
+class PartialMonitoring(ModelClass):
+    """Model n draws outcome x with probability `outcome_probs[n, x]`.
+
+    Attributes:
+        rewards: [K, X]. No divergence and no likelihood reads them.
+        signals: [K, X, F]. 1 where an action and an outcome show a symbol, and otherwise 0.
+    """
+
+    outcome_probs: Any
+    rewards: Any = field(metadata=SHARED)
+    signals: Any = field(metadata=SHARED)
+
+    def policy_values(self) -> Array:
+        return dot(*self._with_probs(self.rewards.T))
+
+    def hellinger_divergence(self, others: Self, weights: Array, *, mixture: bool) -> Array:
+        return hellinger_terms(self._laws(), others._laws(), weights, mixture).sum(axis=-1)
+
+    def rl_divergence(self, others: Self, weights: Array, *, mixture: bool) -> Array:
+        return self.hellinger_divergence(others, weights, mixture=mixture)
+
+    def l1_divergence(self, others: Self) -> Array:
+        return jnp.abs(self._laws()[:, None] - others._laws()).sum(axis=-1) / 2
+
+    def observation_log_likelihood(self, policy: Array, observation: Array) -> Array:
+        probs, signals = self._with_probs(self.signals)
+        listed = (observation >= 0) & (observation < signals.shape[-1])
+        return jnp.where(listed, jnp.log(dot(probs, signals[policy, :, observation])), -jnp.inf)
+
+    def mean_rewards(self, policy: Array, observation: Any) -> Array:
+        return as_float(self.outcome_probs)[:, :0]
+
+    def log_likelihood(self, policy: Array, feedback: Feedback) -> Array:
+        return self.observation_log_likelihood(policy, feedback.observation)
+
+    def observation_laws(self) -> np.ndarray:
+        return np.einsum("nx,kxf->nkf", self.outcome_probs, self.signals)
+
+    def draw_noise(self, key: Array) -> Array:
+        return jax.random.uniform(key)
+
+    def sample(self, model: Array, policy: Array, noise: Array) -> Feedback:
+        probs, signals = self._with_probs(self.signals)
+        shown = signals[policy, draw_index(probs[model], noise)].argmax()
+        return Feedback(shown, jnp.zeros(0, probs.dtype))
+
+    def value_roundings(self) -> int:
+        return 2 * self.rewards.shape[1]
+
+    def divergence_roundings(self, divergence: object) -> int:
+        return 16 + 2 * sum(self.signals.shape[1:])
+
+    def working_bytes(self) -> int:
+        return super().working_bytes() * self.signals.shape[-1]
+
+    def reward_variance_proxy(self) -> float:
+        return 0
+
+    def checked_feedback(self, policy: int, observation: Any, reward: Any) -> Feedback:
+        if observation is None:
+            raise ValueError("observation is missing. Pass the symbol from the feedback table.")
+        if reward is not None:
+            raise ValueError("reward is given, but partial monitoring hides it. Leave it out.")
+        symbol = checks.integer("observation", observation, most=self.signals.shape[-1] - 1)
+        return Feedback(np.int64(symbol), np.zeros(0))
+
+    def mismatch(self, other: ModelClass) -> str | None:
+        if isinstance(other, PartialMonitoring) and not np.array_equal(other.signals, self.signals):
+            return "it has another feedback table"
+        return super().mismatch(other)
+
+    def _with_probs(self, table: Any) -> tuple[Array, Array]:
+        probs = as_float(self.outcome_probs)
+        return probs, jnp.asarray(table, probs.dtype)
+
+    def _laws(self) -> Array:
+        """[N, K, F]."""
+        probs, signals = self._with_probs(self.signals)
+        flat = dot(probs, signals.transpose(1, 0, 2).reshape(probs.shape[1], -1))
+        return flat.reshape(len(probs), len(signals), -1)
+
+
+def partial_monitoring(
+    outcome_probs: ArrayLike,
+    rewards: ArrayLike,
+    feedback: ArrayLike,
+    *,
+    model_names: Iterable[Any] | None = None,
+    policy_names: Iterable[Any] | None = None,
+) -> PartialMonitoring:
+    """Action k at outcome x earns `rewards[k, x]` unseen, and shows the symbol `feedback[k, x]`.
+
+    Args:
+        outcome_probs: [N, X].
+        rewards: [K, X], in [0, 1].
+        feedback: [K, X]. Symbols are whole numbers from 0.
+    """
+    axes = Axes()
+    probs = axes.distributions("outcome_probs", outcome_probs, "models, outcomes")
+    rewards = checks.unit_interval("rewards", axes.array("rewards", rewards, "actions, outcomes"))
+    symbols = checks.integers("feedback", axes.array("feedback", feedback, "actions, outcomes"))
+    count = int(symbols.max()) + 1
+    checks.memory("The symbols", 8.0 * symbols.size * count, "Number them from 0, without gaps.")
+    signals = (symbols[..., None] == np.arange(count)).astype(float)
+    return PartialMonitoring(probs, rewards, signals).named(model_names, policy_names)

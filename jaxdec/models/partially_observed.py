@@ -1,0 +1,200 @@
+"""Building classes of POMDPs and of predictive state representations."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxdec.core import checks
+from jaxdec.models import histories
+from jaxdec.models.axes import Axes
+from jaxdec.models.planning import step_of
+from jaxdec.models.process import Process
+from jaxdec.models.reward_scale import Scale, checked_scale
+from jaxdec.models.tabular import checked_policies, step_tables
+
+Policies = ArrayLike | Sequence[Callable[..., Any]]
+
+# Products of a PSR's operators cancel. Below this, a conditional probability counts as zero.
+_CANCELLATION = 1e-11
+
+
+class POMDP(Process):
+    """It keeps its latent laws, with one step if they are stationary."""
+
+    transitions: Any
+    emissions: Any
+
+    def value_roundings(self) -> int:
+        return super().value_roundings() + self.horizon * self.emissions.shape[2]
+
+
+def pomdp(
+    transitions: ArrayLike,
+    initial: ArrayLike,
+    emissions: ArrayLike,
+    rewards: ArrayLike | None,
+    policies: Policies | None = None,
+    horizon: int | None = None,
+    rescale: bool = False,
+    *,
+    extra_policies: Policies | None = None,
+    model_names: Iterable[Any] | None = None,
+    policy_names: Iterable[Any] | None = None,
+) -> POMDP:
+    """Episodes in which a hidden state emits an observation, and then an action moves it.
+
+    A stationary array leaves out its axis of steps.
+
+    Args:
+        transitions: [N, H - 1, S, A, S].
+        initial: [N, S], or [S] for all models.
+        emissions: [N, H, S, O].
+        rewards: Means [N, H, O, A]; [O, A] for all models; or None, for goals that need none.
+        policies, extra_policies: Reactive ones [K, H, O, A]; tables [K, histories, A]; or functions
+            of the tuples (observations, actions) so far, which return an action or their
+            probabilities. By default, each model's optimal history-dependent policy.
+        horizon, rescale: As in `tabular_mdp`.
+    """
+    axes = Axes(horizon)
+    layout = "models, [moves], states, actions, states"
+    transitions = axes.distributions("transitions", transitions, layout)
+    initial = axes.distributions("initial", initial, "[models], states")
+    emissions = axes.distributions("emissions", emissions, "models, [steps], states, observations")
+    sizes = _sizes(axes, rewards, policies)
+    size, states = axes["models"], axes["states"]
+    histories.require_room(size, sizes, -(-states // sizes[2]))
+    beliefs = initial[:, None]
+    for step in range(sizes[0]):
+        seen = beliefs[:, :, None] * step_of(emissions, step).swapaxes(1, 2)[:, None]
+        seen = seen.reshape(size, -1, states)
+        if step + 1 < sizes[0]:
+            moved = seen @ step_of(transitions, step).reshape(size, states, -1)
+            beliefs = moved.reshape(size, -1, states)
+    fields = _fields(seen.sum(axis=-1), sizes, rewards, policies, extra_policies, rescale)
+    models = POMDP(**fields, transitions=transitions, emissions=emissions)
+    return models.named(model_names, policy_names)
+
+
+def psr(
+    operators: ArrayLike,
+    initial: ArrayLike,
+    rewards: ArrayLike | None,
+    policies: Policies | None = None,
+    horizon: int | None = None,
+    rescale: bool = False,
+    *,
+    final: ArrayLike | None = None,
+    extra_policies: Policies | None = None,
+    model_names: Iterable[Any] | None = None,
+    policy_names: Iterable[Any] | None = None,
+) -> Process:
+    """Predictive state representations, in the form of Definition F.20.
+
+    Given its actions, an episode's observations have the chance `final` B_H ... B_1 `initial`.
+
+    Args:
+        operators: [N, H, O, A, U, U], or [N, O, A, U, U]. Each B_h(o, a) acts on a column of U
+            core tests. Pad a step that has fewer with zeros.
+        initial: [N, U], or [U] for all models.
+        final: The same shapes. By default it reads the first entry, the paper's dummy test.
+        rewards, policies, extra_policies, horizon, rescale: As in `pomdp`.
+    """
+    axes = Axes(horizon)
+    layout = "models, [steps], observations, actions, tests, tests"
+    operators = axes.array("operators", operators, layout)
+    size, tests = axes["models"], axes["tests"]
+    states = axes.array("initial", initial, "[models], tests")[:, None]
+    final = axes.array("final", np.eye(tests)[0] if final is None else final, "[models], tests")
+    sizes = _sizes(axes, rewards, policies)
+    histories.require_room(size, sizes, tests)
+    for step in range(sizes[0]):
+        own = step_of(operators, step).reshape(size, -1, tests).swapaxes(1, 2)
+        states = (states @ own).reshape(size, -1, tests)
+    laws = _checked_laws((states @ final[..., None]).reshape(size, *sizes[1:] * sizes[0]))
+    fields = _fields(laws.reshape(size, -1), sizes, rewards, policies, extra_policies, rescale)
+    return Process(**fields).named(model_names, policy_names)
+
+
+def _checked_laws(chances: np.ndarray) -> np.ndarray:
+    """[N, O, A, ..., O] from [N, O, A, ..., O, A], rebuilt from exact conditional laws."""
+
+    def require(good: np.ndarray, rule: str) -> None:
+        if not good.all():
+            model, *history = map(int, np.unravel_index(good.argmin(), good.shape))
+            raise ValueError(
+                f"operators give model {model} no valid law at the history {history} of "
+                f"observations and actions: {rule}. Check that they act on columns, and `final`."
+            )
+
+    joint = []
+    while chances.ndim > 1:
+        settled = np.ptp(chances, axis=-1) <= checks.SUM_TOLERANCE
+        require(settled, "its chance depends on the next action")
+        joint.append(chances[..., 0])
+        require(joint[-1] >= -checks.SUM_TOLERANCE, "its chance is negative")
+        chances = joint[-1].sum(axis=-1)
+    require(np.abs(chances - 1) <= checks.SUM_TOLERANCE, "the chances do not sum to one")
+    laws = np.ones(len(chances))
+    for own in reversed(joint):
+        own = np.where(own > _CANCELLATION * np.abs(own).sum(axis=-1, keepdims=True), own, 0)
+        own = np.where(own.any(axis=-1, keepdims=True), own, 1)
+        laws = np.expand_dims(laws, tuple(range(laws.ndim, own.ndim))) * own
+        laws /= own.sum(axis=-1, keepdims=True)
+    return laws
+
+
+def _sizes(axes: Axes, rewards: Any, policies: Any) -> histories.Layout:
+    """Rewards and reactive policies may be the only arrays with an axis of steps."""
+    if rewards is not None and checks.array("rewards", rewards).ndim == 4:
+        axes.array("rewards", rewards, "models, steps, observations, actions")
+    if (
+        policies is not None
+        and not _are_rules(policies)
+        and checks.array("policies", policies).ndim == 4
+    ):
+        axes.array("policies", policies, "policies, steps, observations, actions")
+    return axes["steps"], axes["observations"], axes["actions"]
+
+
+def _fields(
+    laws: np.ndarray, sizes: histories.Layout, rewards: Any, policies: Any, extra: Any, rescale: Any
+) -> dict[str, Any]:
+    planner, scale = histories.HistoryPlanner(laws, sizes), Scale()
+    if rewards is not None:
+        rewards = step_tables("rewards", checks.array("rewards", rewards), sizes, len(laws))
+        scale = checked_scale({"rewards": rewards}, planner, rescale)
+        rewards = scale.apply(rewards)
+    if policies is not None:
+        listed = _tables("policies", policies, sizes)
+    elif rewards is None:
+        listed = histories.from_reactive(sizes, np.full((1, *sizes), 1 / sizes[2]))
+    else:
+        listed = planner.optimal_policies([rewards])
+    if extra is not None:
+        listed = planner.distinct(np.concatenate([listed, _tables("extra_policies", extra, sizes)]))
+    return {
+        "rewards": rewards,
+        "policies": listed,
+        "laws": laws,
+        "sizes": sizes,
+        "scale": scale,
+        "extendable": policies is None,
+        "trajectories": histories.list_episodes(sizes, listed),
+    }
+
+
+def _are_rules(policies: Any) -> bool:
+    return isinstance(policies, list | tuple) and bool(policies) and all(map(callable, policies))
+
+
+def _tables(name: str, policies: Any, sizes: histories.Layout) -> np.ndarray:
+    if _are_rules(policies):
+        histories.require_room(len(policies), sizes)
+        rules = enumerate(policies)
+        return np.stack([histories.from_rule(f"{name}[{k}]", sizes, rule) for k, rule in rules])
+    table = checks.array(name, policies)
+    if table.shape[1:] == (histories.step_sizes(sizes).sum(), sizes[2]):
+        return checks.distributions(name, table)
+    return histories.from_reactive(sizes, checked_policies(name, table, sizes))
