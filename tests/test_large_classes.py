@@ -61,6 +61,13 @@ def test_the_bracket_holds_for_the_whole_class():
         assert_certified_on(regret_game(means, 100, weights), *own)
 
 
+def test_a_tall_game_of_two_simplices_whose_hardest_rows_come_last():
+    payoff = np.random.default_rng(0).normal(size=(SIZE, 6)) * np.linspace(0, 1, SIZE)[:, None]
+    payoff[-3:] += 3 * np.eye(3, 6)
+    found = jd.solve_game(payoff, [3, 3])
+    assert_certified_on(payoff, found.p, found.nu, found.lower, found.upper, simplices=2)
+
+
 @pytest.mark.parametrize("mixture", [False, True])
 def test_a_streamed_pac_game_in_hellinger_distance(mixture, float64):
     parameters, means = logistic_parameters(SIZE)
