@@ -109,9 +109,16 @@ def test_a_run_learns_and_says_that_it_rests_on_estimates(tmp_path):
         runs.regret_bound()
 
 
+def test_actions_may_index():
+    pushes = jnp.array([[1.0, 0], [0, 0]])
+    rules = [lambda state, step: 0, lambda state, step: 1]
+    models = control(dynamics=lambda own, state, action: pushes[action], policies=rules)
+    assert np.all(models.values[:, 0] < models.values[:, 1])
+
+
 MISTAKES = {
     r"reward leaves \[0, 1\], in model 0": {"reward": lambda state, action: state @ state},
-    "not finite": {"dynamics": lambda own, state, action: jnp.log(state)},
+    "not finite": {"dynamics": lambda own, state, action: jnp.sqrt(state + 1.3) - 1},
     "returned shapes": {"dynamics": lambda own, state, action: state[:1]},
     "cannot be traced": {"dynamics": lambda own, state, action: np.sin(state)},
     "positive definite": {"covariance": [1, 0]},

@@ -69,6 +69,17 @@ def test_a_linear_mixture_cover_dominates_every_valid_theta_in_its_box(stationar
     assert np.linalg.lstsq(features.reshape(18, 3), flat)[1].max() < 1e-20
 
 
+@pytest.mark.parametrize(("dtype", "units"), [(np.float32, 1), (np.float64, [1e5, 1e-5])])
+def test_rounded_or_badly_scaled_features_are_covered_too(dtype, units):
+    laws = np.moveaxis(np.random.default_rng(0).dirichlet(np.ones(3), (2, 3, 2)), 0, -1)
+    features, high = (laws * units).astype(dtype), 1 / np.array(units)
+    cover = jd.models.linear_mixture_cover(features, 0, high, 8, [1, 0, 0], REWARDS, UNIFORM)
+    shares = np.linspace([0, 1], [1, 0], 65) * high
+    models = jd.models.linear_mixture_mdp(shares, features, [1, 0, 0], horizon=3)
+    assert cover.size == 8
+    assert_covers(cover, models.transitions, models.initial)
+
+
 def test_a_grid_covers_a_box_of_bandits_within_its_radius():
     rng = np.random.default_rng(0)
     features, thetas = rng.normal(size=(4, 3)), rng.uniform([-1, 0, 2], [1, 3, 2], (200, 3))
@@ -77,7 +88,7 @@ def test_a_grid_covers_a_box_of_bandits_within_its_radius():
     )
     apart = np.abs(cover.build().values[:, None] - scipy.special.expit(thetas @ features.T))
     assert cover.size == 35 and cover.rho / 3 < apart.max(axis=2).min(axis=0).max() <= cover.rho
-    own = jd.models.bandit_cover(0, 1, 4, function=lambda x: x * np.array([1, 0.5]), lipschitz=1)
+    own = jd.models.bandit_cover([0], 1, 4, function=lambda x: x * np.array([1, 0.5]), lipschitz=1)
     np.testing.assert_allclose(own.build().values[:, 0], np.arange(1, 8, 2) * own.rho)
 
 

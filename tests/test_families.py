@@ -137,7 +137,7 @@ def test_a_game_a_cover_and_control_from_files(tmp_path, capsys):
     tables = {
         "game": 'kind = "markov_game"\nfile = "game.npz"\nhorizon = 2',
         "cover": 'kind = "tabular_cover"\ntemplate = [[[nan, nan]], [[nan, nan]]]\n'
-        "initial = [1, 0]\nrewards = [[0], [0.1]]\nresolution = 1000000\nhorizon = 2",
+        "initial = [1, 0]\nresolution = 1000000\nhorizon = 2",
         "control": 'kind = "random_nonlinear_control"\nsize = 3\nsamples = 32',
     }
     for name, text in tables.items():

@@ -99,6 +99,13 @@ def test_equilibria_and_gaps_match_every_deviation(kind, actions):
         assert gap == pytest.approx(true_gap(arrays, other, found.policy, kind), abs=1e-12)
 
 
+def test_a_game_too_long_to_list_still_has_equilibria():
+    games = jd.models.random_markov_game(2, states=4, actions=3, horizon=8)
+    assert jd.equilibrium(games, 0, "nash").gap < 1e-12
+    with pytest.raises(ValueError, match="list its trajectories"):
+        jd.learn_equilibrium(games, "nash", 10, 0, 1, 1)
+
+
 def one_step(payoffs):
     payoffs = np.asarray(payoffs, float)
     return jd.models.markov_game(None, [1], payoffs[:, :, None, None]), (

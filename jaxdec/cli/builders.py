@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, get_args
 
 from jaxdec import adversaries, estimators, goals, learners, models
 from jaxdec.cli.files import read_arrays
@@ -129,6 +129,9 @@ def _build(module: ModuleType, table: Any) -> Any:
             listed = f" It takes {', '.join(accepted) or 'no arguments'}."
             raise ValueError(f"{name} has no key {key!r}.{checks.hint(key, accepted) or listed}")
     for key in _required(kinds[name]):
+        # TOML has no None.
+        if type(None) in get_args(inspect.signature(kinds[name]).parameters[key].annotation):
+            arguments.setdefault(key, None)
         if key not in arguments:
             raise ValueError(f"{key} is missing, and {name} needs it.")
     return kinds[name](**arguments)

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from jaxdec.complexity.equilibria import KINDS, checked_game, equilibrium, equilibrium_gap
 from jaxdec.core import checks
+from jaxdec.estimators import Estimator, TemperedAggregation
 from jaxdec.experiments.environment import Environment
 from jaxdec.experiments.results import Runs
 from jaxdec.experiments.run import run
@@ -42,18 +43,22 @@ def learn_equilibrium(
     truth: ArrayLike | str | ModelClass | None,
     rounds: int,
     seeds: int | Sequence[int],
+    *,
+    estimator: Estimator | None = None,
     **options: Any,
 ) -> LearnedEquilibria:
     """Run E2D for model estimation, and return an equilibrium of each seed's estimate.
 
     Args:
         kind: As in `equilibrium`.
+        gamma, estimator: As in `E2D`.
         truth, rounds, seeds, options: As in `run`.
     """
     game, kind = checked_game(game), checks.choice("kind", kind, KINDS)
     if isinstance(truth, Environment):
         raise ValueError("truth is an Environment, which has no gap to measure. Pass a model.")
-    runs = run(E2D(gamma, goal=ModelEstimation()), game, truth, rounds, seeds, **options)
+    learner = E2D(gamma, goal=ModelEstimation(), estimator=estimator or TemperedAggregation())
+    runs = run(learner, game, truth, rounds, seeds, **options)
     truths = game.align(truth) if isinstance(truth, ModelClass) else game
     solved = cache(lambda estimate: equilibrium(game, estimate, kind))
     true_gap = cache(lambda own, true: equilibrium_gap(truths, true, solved(own).policy, kind))

@@ -20,6 +20,8 @@ class Axes:
 
     def array(self, name: str, value: Any, layout: str) -> np.ndarray:
         """`value` as a finite array, with length one for an axis that was left out."""
+        if "[moves]" in layout and 0 in getattr(value, "shape", ())[:2]:
+            raise ValueError(f"{name} is empty. For one step, pass a stationary one and horizon=1.")
         values, words = checks.array(name, value), layout.split(", ")
         shown = layout.replace("moves", "steps - 1")
         required = [word for word in words if not word.startswith("[")]

@@ -173,8 +173,12 @@ class NonlinearControl(ModelClass):
         return self.horizon * super().unscale(values)
 
     def checked_feedback(self, policy: int, observation: Any, reward: Any) -> Feedback:
+        if reward is not None:
+            raise ValueError("reward is given, but follows from the states. Leave it out.")
         states = checks.array("observation", observation)
         checks.same_shape("observation", states, "an episode's states", self.draws[0])
+        rule = "an episode starts at the class's initial state"
+        checks.entries("observation[0]", states[0], np.isclose(states[0], self.initial), rule)
         return Feedback(states, np.zeros(0))
 
     def mismatch(self, other: ModelClass) -> str | None:
@@ -190,7 +194,10 @@ class NonlinearControl(ModelClass):
         )
 
     def align(self, truth: ModelClass) -> ModelClass:
-        return truth.replace(policies=self.policies, draws=self.draws, reward=self.reward)
+        aligned = truth.replace(policies=self.policies, draws=self.draws)
+        if not np.isfinite(aligned.values).all():
+            raise ValueError("truth has no finite value under the class's policies. Bound it.")
+        return aligned
 
     def _walk(
         self,

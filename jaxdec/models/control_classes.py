@@ -108,8 +108,10 @@ class _Listed:
     functions: tuple[Callable[..., Any], ...]
 
     def __call__(self, number: Array, state: Array, step: Array) -> Any:
+        dtype = jnp.result_type(*(jnp.asarray(own(state, step)) for own in self.functions))
+
         def action(function: Callable[..., Any]) -> Any:
-            return jnp.asarray(function(state, step), state.dtype)
+            return jnp.asarray(function(state, step), dtype)
 
         return jax.lax.switch(number, [partial(action, own) for own in self.functions])
 
@@ -141,7 +143,7 @@ def _checked_spread(covariance: Any, dimension: int) -> np.ndarray:
 
 @double_precision()
 def _require_walks(models: NonlinearControl) -> None:
-    """Trace the functions, and simulate the first batch of draws."""
+    """Trace the functions, and simulate every draw."""
 
     def one_step(models: NonlinearControl) -> tuple[Any, Any]:
         action = models.policies.act(jnp.int32(0), models.initial, jnp.int32(0))
@@ -159,9 +161,11 @@ def _require_walks(models: NonlinearControl) -> None:
             f"dynamics and reward returned shapes {shapes}, but must return a JAX array shaped as "
             f"initial, {models.initial.shape}, and one number."
         )
-    first = models.replicates()[0]
-    checks.memory("Simulating the class", first.working_bytes(), "Use fewer models or samples.")
-    faults = np.asarray(_faults(first))
+    batches = models.replicates()
+    checks.memory(
+        "Simulating the class", batches[0].working_bytes(), "Use fewer models or samples."
+    )
+    faults = np.sum([_faults(own) for own in batches], axis=0)
     if faults.any():
         model, policy, fault = np.unravel_index(np.argmax(faults > 0), faults.shape)
         cause = ("dynamics reaches a state that is not finite", "reward leaves [0, 1]")[fault]

@@ -91,6 +91,11 @@ def bandit_cover(
     """
     if (features is None) == (function is None):
         raise ValueError("Give exactly one of features and function, for the arms' means.")
+    if function is not None and (link != "identity" or checks.array("low", low).ndim != 1):
+        raise ValueError(
+            "With function, low must have an entry for each parameter, and link does not apply. "
+            "Give low as a list, and put the link inside the function."
+        )
     known = None if features is None else checks.array("features", features, "arms, dimensions")
     starts, widths, cells = checked_grid(
         low, high, resolution, () if known is None else known.shape[1:]

@@ -67,8 +67,8 @@ def from_rule(name: str, layout: Layout, rule: Callable[..., Any]) -> np.ndarray
     for step in range(horizon):
         for history in itertools.product(*digits[: 2 * step + 1]):
             chosen = rule(history[::2], history[1::2])
-            if isinstance(chosen, int | np.integer) and 0 <= chosen < actions:
-                chosen = np.arange(actions) == chosen
+            if np.shape(chosen) == () and chosen in range(actions):
+                chosen = np.arange(actions) == int(chosen)
             if np.shape(chosen) != (actions,):
                 raise ValueError(
                     f"{name}{history[::2], history[1::2]} is {chosen!r:.60}, but must be an action "

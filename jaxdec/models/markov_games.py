@@ -157,11 +157,16 @@ class MarkovGame(ModelClass):
         assert isinstance(truth, MarkovGame)
         pairs = zip(self._players(), truth._players(), strict=True)
         rewards = np.stack([own.align(theirs).rewards for own, theirs in pairs], axis=1)
-        return truth.replace(mdp=_enumerated(self.mdp.align(truth.mdp)), rewards=rewards)
+        return truth.replace(mdp=self.mdp.align(truth.mdp).enumerated(), rewards=rewards)
 
     @property
     def _listed(self) -> Trajectory:
-        assert self.mdp.trajectories is not None
+        if self.mdp.trajectories is None:
+            raise ValueError(
+                "A game's divergences list its trajectories, and this class has too many: over "
+                f"{MOST_TRAJECTORIES:,}, or fewer for a large class. Use fewer steps, states or "
+                "actions. jd.equilibrium has no such limit."
+            )
         return self.mdp.trajectories
 
     def _players(self) -> list[TabularMDP]:
@@ -239,7 +244,7 @@ def markov_game(
     elif not isinstance(policies, str):
         table = axes.array("policies", policies, f"policies, [steps], {joint}")
         policies = table.reshape(len(table), *([-1] if table.shape[1] > 1 else []), *flat)
-    mdp = _enumerated(tabular_mdp(moves, initial, None, policies, axes["steps"]))
+    mdp = tabular_mdp(moves, initial, None, policies, axes["steps"]).enumerated()
     rewards = rewards.reshape(size, players, -1, *flat)
     each = {f"player {number}'s rewards": rewards[:, number] for number in range(players)}
     scale = checked_scale(each, mdp.planner(), rescale)
@@ -270,13 +275,3 @@ def random_markov_game(
         rewards[:, 1] = 1 - rewards[:, 0]
     transitions = rng.dirichlet(np.ones(states), (size, *joint))
     return markov_game(transitions, np.eye(1, states)[0], rewards / horizon, horizon=horizon)
-
-
-def _enumerated(mdp: TabularMDP) -> TabularMDP:
-    if (listed := mdp.enumerated()).trajectories is None:
-        raise ValueError(
-            "A game's divergences list its trajectories, and this class has too many: over "
-            f"{MOST_TRAJECTORIES:,}, or fewer for a large class. Shorten the horizon, or pass "
-            "deterministic policies."
-        )
-    return listed

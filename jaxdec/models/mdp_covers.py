@@ -11,11 +11,10 @@ from jaxdec.core import checks
 from jaxdec.models.axes import Axes
 from jaxdec.models.covers import Cover, CoveredMDP, checked_grid, combinations
 from jaxdec.models.mdp import Dynamics
+from jaxdec.models.mixture_cells import mixture_cells
 from jaxdec.models.tabular import tabular_mdp
-from jaxdec.solvers.eager import solve_game
 
-# A cell in which the valid parameters are thinner than this is left to its neighbours.
-_THINNEST = 1e-9
+_NEGLIGIBLE = 1e-12
 
 
 def tabular_cover(
@@ -39,10 +38,10 @@ def tabular_cover(
     axes, resolution = Axes(horizon), checks.integer("resolution", resolution, least=1)
     moves = _checked_template(axes, "template", template, "[moves], states, actions, states")
     start = _checked_template(axes, "initial", initial, "states")
-    known = _known_rewards(axes, rewards)
+    known = _known_rewards(axes, rewards, policies)
     rows = np.vstack([start, moves.reshape(-1, len(start))])
     unknown, spare = np.isnan(rows), np.maximum(1 - np.nansum(rows, axis=1), 0)
-    free = np.where(spare > _THINNEST, unknown.sum(axis=1), 0).tolist()
+    free = np.where(spare > _NEGLIGIBLE, unknown.sum(axis=1), 0).tolist()
     counts = [_cell_count(own, resolution) for own in free]
     excess = spare * np.maximum(np.array(free) - 1, 0) / resolution
     steps = np.broadcast_to(
@@ -91,15 +90,18 @@ def linear_mixture_cover(
     """
     axes = Axes(horizon)
     features = axes.array("features", features, "[moves], states, actions, states, dimensions")
-    start, known = axes.distributions("initial", initial, "states"), _known_rewards(axes, rewards)
+    start, known = (
+        axes.distributions("initial", initial, "states"),
+        _known_rewards(axes, rewards, policies),
+    )
     grid, moves = (
         checked_grid(low, high, resolution, features.shape[-1:]),
         max(axes["steps"] - 1, 1),
     )
     if checks.flag("stationary", stationary):
-        factors = [_mixture_cells(features, *grid)]
+        factors = [mixture_cells(features, *grid)]
     else:
-        factors = [_mixture_cells(own[None], *grid) for own in features] * (moves // len(features))
+        factors = [mixture_cells(own[None], *grid) for own in features] * (moves // len(features))
     counts = [len(laws) for laws, _ in factors]
     excess = np.concatenate(
         [ceilings.sum(axis=-1).max(axis=(0, 2, 3)) - 1 for _, ceilings in factors]
@@ -134,7 +136,12 @@ def _checked_template(axes: Axes, name: str, template: Any, layout: str) -> np.n
     ).reshape(shape)
 
 
-def _known_rewards(axes: Axes, rewards: Any) -> np.ndarray | None:
+def _known_rewards(axes: Axes, rewards: Any, policies: Any) -> np.ndarray | None:
+    """The policies are checked too, since they may be what sets the horizon."""
+    if isinstance(policies, str):
+        checks.choice("policies", policies, ("all",))
+    elif policies is not None:
+        axes.distributions("policies", policies, "policies, [steps], states, actions")
     return None if rewards is None else axes.array("rewards", rewards, "[steps], states, actions")
 
 
@@ -153,82 +160,6 @@ def _cell_tops(entries: int, resolution: int) -> np.ndarray:
         for bars in itertools.combinations(range(total + entries - 1), entries - 1)
     ]
     return np.array(corners, float)
-
-
-def _mixture_cells(
-    features: np.ndarray, low: np.ndarray, widths: np.ndarray, counts: list[int]
-) -> tuple[np.ndarray, np.ndarray]:
-    """For each cell with a valid theta, one such model's transitions and the cell's ceilings."""
-    from scipy.linalg import null_space
-
-    dimension, flat = len(low), features.reshape(-1, len(low))
-    entries = min(math.prod(counts), 10**30) * float(dimension)
-    checks.memory("The box's cells", 48 * entries, "Lower resolution.")
-    # Valid thetas lie where every law sums to one, and every known parameter has its value.
-    sums, fixed = features.sum(axis=-2).reshape(-1, dimension), widths == 0
-    equations, targets = (
-        np.vstack([sums, np.eye(dimension)[fixed]]),
-        np.append(np.ones(len(sums)), low[fixed]),
-    )
-    anchor = np.linalg.lstsq(equations, targets, rcond=_THINNEST)[0]
-    directions = null_space(np.linalg.qr(equations, mode="r"), rcond=_THINNEST)
-    pinned = np.linalg.norm(directions, axis=1) <= _THINNEST
-    cells = combinations(np.where(pinned, 1, counts).tolist())
-    held = np.clip((anchor - low) // np.where(fixed, 1, widths), 0, np.array(counts) - 1)
-    centres = low + widths * (np.where(pinned, held, cells) + 0.5)
-    near = np.abs(centres @ equations.T - targets) <= np.abs(equations) @ widths / 2 + _THINNEST
-    centres = centres[near.all(axis=1)]
-    thetas = anchor + (centres - anchor) @ directions @ directions.T
-    if directions.size and len(centres):
-        thetas, depths = _deepest(thetas, centres, widths, directions, flat, pinned)
-        kept = depths > _THINNEST if depths.max() > _THINNEST else depths > -_THINNEST
-        thetas, centres = thetas[kept], centres[kept]
-    laws = (thetas @ flat.T).reshape(len(thetas), *features.shape[:-1])
-    valid = (np.abs(thetas - centres) <= widths / 2 + _THINNEST).all(axis=1)
-    valid &= ((laws.min(-1) >= -_THINNEST) & (abs(laws.sum(-1) - 1) <= checks.SUM_TOLERANCE)).all(
-        (1, 2, 3)
-    )
-    if not valid.any():
-        raise ValueError(
-            "No theta between low and high makes every law non-negative and sum to one. Widen the "
-            "box, or check the features."
-        )
-    ceilings = centres[valid] @ flat.T + np.abs(flat) @ (widths / 2 + 4 * _THINNEST * widths.max())
-    return np.maximum(laws[valid], 0), np.maximum(ceilings, 0).reshape(laws[valid].shape)
-
-
-def _deepest(
-    starts: np.ndarray,
-    centres: np.ndarray,
-    widths: np.ndarray,
-    directions: np.ndarray,
-    features: np.ndarray,
-    pinned: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
-    """In each cell, the theta with the most room to the cell's faces and to a probability of zero.
-
-    It moves from `starts` along `directions`, each of which is a simplex of two opposite moves.
-    Room is measured in the widest cell's width, and is negative if the cell has no valid theta.
-    """
-    moving = features[np.linalg.norm(features @ directions, axis=1) > _THINNEST]
-    signs = np.eye(len(widths))[~pinned]
-    normals = np.vstack(
-        [signs, -signs, -np.unique(moving / np.linalg.norm(moving, axis=1)[:, None], axis=0)]
-    )
-    limits = np.zeros((len(starts), len(normals)))
-    limits[:, : 2 * len(signs)] = np.hstack([centres + widths / 2, widths / 2 - centres])[
-        :, np.tile(~pinned, 2)
-    ]
-    count = directions.shape[1]
-    checks.memory("The cells' linear programs", 64.0 * limits.size * count, "Lower resolution.")
-    moves = (
-        np.linalg.norm(widths)
-        / 2
-        * np.stack([directions, -directions], axis=-1).reshape(len(widths), -1)
-    )
-    payoff = normals @ moves + ((starts @ normals.T - limits) / count)[..., None]
-    found = solve_game(payoff / widths.max(), [2] * count, atol=_THINNEST / 10)
-    return starts + found.p @ moves.T, -found.upper
 
 
 def _radius(excesses: Any) -> float:

@@ -147,6 +147,8 @@ def _checked_laws(chances: np.ndarray) -> np.ndarray:
 
 def _sizes(axes: Axes, rewards: Any, policies: Any) -> histories.Layout:
     """Rewards and reactive policies may be the only arrays with an axis of steps."""
+    if callable(policies):
+        raise ValueError("policies is one function, but must be a list of them. Put it in a list.")
     if rewards is not None and checks.array("rewards", rewards).ndim == 4:
         axes.array("rewards", rewards, "models, steps, observations, actions")
     if (
