@@ -118,7 +118,7 @@ def test_actions_may_index():
 
 MISTAKES = {
     r"reward leaves \[0, 1\], in model 0": {"reward": lambda state, action: state @ state},
-    "not finite": {"dynamics": lambda own, state, action: jnp.sqrt(state + 1.3) - 1},
+    "not finite": {"dynamics": lambda own, state, action: jnp.sqrt(state + 1) - 1},
     "returned shapes": {"dynamics": lambda own, state, action: state[:1]},
     "cannot be traced": {"dynamics": lambda own, state, action: np.sin(state)},
     "positive definite": {"covariance": [1, 0]},

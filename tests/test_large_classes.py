@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import jaxdec as jd
+from jaxdec.experiments.storage.fingerprint import fingerprint
 from tests import oracles
 
 # No chunk's length divides it.
@@ -175,7 +176,23 @@ def test_a_small_class_from_a_function_is_its_table():
     oracles.assert_brackets(jd.dec(models, 10, 0), oracles.bandit_dec(means, 10, np.eye(5)[0]))
 
 
+def test_a_class_keeps_what_its_function_read_when_it_was_built():
+    means, scales = np.random.default_rng(0).uniform(0.1, 0.9, (5, 4)), np.ones(4, np.float32)
+
+    def scaled(row):
+        return row * scales
+
+    whole = jd.models.from_function(means, scaled)
+    scales = scales / 4
+    quarter = jd.models.from_function(means, scaled)
+    np.testing.assert_array_equal([whole.values, 4 * quarter.values], [means, means])
+    assert fingerprint(whole) != fingerprint(quarter)
+    assert fingerprint(whole) == fingerprint(jd.models.from_function(means, lambda row: row))
+    assert jax.jit(type(quarter).policy_values)(quarter).dtype == np.float32
+
+
 MISTAKES = {
+    r"less than float64": ([[0.1]], jax.jit(lambda x: jnp.sin(x.astype("float32")).astype(float))),
     r"gives 1.5 for arm 1 of model 2": ([[0.1], [0.2], [0.75]], lambda x: jnp.append(x, 2 * x)),
     r"gives nan for arm 0 of model 0": ([[-1.0]], jnp.sqrt),
     r"returned shape \(\)": ([[0.1, 0.2]], jnp.sum),

@@ -1,15 +1,18 @@
 import errno
+import functools
 import os
 import signal
 import threading
 import time
 
 import numpy as np
+import pandas
 import pytest
 
 import jaxdec as jd
 from jaxdec.experiments.recorder import Recorder
 from jaxdec.experiments.storage import journal
+from jaxdec.experiments.storage.fingerprint import fingerprint
 from tests.classes import bandit_means
 from tests.comparing import assert_identical
 from tests.processes import finish, start
@@ -131,6 +134,33 @@ def test_another_experiment_is_refused_and_changes_nothing(tmp_path):
     with pytest.raises(ValueError, match="differs in prior"):
         run(tmp_path, prior=[0.6, 0.1, 0.1, 0.1, 0.1])
     assert contents() == before
+
+
+def test_digests_tell_apart_functions_that_look_alike():
+    class Settings:
+        scale = 1
+
+    def times(factor):
+        return functools.wraps(abs)(lambda x: factor * abs(x))
+
+    def reading(x):
+        return Settings.scale * frame["w"].to_numpy() * x
+
+    frame = pandas.DataFrame({"w": [1.0]})
+    digests = [*map(fingerprint, (lambda x: x, lambda x: x**3, times(1), times(2), reading))]
+    Settings.scale = 2
+    digests.append(fingerprint(reading))
+    frame["w"] = 2.0
+    assert len({*digests, fingerprint(reading)}) == 7
+    assert fingerprint(times(1)) == digests[2]
+
+
+def test_runs_that_lost_their_common_file_are_not_taken_over(tmp_path):
+    run(tmp_path)
+    (tmp_path / "common.npz").unlink()
+    with pytest.raises(ValueError, match=r"common\.npz is damaged"):
+        run(tmp_path, gamma=(3, 31))
+    assert not (tmp_path / "common.npz").exists()
 
 
 def test_a_second_writer_of_a_shard_is_refused(tmp_path, stretches):

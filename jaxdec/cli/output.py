@@ -151,7 +151,9 @@ def runs_as_text(results: Mapping[str, Runs], title: str | None = None) -> str:
         solves = ["no game", "-"]
         if runs.upper is not None:
             converged, gaps = runs.converged[setting], runs.duality_gap[setting]
-            solves = [f"{converged.sum():,} of {converged.size:,}", f"{np.nanmax(gaps):.1e}"]
+            # A recorded round answers for those since the last.
+            rounds = np.broadcast_to(np.diff(runs.rounds, prepend=0), converged.shape)
+            solves = [f"{rounds[converged].sum():,} of {rounds.sum():,}", f"{np.nanmax(gaps):.1e}"]
         rows.append([curves[0].label, *means, *solves])
     last = next(iter(results.values()))
     rescaled = any(runs.reward_scale != 1 for runs in results.values())

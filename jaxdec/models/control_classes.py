@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from jaxdec.core import checks
 from jaxdec.core.arithmetic import dot
 from jaxdec.core.devices import double_precision
+from jaxdec.core.snapshot import Snapshot, spaced_rows
 from jaxdec.models.axes import counts, generator
 from jaxdec.models.bandit import is_mean
 from jaxdec.models.control import NonlinearControl, Policies, Walk
@@ -56,16 +57,22 @@ def nonlinear_control(
     horizon, samples = counts(horizon=horizon, samples=samples)
     shape = (-(-samples // BATCHES) * BATCHES, horizon, len(initial))
     spread = _checked_spread(covariance, len(initial))
-    models = NonlinearControl(
-        *(
-            checked_parameters(parameters),
-            dynamics,
-            reward,
-            _checked_policies(policies, len(initial)),
-        ),
-        *(initial, spread, np.linalg.inv(spread)),
+    parameters, draws = (
+        checked_parameters(parameters),
         generator(seed, np.prod(shape, dtype=float)).normal(size=shape),
     )
+    states, steps = initial + spaced_rows(draws[:, 0]) @ spread.T, spaced_rows(np.arange(horizon))
+    plays = _checked_policies(policies, len(initial))
+    rule = Snapshot("policies", plays.function, spaced_rows(plays.parameters)[::-1], states, steps)
+    dynamics = Snapshot("dynamics", dynamics, spaced_rows(parameters), states, rule.outputs)
+    reward = Snapshot("reward", reward, states, rule.outputs)
+    if (shapes := (dynamics.outputs.shape[1:], reward.outputs.shape[1:])) != (initial.shape, ()):
+        raise ValueError(
+            f"dynamics and reward returned shapes {shapes}, but must return an array shaped as "
+            f"initial, {initial.shape}, and one number."
+        )
+    system = dynamics, reward, plays.replace(function=rule), initial, spread, np.linalg.inv(spread)
+    models = NonlinearControl(parameters, *system, draws)
     _require_walks(models)
     return models.named(model_names, policy_names)
 
@@ -143,24 +150,6 @@ def _checked_spread(covariance: Any, dimension: int) -> np.ndarray:
 
 @double_precision()
 def _require_walks(models: NonlinearControl) -> None:
-    """Trace the functions, and simulate every draw."""
-
-    def one_step(models: NonlinearControl) -> tuple[Any, Any]:
-        action = models.policies.act(jnp.int32(0), models.initial, jnp.int32(0))
-        return models.mean_move(0)(models.initial, action), models.reward(models.initial, action)
-
-    try:
-        shapes = tuple(getattr(own, "shape", None) for own in jax.eval_shape(one_step, models))
-    except (TypeError, jax.errors.JAXIndexError) as error:
-        raise TypeError(
-            "dynamics, reward or policies cannot be traced by JAX. Write them with jax.numpy, with "
-            "jnp.where in place of if, and give all actions one shape."
-        ) from error
-    if shapes != (models.initial.shape, ()):
-        raise ValueError(
-            f"dynamics and reward returned shapes {shapes}, but must return a JAX array shaped as "
-            f"initial, {models.initial.shape}, and one number."
-        )
     batches = models.replicates()
     checks.memory(
         "Simulating the class", batches[0].working_bytes(), "Use fewer models or samples."

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from jaxdec.core import checks
 from jaxdec.core.arithmetic import dot
+from jaxdec.core.snapshot import Snapshot, spaced_rows
 from jaxdec.core.struct import SHARED
 from jaxdec.models.axes import Axes
 from jaxdec.models.base import ModelClass
@@ -77,7 +78,11 @@ def glm_bandit(
     axes = Axes()
     thetas = axes.array("thetas", thetas, "models, dimensions")
     features = axes.array("features", features, "arms, dimensions")
-    function = link if callable(link) else LINKS[checks.choice("link", link, list(LINKS))][0]
+    function: Callable[[Array], Array]
+    if callable(link):
+        function = Snapshot("link", link, spaced_rows(thetas) @ features.T)
+    else:
+        function = LINKS[checks.choice("link", link, list(LINKS))][0]
     models: _Scores = GLMBandit(thetas, function, features=features)
     if sigma is not None:
         models = GaussianGLMBandit(thetas, function, checked_sigma(sigma), features=features)

@@ -11,6 +11,7 @@ from jax import Array
 
 from jaxdec.core import checks
 from jaxdec.core.devices import double_precision
+from jaxdec.core.snapshot import Snapshot, spaced_rows
 from jaxdec.core.struct import SHARED, STATIC
 from jaxdec.models.bandit import Bandit, clipped, is_mean
 from jaxdec.models.base import ModelClass
@@ -76,6 +77,7 @@ def from_function(
             "parameters. The parameters come first."
         )
     parameters = checked_parameters(parameters)
+    function = Snapshot("function", function, spaced_rows(parameters))
     models: FunctionMeans = FunctionBandit(parameters, function)
     if sigma is not None:
         models = GaussianFunctionBandit(parameters, function, checked_sigma(sigma))
@@ -103,13 +105,7 @@ def checked_parameters(parameters: Any) -> Any:
 
 @double_precision()
 def require_means(name: str, models: FunctionMeans) -> None:
-    try:
-        shape = jax.eval_shape(FunctionMeans.unclipped_means, models).shape[1:]
-    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
-        raise TypeError(
-            f"{name} cannot be traced by JAX. Write it with jax.numpy, and with jnp.where in "
-            "place of if."
-        ) from error
+    shape = jax.eval_shape(FunctionMeans.unclipped_means, models).shape[1:]
     if len(shape) != 1 or not shape[0]:
         raise ValueError(
             f"{name} returned shape {shape} for one model, but must return its means, [arms]."

@@ -85,7 +85,10 @@ def check_runs(directory: Path, identity: dict[str, str], seeds: Seeds) -> Seeds
     manifest = _usable_manifest(directory)
     if manifest is not None and manifest["format"] != RUNS:
         raise _different(directory, "it has several learners")
-    if manifest is None or not (directory / _COMMON).exists():
+    # Without the common file, reading it names what is missing.
+    if manifest is None or not any(
+        (directory / own).exists() for own in (_COMMON, PARTS, CHECKPOINTS)
+    ):
         return seeds
     stored = read_common(directory)
     if changed := [name for name, own in identity.items() if stored.identity.get(name) != own]:

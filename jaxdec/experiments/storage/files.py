@@ -61,7 +61,7 @@ def reading(
     except StorageError:
         raise
     except _DAMAGE as error:
-        raise StorageError(f"{path} is damaged ({error!r:.100}). {remedy}") from None
+        raise StorageError(f"{path} is damaged ({error!s:.100}). {remedy}") from None
 
 
 def write_manifest(directory: Path, kind: str, contents: dict[str, Any]) -> None:

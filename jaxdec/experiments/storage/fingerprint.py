@@ -19,6 +19,8 @@ import numpy as np
 
 from jaxdec.core.keys import without_keys
 
+_LIBRARIES = ("jax", "jaxdec", "numpy", "scipy")
+
 
 def fingerprint(value: Any) -> str:
     digest = hashlib.sha256()
@@ -36,7 +38,7 @@ def _pieces(value: Any, within: tuple[int, ...]) -> Iterator[Any]:
         value = jax.tree.leaves(without_keys(value))[0]
     if value is None or isinstance(value, str | bytes):
         yield repr(value)
-    elif isinstance(value, np.ndarray | np.generic | jax.Array | numbers.Number):
+    elif isinstance(value, numbers.Number) or hasattr(type(value), "__array__"):
         array = np.asarray(value)
         yield repr(array.shape)
         if array.dtype.kind in "biuf":
@@ -69,31 +71,56 @@ def _parts(value: Any) -> tuple[str, list[Any]]:
         return "method", [value.__func__, value.__self__]
     if isinstance(value, CodeType):
         return "code", [value.co_code, value.co_consts, value.co_names]
-    if callable(value) and isinstance(function := inspect.unwrap(value), FunctionType):
+    if callable(value) and isinstance(
+        function := inspect.unwrap(value, stop=_is_users), FunctionType
+    ):
         return "function", _function_parts(function)
     public = {k: v for k, v in getattr(value, "__dict__", {}).items() if not k.startswith("_")}
     return getattr(value, "__name__", type(value).__name__), [public]
 
 
+def _is_users(function: Any) -> bool:
+    return isinstance(function, FunctionType) and not _in_library(
+        function.__globals__.get("__name__")
+    )
+
+
+def _in_library(module: Any) -> bool:
+    return str(module).partition(".")[0] in _LIBRARIES
+
+
 def _function_parts(function: FunctionType) -> list[Any]:
     """Its text, and the values that it reads from outside. A library's function is its name."""
-    if function.__module__.partition(".")[0] in ("jax", "jaxdec", "numpy", "scipy"):
+    if not _is_users(function):
         return [function.__name__]
+    code, outside = function.__code__, function.__globals__
     try:
-        text: Any = inspect.getsource(function)
+        # The column tells apart two lambdas that share a line.
+        text: Any = (
+            inspect.getsource(code),
+            max(end or 0 for *_, end in code.co_positions()) * (code.co_name == "<lambda>"),
+        )
     except OSError:
-        text = function.__code__
+        text = code
     cells = [cell.cell_contents for cell in function.__closure__ or ()]
-    outside = function.__globals__
-    named = {name: outside[name] for name in _global_names(function.__code__) if name in outside}
-    return [text, function.__defaults__, function.__kwdefaults__, cells, named]
+    named = {name: outside[name] for name in _names(code, "LOAD_GLOBAL") if name in outside}
+    settings = [_settings(owner, code) for owner in (*cells, *named.values())]
+    return [text, function.__defaults__, function.__kwdefaults__, cells, named, settings]
 
 
-def _global_names(code: CodeType) -> Iterator[str]:
-    yield from (step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL")
+def _settings(owner: Any, code: CodeType) -> dict[str, Any]:
+    """The data that `code` may read from a class or module, which otherwise counts by its name."""
+    if not (isinstance(owner, type) or inspect.ismodule(owner)) or _in_library(owner.__name__):
+        return {}
+    found = {name: getattr(owner, name, None) for name in _names(code, "LOAD_ATTR")}
+    return {name: own for name, own in found.items() if own is not None and not callable(own)}
+
+
+def _names(code: CodeType, operation: str) -> Iterator[str]:
+    yield from (step.argval for step in dis.get_instructions(code) if step.opname == operation)
     for inner in code.co_consts:
         if isinstance(inner, CodeType):
-            yield from _global_names(inner)
+            yield from _names(inner, operation)
 
 
 def _is_default(value: Any, default: Any) -> bool:
