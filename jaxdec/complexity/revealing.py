@@ -93,7 +93,6 @@ def _bracket(matrices: np.ndarray, penalty: float, steps: int) -> tuple[np.ndarr
     alpha = np.trace(product, axis1=1, axis2=2) / states
     # (L M)^-1 L is a left inverse, and the inverse's norm is at most 1 / (alpha - |L M - alpha I|).
     miss = np.abs(product - alpha[:, None, None] * identity).sum(axis=1).max(axis=1)
-    rounding = 8 * np.finfo(float).eps * tests * (tests + states * steps)
-    return alpha - miss - rounding, -found.lower + rounding + 8 * np.finfo(
-        float
-    ).eps * penalty * tests
+    unit = 8 * np.finfo(float).eps * tests
+    rounding = unit * (tests + states * steps)
+    return alpha - miss - rounding, -found.lower + rounding + unit * penalty

@@ -150,6 +150,13 @@ def instance(name: str, value: Any, kind: type, example: str) -> None:
         raise ValueError(f"{name} must be {example}, but got {given}.")
 
 
+def is_function_list(name: str, value: Any) -> bool:
+    """For an argument that is either an array or a list of functions."""
+    if callable(value):
+        raise ValueError(f"{name} is one function, but must be a list of them. Put it in a list.")
+    return isinstance(value, list | tuple) and bool(value) and all(map(callable, value))
+
+
 def names(name: str, labels: Iterable[Any] | None, count: int) -> tuple[str, ...] | None:
     if labels is None:
         return None

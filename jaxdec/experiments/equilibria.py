@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike
 
 from jaxdec.complexity.equilibria import KINDS, checked_game, equilibrium, equilibrium_gap
 from jaxdec.core import checks
-from jaxdec.estimators import Estimator, TemperedAggregation
 from jaxdec.experiments.environment import Environment
 from jaxdec.experiments.results import Runs
 from jaxdec.experiments.run import run
@@ -44,7 +43,7 @@ def learn_equilibrium(
     rounds: int,
     seeds: int | Sequence[int],
     *,
-    estimator: Estimator | None = None,
+    estimator: Any = None,
     **options: Any,
 ) -> LearnedEquilibria:
     """Run E2D for model estimation, and return an equilibrium of each seed's estimate.
@@ -57,7 +56,7 @@ def learn_equilibrium(
     game, kind = checked_game(game), checks.choice("kind", kind, KINDS)
     if isinstance(truth, Environment):
         raise ValueError("truth is an Environment, which has no gap to measure. Pass a model.")
-    learner = E2D(gamma, goal=ModelEstimation(), estimator=estimator or TemperedAggregation())
+    learner = E2D(gamma, goal=ModelEstimation(), estimator=estimator)
     runs = run(learner, game, truth, rounds, seeds, **options)
     truths = game.align(truth) if isinstance(truth, ModelClass) else game
     solved = cache(lambda estimate: equilibrium(game, estimate, kind))

@@ -41,8 +41,9 @@ class Axes:
         return np.expand_dims(values, [i for i, word in enumerate(words) if word not in given])
 
     def distributions(self, name: str, value: Any, layout: str) -> np.ndarray:
-        shape = self.array(name, value, layout).shape
-        return checks.distributions(name, checks.array(name, value)).reshape(shape)
+        values = self.array(name, value, layout)
+        # In the user's own shape, so that an error names the user's entry.
+        return checks.distributions(name, values.reshape(np.shape(value))).reshape(values.shape)
 
     @property
     def horizon(self) -> int | None:
@@ -54,12 +55,6 @@ class Axes:
         return self._known[axis][0]
 
 
-def counts(**given: Any) -> list[int]:
-    """A generator's sizes, each at least one."""
-    return [checks.integer(name, value, least=1) for name, value in given.items()]
-
-
-def generator(seed: Any, entries: float) -> np.random.Generator:
-    """For an instance with so many entries in its tables."""
-    checks.memory("This instance", 32.0 * entries, "Make it smaller.")
-    return np.random.default_rng(checks.integer("seed", seed))
+def compact(table: np.ndarray) -> np.ndarray:
+    """`table` [N, steps, ...] as the constructors take it: without the steps, if it has one."""
+    return table[:, 0] if table.shape[1] == 1 else table

@@ -15,9 +15,9 @@ from jaxdec.core import checks
 from jaxdec.core.arithmetic import dot
 from jaxdec.core.devices import double_precision
 from jaxdec.core.snapshot import Snapshot, spaced_rows
-from jaxdec.models.axes import counts, generator
 from jaxdec.models.bandit import is_mean
 from jaxdec.models.control import NonlinearControl, Policies, Walk
+from jaxdec.models.generators import counts, generator
 from jaxdec.models.parametric import checked_parameters
 from jaxdec.models.sampling_error import BATCHES
 
@@ -124,10 +124,8 @@ class _Listed:
 
 
 def _checked_policies(policies: Any, dimension: int) -> Policies:
-    if isinstance(policies, list | tuple) and policies and all(map(callable, policies)):
+    if checks.is_function_list("policies", policies):
         return Policies(np.arange(len(policies)), _Listed(tuple(policies)))
-    if callable(policies):
-        raise ValueError("policies is one function, but must be a list of them. Put it in a list.")
     gains = checks.array("policies", policies, "policies, actions, dimensions")
     checks.same_shape("A row of policies' gains", gains[0, 0], "initial", np.empty(dimension))
     return Policies(gains, _linear)

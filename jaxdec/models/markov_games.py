@@ -14,10 +14,11 @@ from numpy.typing import ArrayLike
 from jaxdec.core import checks
 from jaxdec.core.arithmetic import as_float, dot, sparse_sum, weighted_sum
 from jaxdec.core.struct import STATIC
-from jaxdec.models.axes import Axes, counts, generator
+from jaxdec.models.axes import Axes, compact
 from jaxdec.models.base import Feedback, ModelClass
 from jaxdec.models.distances import bernoulli_hellinger, bernoulli_log_likelihood
 from jaxdec.models.episodes import checked_rewards
+from jaxdec.models.generators import counts, generator
 from jaxdec.models.mdp import TabularMDP, trajectory_hellinger
 from jaxdec.models.reward_scale import checked_scale
 from jaxdec.models.tabular import tabular_mdp
@@ -43,10 +44,6 @@ class MarkovGame(ModelClass):
     @property
     def shape(self) -> tuple[int, int]:
         return self.mdp.shape
-
-    def player(self, number: int) -> TabularMDP:
-        """The MDP over joint actions that pays this player's rewards."""
-        return self.mdp.replace(rewards=self.rewards[:, number])
 
     def policy_values(self) -> Array:
         """The mean over the players."""
@@ -170,7 +167,8 @@ class MarkovGame(ModelClass):
         return self.mdp.trajectories
 
     def _players(self) -> list[TabularMDP]:
-        return [self.player(number) for number in range(len(self.actions))]
+        """For each player, the MDP over joint actions that pays that player's rewards."""
+        return [self.mdp.replace(rewards=own) for own in self.rewards.swapaxes(0, 1)]
 
     def _choices(self) -> Array:
         return self.mdp.choices(self._listed).T
@@ -237,13 +235,13 @@ def markov_game(
         moves = np.empty((size, 0, *flat, states))
     else:
         moves = axes.distributions("transitions", transitions, f"models, [moves], {joint}, states")
-        moves = moves.reshape(size, *([-1] if moves.shape[1] > 1 else []), *flat, states)
+        moves = compact(moves.reshape(size, -1, *flat, states))
     if policies is None:
         plays = np.vstack([np.full(count, 1 / count), np.eye(count)])
         policies = np.repeat(plays[:, None], states, axis=1)
     elif not isinstance(policies, str):
         table = axes.array("policies", policies, f"policies, [steps], {joint}")
-        policies = table.reshape(len(table), *([-1] if table.shape[1] > 1 else []), *flat)
+        policies = compact(table.reshape(len(table), -1, *flat))
     mdp = tabular_mdp(moves, initial, None, policies, axes["steps"]).enumerated()
     rewards = rewards.reshape(size, players, -1, *flat)
     each = {f"player {number}'s rewards": rewards[:, number] for number in range(players)}

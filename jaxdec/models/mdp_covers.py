@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxdec.core import checks
-from jaxdec.models.axes import Axes
+from jaxdec.models.axes import Axes, compact
 from jaxdec.models.covers import Cover, CoveredMDP, checked_grid, combinations
 from jaxdec.models.mdp import Dynamics
 from jaxdec.models.mixture_cells import mixture_cells
@@ -171,12 +171,8 @@ def _radius(excesses: Any) -> float:
 def _covered(
     laws: Dynamics, ceilings: Dynamics, rewards: Any, policies: Any, horizon: int, rescale: bool
 ) -> CoveredMDP:
-    transitions = laws.transitions[:, 0] if laws.transitions.shape[1] == 1 else laws.transitions
     if rewards is not None:
-        rewards = (
-            rewards[0]
-            if len(rewards) == 1
-            else np.broadcast_to(rewards, (len(transitions), *rewards.shape))
-        )
+        rewards = compact(np.broadcast_to(rewards, (len(laws.initial), *rewards.shape)))
+    transitions = compact(laws.transitions)
     models = tabular_mdp(transitions, laws.initial, rewards, policies, horizon, rescale)
     return CoveredMDP(**vars(models), ceilings=ceilings)

@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 
 from jaxdec.core import checks
+from jaxdec.models.generators import require_room
 from jaxdec.models.mdp import TabularMDP
 from jaxdec.models.tabular import tabular_mdp
 
@@ -96,4 +97,4 @@ def combination_lock(length: int = 4, *, actions: int = 2) -> TabularMDP:
 
 
 def _check_size(tables: int, states: int, actions: int) -> None:
-    checks.memory("This instance", 32.0 * tables * states**2 * actions, "Make it smaller.")
+    require_room(float(tables) * states**2 * actions)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from jaxdec.core import checks
-from jaxdec.models.axes import counts, generator
+from jaxdec.models.generators import counts, generator
 from jaxdec.models.monitoring import PartialMonitoring, partial_monitoring
 
 

@@ -147,13 +147,11 @@ def _checked_laws(chances: np.ndarray) -> np.ndarray:
 
 def _sizes(axes: Axes, rewards: Any, policies: Any) -> histories.Layout:
     """Rewards and reactive policies may be the only arrays with an axis of steps."""
-    if callable(policies):
-        raise ValueError("policies is one function, but must be a list of them. Put it in a list.")
     if rewards is not None and checks.array("rewards", rewards).ndim == 4:
         axes.array("rewards", rewards, "models, steps, observations, actions")
     if (
         policies is not None
-        and not _are_rules(policies)
+        and not checks.is_function_list("policies", policies)
         and checks.array("policies", policies).ndim == 4
     ):
         axes.array("policies", policies, "policies, steps, observations, actions")
@@ -187,12 +185,8 @@ def _fields(
     }
 
 
-def _are_rules(policies: Any) -> bool:
-    return isinstance(policies, list | tuple) and bool(policies) and all(map(callable, policies))
-
-
 def _tables(name: str, policies: Any, sizes: histories.Layout) -> np.ndarray:
-    if _are_rules(policies):
+    if checks.is_function_list(name, policies):
         histories.require_room(len(policies), sizes)
         rules = enumerate(policies)
         return np.stack([histories.from_rule(f"{name}[{k}]", sizes, rule) for k, rule in rules])

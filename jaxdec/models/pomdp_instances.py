@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxdec.core import checks
-from jaxdec.models.axes import counts, generator
+from jaxdec.models.generators import counts, generator
 from jaxdec.models.partially_observed import POMDP, pomdp, psr
 from jaxdec.models.process import Process
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxdec.core import checks
-from jaxdec.models.axes import Axes
+from jaxdec.models.axes import Axes, compact
 from jaxdec.models.mdp import TabularMDP
 from jaxdec.models.tabular import tabular_mdp
 
@@ -48,7 +48,7 @@ def linear_mixture_mdp(
     transitions = _laws(
         "thetas . features", _product("nhd,hsatd->nhsat", _moving(thetas), features)
     )
-    models = _mdp(axes, transitions, initial, rewards, policies, rescale)
+    models = tabular_mdp(transitions, initial, rewards, policies, axes.horizon, rescale)
     return models.named(model_names, policy_names)
 
 
@@ -80,7 +80,7 @@ def linear_mdp(
         rewards = _product("nhd,hsad->nhsa", thetas, features)
     moving = _moving(features[None])[0]
     transitions = _laws("mus . features", _product("nhtd,hsad->nhsat", mus, moving))
-    models = _mdp(axes, transitions, initial, rewards, policies, rescale)
+    models = tabular_mdp(transitions, initial, rewards, policies, axes.horizon, rescale)
     return models.named(model_names, policy_names)
 
 
@@ -107,7 +107,7 @@ def low_rank_mdp(
     mus = axes.array("mus", mus, "models, [moves], states, dimensions")
     phis = axes.array("phis", phis, "models, [moves], states, actions, dimensions")
     transitions = _laws("mus . phis", _product("nhtd,nhsad->nhsat", mus, phis))
-    models = _mdp(axes, transitions, initial, rewards, policies, rescale)
+    models = tabular_mdp(transitions, initial, rewards, policies, axes.horizon, rescale)
     return models.named(model_names, policy_names)
 
 
@@ -143,7 +143,7 @@ def exponential_family_mdp(
         checks.entries("base", base.sum(-1), base.any(-1), "must give some next state a weight")
         logits += np.log(base, out=np.full(base.shape, -np.inf), where=base > 0)
     transitions = _laws("exp(phis . statistics)", softmax(logits, axis=-1))
-    models = _mdp(axes, transitions, initial, rewards, policies, rescale)
+    models = tabular_mdp(transitions, initial, rewards, policies, axes.horizon, rescale)
     return models.named(model_names, policy_names)
 
 
@@ -187,14 +187,8 @@ def _product(formula: str, first: np.ndarray, second: np.ndarray) -> np.ndarray:
     checks.memory("The class's tables", 32 * entries, "Use fewer models, states or steps.")
     table = np.einsum(formula, first, second)
     table[np.abs(table) < _ROUNDING] = 0
-    return table[:, 0] if table.shape[1] == 1 else table
+    return compact(table)
 
 
 def _laws(formula: str, transitions: np.ndarray) -> np.ndarray:
     return checks.distributions(f"({formula})", transitions)
-
-
-def _mdp(
-    axes: Axes, transitions: np.ndarray, initial: Any, rewards: Any, policies: Any, rescale: bool
-) -> TabularMDP:
-    return tabular_mdp(transitions, initial, rewards, policies, axes.horizon, rescale)

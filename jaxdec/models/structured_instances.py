@@ -3,8 +3,8 @@
 import numpy as np
 
 from jaxdec.models import structured
-from jaxdec.models.axes import counts, generator
 from jaxdec.models.base import ModelClass
+from jaxdec.models.generators import counts, generator
 from jaxdec.models.glm import Link, glm_bandit
 from jaxdec.models.mdp import TabularMDP
 
@@ -15,13 +15,13 @@ class _Draws:
     def __init__(
         self, size: int, states: int, actions: int, dimension: int, horizon: int, seed: int
     ) -> None:
-        self.size, self.states, self.actions, self.dimension, self.horizon = counts(
+        size, states, actions, dimension, self.horizon = counts(
             size=size, states=states, actions=actions, dimension=dimension, horizon=horizon
         )
         self.rng = generator(
             seed, float(size + dimension) * states * actions * (states + dimension)
         )
-        self.start = np.eye(1, self.states)[0]
+        self.start = np.eye(1, states)[0]
 
     def laws(self, *shape: int) -> np.ndarray:
         return self.rng.dirichlet(np.ones(shape[-1]), shape[:-1])
