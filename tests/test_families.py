@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 
 import jaxdec as jd
+from jaxdec.cli.builders import build_models
+from jaxdec.experiments.storage.fingerprint import fingerprint
 from jaxdec.models.episodic import Episodic
 from tests.classes import mdp_arrays
 from tests.command import error_of, output_of
@@ -52,9 +54,13 @@ ARGUMENTS = {
 
 
 @functools.cache
-def example(name):
+def built_in_python(name):
     models = getattr(jd.models, name)(**ARGUMENTS.get(name, SIZE))
-    models = models.build() if name.endswith("cover") else models
+    return models.build() if name.endswith("cover") else models
+
+
+def example(name):
+    models = built_in_python(name)
     fitting = isinstance(models, jd.pure.TabularMDP) and models.layout == POLICIES.shape[1:]
     return models.with_policies(POLICIES) if fitting else models
 
@@ -124,6 +130,13 @@ def test_dig_dec_learns_a_pomdp_as_one_step():
     models = jd.models.tiger(2, accuracies=[0.5, 1])
     runs = jd.run(jd.learners.DigDEC(1, batch=10), models, 1, 4000, 1, record_every=1000)
     assert runs.converged.all() and np.diff(runs.regret[0])[-1] < 0.01 < runs.regret[0, 0]
+
+
+@pytest.mark.parametrize("family", [name for name, _ in ROWS])
+def test_toml_settings_build_what_python_does(family, tmp_path):
+    np.savez(tmp_path / "given.npz", **ARGUMENTS.get(family, SIZE))
+    built = build_models({"kind": family, "file": "given.npz"}, tmp_path)
+    assert fingerprint(built) == fingerprint(built_in_python(family))
 
 
 def test_a_game_a_cover_and_control_from_files(tmp_path, capsys):

@@ -99,6 +99,15 @@ def test_equilibria_and_gaps_match_every_deviation(kind, actions):
         assert gap == pytest.approx(true_gap(arrays, other, found.policy, kind), abs=1e-12)
 
 
+def test_nash_in_a_zero_sum_game_of_several_steps():
+    games = jd.models.random_markov_game(1, zero_sum=True)
+    moves = games.mdp.transitions.reshape(1, 1, 2, 2, 2, 2)
+    rewards = games.rewards.reshape(1, 2, 1, 2, 2, 2).repeat(2, axis=2)
+    found = jd.equilibrium(games, 0, "nash")
+    assert found.exact and found.values.sum() == pytest.approx(1)
+    assert true_gap((moves, games.mdp.initial, rewards), 0, found.policy, "nash") < 1e-9
+
+
 def test_a_game_too_long_to_list_still_has_equilibria():
     games = jd.models.random_markov_game(2, states=4, actions=3, horizon=8)
     assert jd.equilibrium(games, 0, "nash").gap < 1e-12
