@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxdec.core import checks
 from jaxdec.core.arithmetic import normalise
 from jaxdec.core.extrema import largest
 from jaxdec.core.struct import Struct
@@ -34,6 +35,11 @@ class Estimator(Struct, ABC):
         Raises ValueError, naming the hypothesis that fails, if none is known.
         """
         raise ValueError(f"Theorem C.1 needs Tempered Aggregation, not {type(self).__name__}.")
+
+
+def checked_estimator(estimator: Any) -> Estimator:
+    checks.instance("estimator", estimator, Estimator, "one such as jd.estimators.Vovk()")
+    return estimator
 
 
 class Belief(NamedTuple):

@@ -15,6 +15,7 @@ from jaxdec.models.base import ModelClass
 
 LARGEST_SEED = 2**32 - 1
 _MOST_SEEDS = 10**7
+_RECORDABLE = ("p", "posterior", "gamma")
 
 
 def checked_learner(learner: Any) -> tuple[int, ...]:
@@ -32,7 +33,8 @@ def named_parameters(learner: Learner, batch: tuple[int, ...]) -> dict[str, np.n
 
 
 def _parameters(record: Struct, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for name, value in unshared_fields(record).items():
+    fields = unshared_fields(record).items()
+    for name, value in sorted(fields, key=lambda field: isinstance(field[1], Struct)):
         if isinstance(value, Struct):
             yield from _parameters(value, f"{prefix}{name}.")
         else:
@@ -80,7 +82,7 @@ def checked_prior(prior: Any, models: ModelClass) -> np.ndarray:
 
 def checked_record(record: Any) -> tuple[str, ...]:
     names = [record] if isinstance(record, str) or not np.iterable(record) else record
-    return tuple(sorted({checks.choice("record", name, ("p", "posterior")) for name in names}))
+    return tuple(sorted({checks.choice("record", name, _RECORDABLE) for name in names}))
 
 
 def checked_truth(

@@ -21,6 +21,7 @@ _FRAME_COLUMNS = (
     "upper",
     "duality_gap",
     "converged",
+    "gamma",
 )
 
 
@@ -63,7 +64,7 @@ class Runs:
         output: [..., seeds, *]. The average output over all rounds.
         failed_at: [..., seeds]. The round whose observation every model ruled out, or -1. Later
             rounds hold NaN, and -1 in `played`.
-        p, posterior: If recorded, what each round's decision played and rested on.
+        p, posterior, gamma: If recorded, what each round's decision played and rested on.
         estimate, estimate_error: [..., seeds]. For model estimation, the number of the model into
             which `output` projects, and its distance from the truth (eq. 13).
         policies: For MDPs, the list [K, H, S, A] to which everything here is relative.
@@ -92,6 +93,7 @@ class Runs:
     upper: np.ndarray | None = None
     p: np.ndarray | None = None
     posterior: np.ndarray | None = None
+    gamma: np.ndarray | None = None
     model_names: tuple[str, ...] | None = None
     policy_names: tuple[str, ...] | None = None
     estimate: np.ndarray | None = None

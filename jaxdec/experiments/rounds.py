@@ -226,7 +226,8 @@ def _play_round(
     fields["ruled_out"] = ruled_out(
         learner, state, None if inside else setup.models, policy, feedback
     )
-    extras = {"p": decision.p, "posterior": learner.posterior(carry.learner)}
+    posterior = learner.posterior(carry.learner)
+    extras = {"p": decision.p, "posterior": posterior, "gamma": decision.gamma}
     fields |= {name: extras[name] for name in record}
     kept = {name: value for name, value in fields.items() if value is not None}
     return Carry(state, world, advantage, output, upper), kept

@@ -50,7 +50,7 @@ def run(
             `Environment`.
         seeds: A count n, for range(n), or a list.
         prior: The learner's initial weights [N]. Uniform by default.
-        record: Extra fields to keep: "p" and "posterior".
+        record: Extra fields to keep: "p", "posterior", and AnytimeE2D's "gamma".
         record_every: Keep only every k-th round, and the last.
         device: None for JAX's default, "cpu", "gpu", a JAX device, a list of them, or "all" for
             `jax.devices()`, across processes too.

@@ -27,6 +27,7 @@ class Decision(Struct):
         p: [K]. The distribution from which to draw the policy.
         output: What the learner recommends this round.
         lower, upper, converged: The bracket on this round's DEC, or None if no game was solved.
+        gamma: The price of information, if the learner chose it this round.
     """
 
     p: Any
@@ -34,6 +35,7 @@ class Decision(Struct):
     lower: Any = None
     upper: Any = None
     converged: Any = None
+    gamma: Any = None
 
 
 class Learner(Struct, ABC):

@@ -6,8 +6,8 @@ from typing import Any
 
 from jax import Array
 
-from jaxdec.core import checks
 from jaxdec.estimators import Estimator, Vovk
+from jaxdec.estimators.base import checked_estimator
 from jaxdec.learners.base import Decision, prior_weights
 from jaxdec.learners.plug_in import Context, PlugIn
 from jaxdec.models.base import Feedback
@@ -25,7 +25,7 @@ class ThompsonSampling(PlugIn):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        checks.instance("estimator", self.estimator, Estimator, "one such as jd.estimators.Vovk()")
+        checked_estimator(self.estimator)
 
     def plays(self, best: Array) -> Array:
         return best / best.sum(axis=1, keepdims=True)

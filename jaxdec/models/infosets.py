@@ -55,7 +55,7 @@ class Infosets:
     def world_policies(self) -> np.ndarray:
         if isinstance(self._models, HybridMDP):
             return np.arange(len(self.world_infosets)) // len(self._models)
-        return _best_policies(self._models)
+        return best_policies(self._models.values)
 
     @cached_property
     def functions(self) -> ValueFunctions:
@@ -143,7 +143,7 @@ def grouped(name: str, by: Any, models: ModelClass) -> Infosets:
     grouping = checks.choice(name, by or _GROUPINGS[0], _GROUPINGS)
     if grouping == "model":
         return Infosets(np.arange(np.prod(shape)).reshape(shape), models)
-    policies = np.arange(count).repeat(shape[-1]) if hybrid else _best_policies(models)
+    policies = np.arange(count).repeat(shape[-1]) if hybrid else best_policies(models.values)
     keys = policies[:, None]
     if grouping == "value_function":
         functions = ValueFunctions.of(models)
@@ -155,8 +155,8 @@ def grouped(name: str, by: Any, models: ModelClass) -> Infosets:
     return Infosets(_equal_rows(keys).reshape(shape), models)
 
 
-def _best_policies(models: ModelClass) -> np.ndarray:
-    values = models.values
+def best_policies(values: np.ndarray) -> np.ndarray:
+    """[N]: each model's first best policy."""
     return (values >= values.max(axis=1, keepdims=True) - 8 * np.finfo(float).eps).argmax(axis=1)
 
 

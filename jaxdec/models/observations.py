@@ -18,6 +18,7 @@ class UnlistedError(ValueError):
             f"The posterior term lists a round's observations, but {cause}. Use "
             "divergence='kl_only', which needs no list."
         )
+        self.cause = cause
 
 
 def with_bernoulli(chances: np.ndarray, means: np.ndarray) -> np.ndarray:

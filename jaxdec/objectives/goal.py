@@ -66,7 +66,10 @@ class Goal(Struct, ABC):
         return jnp.abs(tables).max()
 
     def game(self, tables: Any, penalty: Array) -> Game:
-        """The game whose first simplex is what to play. `penalty` [N, K] is gamma * divergence."""
+        """The game whose first simplex is what to play. `penalty` [N, K] is gamma * divergence.
+
+        Each model has as many rows as any other, one model after another.
+        """
         size, criteria, outputs = tables.shape
         policies = penalty.shape[1]
         if not self.separate_output:

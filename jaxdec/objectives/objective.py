@@ -12,6 +12,7 @@ from jax.typing import ArrayLike
 from jaxdec.core import checks
 from jaxdec.core.arithmetic import normalise, relative_rounding, weighted_sum_depth
 from jaxdec.core.devices import spread_work
+from jaxdec.core.extrema import largest
 from jaxdec.core.struct import STATIC, Struct
 from jaxdec.models.base import ModelClass
 from jaxdec.models.chunks import is_large, sum_depth
@@ -20,7 +21,13 @@ from jaxdec.objectives.divergence import Divergence, average_divergence, tabulat
 from jaxdec.objectives.goal import Goal
 from jaxdec.objectives.regret import Regret
 from jaxdec.objectives.rounding import RoundedGame
-from jaxdec.objectives.streamed import PASS_ROUNDINGS, BestValues, StreamedGame, can_stream
+from jaxdec.objectives.streamed import (
+    LARGEST_STREAMED_DIVERGENCE,
+    PASS_ROUNDINGS,
+    BestValues,
+    StreamedGame,
+    can_stream,
+)
 from jaxdec.solvers.certificate import Certifier
 from jaxdec.solvers.game import Game
 from jaxdec.solvers.solution import Solution, WarmStart
@@ -55,45 +62,26 @@ class Objective(Struct):
         pairs = tabulate(divergence, models, models) if reused and not mixture else None
         return cls(models, goal, tables, goal.largest_loss(tables), pairs, divergence, mixture)
 
-    def game(self, gamma: ArrayLike, weights: Array) -> Game:
-        """The game at the reference `weights`, which sum to one."""
-        models, dtype = self.models, self.largest_loss.dtype
-        gamma = jnp.asarray(gamma, dtype)
-        game: Game
+    def at(self, weights: Array, members: Array | None = None) -> "AtReference":
+        """The DEC at `weights`, which sum to one. The adversary may pick only `members` [N]."""
         if isinstance(self.tables, BestValues):
             rooted = self.divergence == "hellinger"
-            reference = Moments.of(models, weights, rooted=rooted, mixture=self.mixture)
-            game = StreamedGame.of(models, self.tables.best, self.goal, reference, gamma)
-        else:
-            table = average_divergence(
-                self.divergence, models, models, weights, self.mixture, self.pairs
-            )
-            game = self.goal.game(self.tables, gamma * spread_work(table))
-        depth = max(weighted_sum_depth(len(weights)), sum_depth(models))
-        # A pairwise divergence may add its terms one by one.
-        terms = jnp.minimum(jnp.count_nonzero(weights), len(weights) if models.pairwise else depth)
-        again = PASS_ROUNDINGS * is_large(models)
-        roundings = 3 * terms + models.divergence_roundings(self.divergence) + again
-        return RoundedGame(
-            game,
-            gamma,
-            self.largest_loss,
-            relative_rounding(roundings, dtype),
-            relative_rounding(2 * (models.value_roundings() + again), dtype),
-            blocks=game.blocks,
-        )
+            moments = Moments.of(self.models, weights, rooted=rooted, mixture=self.mixture)
+            return AtReference(self, weights, moments, members)
+        return AtReference(self, weights, spread_work(self.divergences(weights)), members)
+
+    def divergences(self, weights: Array) -> Array:
+        """[N, K]: from each model to the reference."""
+        models, pairs = self.models, self.pairs
+        return average_divergence(self.divergence, models, models, weights, self.mixture, pairs)
+
+    def game(self, gamma: ArrayLike, weights: Array) -> Game:
+        return self.at(weights).game(gamma)
 
     def solve(
         self, gamma: ArrayLike, weights: Array, settings: Settings, start: WarmStart | None = None
     ) -> Solution[Array]:
-        solution = solve(self.game(gamma, weights), settings, start)
-        if (tables := self.goal.lower_tables(self.tables)) is not None:
-            easier = self.replace(tables=tables).game(gamma, weights)
-            solution = _with_lower_bound(solution, easier, settings)
-        policies = self.models.shape[1]
-        return solution.replace(
-            p=solution.p[:policies], output=self.goal.output(solution.p, policies)
-        )
+        return self.at(weights).solve(gamma, settings, start)
 
     def solver_bytes(self) -> int:
         """The memory of the matrices that one solve holds. The fields may be shapes alone."""
@@ -110,6 +98,59 @@ class Objective(Struct):
         if jnp.ndim(reference) == 0:
             return normalise(jax.nn.one_hot(reference, size, dtype=dtype))
         return normalise(jnp.asarray(reference, dtype))
+
+
+class AtReference(Struct):
+    """All of a DEC but gamma. A model that is no member keeps its rows, lowered below the rest."""
+
+    objective: Objective
+    weights: Array
+    divergences: Array | Moments
+    members: Array | None
+
+    def game(self, gamma: ArrayLike) -> Game:
+        objective, models = self.objective, self.objective.models
+        dtype = objective.largest_loss.dtype
+        gamma = jnp.asarray(gamma, dtype)
+        game = self._unrounded(gamma)
+        depth = max(weighted_sum_depth(len(self.weights)), sum_depth(models))
+        # A pairwise divergence may add its terms one by one.
+        most = len(self.weights) if models.pairwise else depth
+        terms = jnp.minimum(jnp.count_nonzero(self.weights), most)
+        again = PASS_ROUNDINGS * is_large(models)
+        roundings = 3 * terms + models.divergence_roundings(objective.divergence) + again
+        return RoundedGame(
+            game,
+            gamma,
+            objective.largest_loss,
+            relative_rounding(roundings, dtype),
+            relative_rounding(2 * (models.value_roundings() + again), dtype),
+            blocks=game.blocks,
+        )
+
+    def solve(
+        self, gamma: ArrayLike, settings: Settings, start: WarmStart | None = None
+    ) -> Solution[Array]:
+        objective, goal = self.objective, self.objective.goal
+        solution = solve(self.game(gamma), settings, start)
+        if (tables := goal.lower_tables(objective.tables)) is not None:
+            easier = self.replace(objective=objective.replace(tables=tables)).game(gamma)
+            solution = _with_lower_bound(solution, easier, settings)
+        policies = objective.models.shape[1]
+        return solution.replace(p=solution.p[:policies], output=goal.output(solution.p, policies))
+
+    def _unrounded(self, gamma: Array) -> Game:
+        objective, members = self.objective, self.members
+        if isinstance(self.divergences, Moments):
+            best = objective.tables.best
+            if members is not None:
+                best = jnp.where(members, best, best - 1 - gamma * LARGEST_STREAMED_DIVERGENCE)
+            return StreamedGame.of(objective.models, best, objective.goal, self.divergences, gamma)
+        penalty = gamma * self.divergences
+        if members is not None:
+            barred = gamma * largest(self.divergences) + 2 * objective.largest_loss
+            penalty = jnp.where(members[:, None], penalty, barred)
+        return objective.goal.game(objective.tables, penalty)
 
 
 def _with_lower_bound(upper: Solution[Array], game: Game, settings: Settings) -> Solution[Array]:

@@ -19,6 +19,7 @@ from jaxdec.solvers.game import Game
 
 # Each pass computes the means anew. Brackets allow for this many roundings between passes.
 PASS_ROUNDINGS = 64
+LARGEST_STREAMED_DIVERGENCE = 2
 
 
 class BestValues(NamedTuple):
