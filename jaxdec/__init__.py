@@ -1,10 +1,15 @@
 """Certified Decision-Estimation Coefficients, and the learners built on them."""
 
-from jaxdec import adversaries, estimators, goals, learners, models, plots, pure
+from jaxdec import adversaries, estimators, goals, learners, measures, models, plots, pure
 from jaxdec.complexity.dec import dec
 from jaxdec.complexity.dig_dec import dig_dec, optimistic_dec
 from jaxdec.complexity.equilibria import equilibrium, equilibrium_gap
+from jaxdec.complexity.localised import localised_dec, minimax_lower_bound
 from jaxdec.complexity.revealing import revealing_coefficient
+from jaxdec.complexity.worst_case.dec import worst_case_dec
+from jaxdec.complexity.worst_case.model_free import worst_case_dig_dec, worst_case_optimistic_dec
+from jaxdec.complexity.worst_case.search import WorstCase
+from jaxdec.complexity.worst_case.tuning import best_gamma, sample_complexity
 from jaxdec.core.version import VERSION as __version__
 from jaxdec.core.warnings import ConvergenceWarning, RuledOutWarning
 from jaxdec.experiments.agent import Agent
@@ -25,8 +30,10 @@ __all__ = [
     "RuledOutWarning",
     "Runs",
     "Solution",
+    "WorstCase",
     "__version__",
     "adversaries",
+    "best_gamma",
     "dec",
     "dig_dec",
     "equilibrium",
@@ -37,11 +44,18 @@ __all__ = [
     "learn_equilibrium",
     "learners",
     "load",
+    "localised_dec",
+    "measures",
+    "minimax_lower_bound",
     "models",
     "optimistic_dec",
     "plots",
     "pure",
     "revealing_coefficient",
     "run",
+    "sample_complexity",
     "solve_game",
+    "worst_case_dec",
+    "worst_case_dig_dec",
+    "worst_case_optimistic_dec",
 ]

@@ -13,6 +13,7 @@ from jaxdec.models.mdp import TabularMDP
 from jaxdec.models.parametric import FunctionBandit, GaussianFunctionBandit
 from jaxdec.objectives.air import air, dig_dec
 from jaxdec.objectives.objective import dec, dec_game
+from jaxdec.objectives.optimistic import optimism, optimistic_dec
 from jaxdec.solvers.game import Game, MatrixGame
 from jaxdec.solvers.solve import solve_game
 
@@ -33,5 +34,7 @@ __all__ = [
     "dec",
     "dec_game",
     "dig_dec",
+    "optimism",
+    "optimistic_dec",
     "solve_game",
 ]

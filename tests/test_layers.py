@@ -9,7 +9,17 @@ PACKAGE = Path(jaxdec.__file__).parent
 # From the bottom up. The modules that only gather public names sit above what they gather.
 LAYERS = [
     *("core", "solvers", "models", "objectives", "estimators", "learners", "complexity"),
-    *("experiments", "adversaries", "goals", "pure", "plots", "__init__", "cli", "__main__"),
+    *(
+        "experiments",
+        "adversaries",
+        "goals",
+        "measures",
+        "pure",
+        "plots",
+        "__init__",
+        "cli",
+        "__main__",
+    ),
 ]
 
 
@@ -34,7 +44,7 @@ def test_imports_point_down_only():
 def test_importing_is_light_and_starts_no_backend():
     program = """
 import sys, jax, jaxdec
-assert not {"matplotlib", "pandas", "typer", "pydantic", "gymnasium"} & set(sys.modules)
+assert not {"matplotlib", "pandas", "typer", "pydantic", "gymnasium", "optax"} & set(sys.modules)
 jax.config.update("jax_num_cpu_devices", 2)
 assert not jax.config.jax_enable_x64
 """

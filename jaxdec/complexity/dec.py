@@ -3,25 +3,21 @@
 import math
 from typing import Any
 
-import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jaxdec.complexity.landscape import Landscape
 from jaxdec.complexity.sampling_error import standard_error
 from jaxdec.core import checks
-from jaxdec.core.forwarding import ForwardingJit
 from jaxdec.core.resources import Resources
-from jaxdec.models.arguments import checked_class, checked_footprint, reference_weights
+from jaxdec.models.arguments import checked_class, reference_weights
 from jaxdec.models.base import ModelClass
 from jaxdec.objectives.divergence import Divergence, checked_divergence
-from jaxdec.objectives.goal import Goal
-from jaxdec.objectives.objective import REGRET, Objective, checked_gamma
-from jaxdec.objectives.streamed import can_stream
-from jaxdec.solvers.eager import solve_batch, with_fallback_last
+from jaxdec.objectives.goal import Goal, checked_goal
+from jaxdec.objectives.objective import REGRET, checked_gamma
+from jaxdec.solvers.eager import warned
 from jaxdec.solvers.solution import Solution
 from jaxdec.solvers.solve import Settings, Solver
-
-_prepare = ForwardingJit(Objective.of, static_argnums=(2, 3, 4))
 
 
 def dec(
@@ -55,31 +51,18 @@ def dec(
         device, memory: As in `run`. Several devices share out the models.
     """
     models = checked_class("models", models)
-    checks.instance("goal", goal, Goal, "a goal such as jd.goals.Regret()")
-    batched = {
-        "gamma": (checked_gamma("gamma", gamma), 0),
-        "reference": (reference_weights("reference", reference, models), 1),
-    }
+    checked_goal(goal)
+    gammas = checked_gamma("gamma", gamma)
+    references = reference_weights("reference", reference, models)
     divergence, mixture = checked_divergence(divergence), checks.flag("mixture", mixture)
     settings = Settings.checked(solver, atol, rtol, max_steps)
     resources = Resources.checked(device, memory, split="models")
-    gammas, references = (array for array, _ in batched.values())
     lanes = math.prod(checks.batch_shape(gamma=gammas.shape, reference=references.shape[:-1]))
     with resources.in_use():
         models = goal.decision_class(models)
-        models = models.enumerated() if mixture else models
-        reused = bool(models.pairwise and lanes * np.mean(references > 0) > 1)
-        layout = _prepare.eval_shape(models, goal, divergence, mixture, reused)
-        streamed = can_stream(models, goal, divergence)
-        footprint = checked_footprint(models, layout, layout.solver_bytes(), streamed=streamed)
-        objective = _prepare(resources.place_class(models), goal, divergence, mixture, reused)
-    attempts = with_fallback_last(objective, settings)
-    solution = solve_batch(_solve, attempts, batched, footprint, resources)
+    reused = bool(lanes * np.mean(references > 0) > 1)
+    landscape = Landscape.of_goal(models, goal, divergence, mixture, reused, resources)
+    solution = warned(landscape.solve(gammas, references, settings))
     with resources.in_use():
-        error = standard_error(models, goal, divergence, gammas, references, solution)
-    return solution.replace(policies=models.policy_list(), standard_error=error)
-
-
-def _solve(shared: tuple[Objective, Settings], lane: dict[str, jax.Array]) -> Solution[jax.Array]:
-    objective, settings = shared
-    return objective.solve(lane["gamma"], objective.weights(lane["reference"]), settings)
+        error = standard_error(landscape.models, goal, divergence, gammas, references, solution)
+    return solution.replace(standard_error=error)

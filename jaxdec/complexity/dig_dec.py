@@ -2,23 +2,20 @@
 
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jaxdec.complexity.landscape import Landscape
 from jaxdec.core import checks
-from jaxdec.core.batching import Footprint
-from jaxdec.core.resources import Resources
 from jaxdec.models.arguments import checked_class
 from jaxdec.models.base import ModelClass
-from jaxdec.models.infosets import grouped
+from jaxdec.models.infosets import Infosets
 from jaxdec.objectives import air
 from jaxdec.objectives.bellman_errors import ERRORS, checked_bound
-from jaxdec.objectives.optimistic import Optimistic
-from jaxdec.solvers.eager import solve_batch, with_fallback_last
+from jaxdec.objectives.optimistic import optimism
+from jaxdec.solvers.eager import warned
 from jaxdec.solvers.solution import Solution
-from jaxdec.solvers.solve import Settings, Solver, solve
+from jaxdec.solvers.solve import Settings, Solver
 
 
 def dig_dec(
@@ -51,16 +48,8 @@ def dig_dec(
         solver, atol, rtol, max_steps: As in `solve_game`, but without "pivoting".
     """
     etas, settings = air.checked_eta("eta", eta), Settings.checked(solver, atol, rtol, max_steps)
-    error, divergence = checks.choice("error", error, ERRORS), air.checked_divergence(divergence)
-    models = air.decision_class(checked_class("models", models), divergence, off_policy)
-    groups = air.infosets_for(models, infosets, divergence)
-    batched = {"eta": (etas, 0), "reference": (_weights(reference, len(groups)), 1)}
-    tables = air.Air.of(models, groups, error, divergence, checked_bound(residual_bound))
-    footprint = Footprint(0, tables.solver_bytes())
-    solution = solve_batch(
-        _solve_air, [(tables, settings)], batched, footprint, Resources.checked()
-    )
-    return solution.replace(policies=models.policy_list())
+    landscape, _ = dig_landscape(models, infosets, error, divergence, off_policy, residual_bound)
+    return warned(landscape.solve(etas, _weights(reference, landscape.size), settings))
 
 
 def optimistic_dec(
@@ -79,17 +68,25 @@ def optimistic_dec(
 ) -> Solution[np.ndarray]:
     """Bracket the optimistic DEC (eq. 9) at a reference rho. The arguments are `dig_dec`'s."""
     etas, settings = air.checked_eta("eta", eta), Settings.checked(solver, atol, rtol, max_steps)
-    error = checks.choice("error", error, ERRORS[:2])
+    landscape = optimistic_landscape(models, infosets, error, off_policy, residual_bound)
+    return warned(landscape.solve(etas, _weights(reference, landscape.size), settings))
+
+
+def dig_landscape(
+    models: Any, infosets: Any, error: Any, divergence: Any, off_policy: Any, bound: Any
+) -> tuple[Landscape, Infosets]:
+    error, divergence = checks.choice("error", error, ERRORS), air.checked_divergence(divergence)
+    models = air.decision_class(checked_class("models", models), divergence, off_policy)
+    groups = air.infosets_for(models, infosets, divergence)
+    tables = air.Air.of(models, groups, error, divergence, checked_bound(bound))
+    return Landscape.of_infosets(tables, models), groups
+
+
+def optimistic_landscape(
+    models: Any, infosets: Any, error: Any, off_policy: Any, bound: Any
+) -> Landscape:
     models = air.decision_class(checked_class("models", models), "posterior", off_policy)
-    groups = grouped("infosets", infosets, models)
-    batched = {"eta": (etas, 0), "reference": (_weights(reference, len(groups)), 1)}
-    tables = Optimistic.of(models, groups, error, checked_bound(residual_bound))
-    attempts, footprint = (
-        with_fallback_last(tables, settings),
-        Footprint(0, 3 * tables.values.nbytes),
-    )
-    solution = solve_batch(_solve_optimistic, attempts, batched, footprint, Resources.checked())
-    return solution.replace(policies=models.policy_list())
+    return Landscape.of_infosets(optimism(models, infosets, error, residual_bound=bound), models)
 
 
 def _weights(reference: Any, count: int) -> np.ndarray:
@@ -105,13 +102,3 @@ def _weights(reference: Any, count: int) -> np.ndarray:
             "jd.infosets, with the same settings, shows them."
         )
     return checks.distributions("reference", weights)
-
-
-def _solve_air(shared: tuple[air.Air, Settings], lane: dict[str, jax.Array]) -> Solution[jax.Array]:
-    return shared[0].solve(lane["eta"], jnp.log(lane["reference"]), shared[1])
-
-
-def _solve_optimistic(
-    shared: tuple[Optimistic, Settings], lane: dict[str, jax.Array]
-) -> Solution[jax.Array]:
-    return solve(shared[0].game(lane["eta"], lane["reference"]), shared[1])

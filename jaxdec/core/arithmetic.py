@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
@@ -23,6 +24,11 @@ def as_float(array: ArrayLike) -> Array:
     """`array` in its own precision, with integers promoted and half precision made float32."""
     array = jnp.asarray(array)
     return array.astype(jnp.promote_types(jnp.result_type(array, float), jnp.float32))
+
+
+def array_module(array: Any) -> Any:
+    """For code that builds tables in NumPy, without compiling, and again under `grad`."""
+    return jnp if isinstance(array, Array) else np
 
 
 def relative_rounding(operations: ArrayLike, dtype: DTypeLike) -> Array:

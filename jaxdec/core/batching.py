@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -71,6 +71,13 @@ class Plan:
         threads = min(available_cores(), fitting // width) if on_cpu and len(devices) == 1 else 1
         return cls(width, vectorised, mesh, on_cpu, threads, resources)
 
+    @classmethod
+    def for_batch(cls, resources: Resources, footprint: Footprint, lanes: int) -> "Plan":
+        """For lanes that are solved once, from a cold start."""
+        plan = cls.choose(resources, footprint, warm=False)
+        widest = 1 << (lanes - 1).bit_length() if plan.vectorised else plan.width
+        return replace(plan, width=min(plan.width, widest))
+
     @property
     def group_size(self) -> int:
         return self.width * (1 if self.mesh is None else self.mesh.size)
@@ -114,6 +121,27 @@ class Plan:
         finally:
             cancelled.set()
             pool.shutdown(cancel_futures=True)
+
+
+def map_lanes(
+    function: Callable[[Any, Any], Any],
+    shared: Any,
+    lanes: Any,
+    footprint: Footprint,
+    resources: Resources,
+) -> Any:
+    """`function(shared, lane)` along the first axis of `lanes`, stacked in NumPy arrays."""
+    count, parts = len(jax.tree.leaves(lanes)[0]), {}
+    plan = Plan.for_batch(resources, footprint, count)
+    with resources.in_use():
+        shared = resources.place(shared)
+        lane_layout(function, shared, jax.tree.map(lambda leaf: leaf[0], lanes))
+
+    def work(some: np.ndarray, _: threading.Event) -> None:
+        parts[some[0]] = plan.map(function, shared, jax.tree.map(lambda leaf: leaf[some], lanes))
+
+    plan.for_each_group(np.arange(count), work)
+    return jax.tree.map(lambda *own: np.concatenate(own), *map(parts.get, sorted(parts)))
 
 
 def lane_layout(function: Callable[[Any, Any], Any], shared: Any, lane: Any) -> Any:

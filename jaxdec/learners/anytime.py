@@ -53,8 +53,8 @@ class AnytimeE2D(DecLearner):
     """
 
     _: KW_ONLY
-    radius: Any = 0.15
-    delta: Any = 0.05
+    radius: Any = 0.1
+    delta: Any = 0.1
 
     def __post_init__(self) -> None:
         super().__post_init__()

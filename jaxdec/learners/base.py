@@ -9,11 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxdec.core import checks
 from jaxdec.core.arithmetic import normalise
 from jaxdec.core.struct import SHARED, STATIC, Struct
 from jaxdec.models.base import Feedback, ModelClass
-from jaxdec.objectives.goal import Goal
+from jaxdec.objectives.goal import Goal, checked_goal
 from jaxdec.objectives.objective import REGRET
 from jaxdec.solvers.solve import Settings, Solver
 
@@ -57,7 +56,7 @@ class Learner(Struct, ABC):
     prepares_outside_jax: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
-        checks.instance("goal", self.goal, Goal, "a goal such as jd.goals.Regret()")
+        checked_goal(self.goal)
         if not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(self.settings)):
             self._store(**vars(Settings.checked(self.solver, self.atol, self.rtol, self.max_steps)))
 

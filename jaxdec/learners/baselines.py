@@ -49,11 +49,11 @@ class UCB(ValueLearner):
     """Try each policy, then play the largest mean + width * sqrt(2 sigma^2 log(t) / plays).
 
     It ignores the class, but for its rewards' variance proxy sigma^2, which is 1/4 for rewards in
-    [0, 1]. There `width=2` gives UCB1. Ties are split evenly.
+    [0, 1]. There `width=2` gives UCB1; the default usually has less regret. Ties are split evenly.
     """
 
     _: KW_ONLY
-    width: Any = 1.0
+    width: Any = 0.5
 
     prepares_outside_jax: ClassVar[bool] = True
 
@@ -101,7 +101,7 @@ class InverseGapWeighting(ValueLearner):
     """
 
     _: KW_ONLY
-    rate: Any = 100.0
+    rate: Any = 30.0
     estimator: Estimator = field(default_factory=Vovk)
 
     def __post_init__(self) -> None:

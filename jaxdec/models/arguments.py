@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxdec.core import checks
 from jaxdec.core.batching import Footprint
+from jaxdec.core.struct import map_unshared
 from jaxdec.models.base import ModelClass
 from jaxdec.models.chunks import chunk_length
 
@@ -28,6 +29,11 @@ def checked_class(name: str, models: Any) -> ModelClass:
 
     widened = jax.tree.map(widen, models)
     return widened.replace(model_names=models.model_names, policy_names=models.policy_names)
+
+
+def subclass(models: ModelClass, indices: np.ndarray) -> ModelClass:
+    """`take` outside JAX, for a checked class. The models lose their names."""
+    return map_unshared(lambda table: table[indices], models).replace(model_names=None)
 
 
 def model_number(name: str, model: Any, models: ModelClass, also: tuple[str, ...] = ()) -> int:

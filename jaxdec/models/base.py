@@ -99,6 +99,10 @@ class ModelClass(Struct, ABC):
         """
         raise UnlistedError(f"a {type(self).__name__} does not define observation_laws")
 
+    def traced_laws(self) -> Array:
+        """`observation_laws` inside JAX transformations. It may list more observations."""
+        return jnp.asarray(self.observation_laws())
+
     def enumerated(self) -> Self:
         """This class with its observations listed, if they are few enough. Runs outside JAX."""
         return self

@@ -33,6 +33,9 @@ class BernoulliRewards(Bandit):
     def observation_laws(self) -> np.ndarray:
         return with_bernoulli(np.ones(1), self.values[..., None])
 
+    def traced_laws(self) -> Array:
+        return with_bernoulli(1, self.policy_values()[..., None])
+
     def draw_noise(self, key: Array) -> Array:
         return jax.random.uniform(key)
 

@@ -123,6 +123,21 @@ class Episodic(ModelClass):
         paid = bernoulli_log_likelihood(self.mean_rewards(policy, observation), reward)
         return self.observation_log_likelihood(policy, observation) + paid.sum(axis=-1)
 
+    def traced_laws(self) -> Array:
+        laws, means = self._trajectory_laws()
+        size = 8.0 * laws.size * 2.0**self.horizon
+        checks.memory("Every episode under every policy", 32 * size, "Use divergence='kl_only'.")
+        return (laws[..., None] * _reward_laws(means)[:, None]).reshape(*self.shape, -1)
+
+    def _trajectory_laws(self) -> tuple[Array, Array]:
+        """Each listed trajectory's chance [N, K, T], and its mean rewards [N, T, H]."""
+        if (listed := self.trajectories) is None:
+            raise ValueError(
+                "models has no list of trajectories. Call enumerated() on it, outside any "
+                f"transformation. There may be {MOST_TRAJECTORIES:,}."
+            )
+        return self.chances(listed)[:, None] * self.choices(listed), self.mean_rewards(None, listed)
+
     def divergence_roundings(self, divergence: object) -> int:
         return self.value_roundings()
 

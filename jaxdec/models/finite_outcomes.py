@@ -37,7 +37,7 @@ class Finite(ModelClass):
         )
 
     def hellinger_divergence(self, others: Self, weights: Array, *, mixture: bool) -> Array:
-        return hellinger_terms(self._joint(), others._joint(), weights, mixture).sum(axis=-1)
+        return hellinger_terms(self.traced_laws(), others.traced_laws(), weights, mixture).sum(-1)
 
     def l1_divergence(self, others: Self) -> Array:
         probs, rewards = (table[:, None] for table in self._tables())
@@ -61,6 +61,9 @@ class Finite(ModelClass):
     def observation_laws(self) -> np.ndarray:
         probs, rewards = np.asarray(self.probs), np.asarray(self.rewards)
         return with_bernoulli(probs, rewards) if np.ptp(rewards, axis=0).any() else probs
+
+    def traced_laws(self) -> Array:
+        return with_bernoulli(*self._tables())
 
     def draw_noise(self, key: Array) -> Array:
         return jax.random.uniform(key, (2,))
@@ -98,10 +101,6 @@ class Finite(ModelClass):
 
     def _tables(self) -> tuple[Array, Array]:
         return as_float(self.probs), as_float(self.rewards)
-
-    def _joint(self) -> Array:
-        probs, rewards = self._tables()
-        return jnp.concatenate([probs * rewards, probs * (1 - rewards)], axis=-1)
 
 
 def finite(

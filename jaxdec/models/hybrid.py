@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import field
 from typing import Any, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -51,6 +52,11 @@ class FullInformationMDP(HybridMDP):
         moves = episode_laws(self.transitions, self.initial, None, self.policies)
         checks.memory("The observations", 8 * moves.size * self.reward_count, "Use fewer thetas.")
         shown = np.eye(self.reward_count)[self.reward_numbers]
+        return (moves[..., None] * shown[:, None, None]).reshape(*self.shape, -1)
+
+    def traced_laws(self) -> Array:
+        shown = jax.nn.one_hot(self.reward_numbers, self.reward_count, dtype=self.dtype)
+        moves, _ = self._trajectory_laws()
         return (moves[..., None] * shown[:, None, None]).reshape(*self.shape, -1)
 
     def checked_feedback(self, policy: int, observation: Any, reward: Any) -> Feedback:

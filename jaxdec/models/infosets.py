@@ -12,7 +12,7 @@ from jaxdec.models.base import ModelClass
 from jaxdec.models.hybrid import HybridMDP
 from jaxdec.models.mdp import TabularMDP
 from jaxdec.models.monitoring import PartialMonitoring
-from jaxdec.models.value_functions import ValueFunctions
+from jaxdec.models.value_functions import ValueFunctions, kernel_models
 
 _SAME = 1e-12
 _COMPLETE = 1e-9
@@ -58,6 +58,11 @@ class Infosets:
         return best_policies(self._models.values)
 
     @cached_property
+    def firsts(self) -> np.ndarray:
+        """Where each infoset's label first appears."""
+        return np.unique(self.labels, return_index=True)[1]
+
+    @cached_property
     def functions(self) -> ValueFunctions:
         """Each infoset's value function. Raises ValueError if its members have different ones."""
         if isinstance(self._models, PartialMonitoring):
@@ -65,9 +70,8 @@ class Infosets:
                 "models hides its rewards, so no Bellman error can be observed. Use Dig-DEC with "
                 "error='none' and the plain posterior, or E2D."
             )
-        every, labels = ValueFunctions.of(self._models), self.labels.ravel()
-        firsts = np.unique(labels, return_index=True)[1]
-        signatures = every.signatures()
+        every, labels = ValueFunctions.of(self._models, self._models.values), self.labels.ravel()
+        signatures, firsts = every.signatures(), self.firsts
         apart = np.abs(signatures - signatures[firsts[labels]]).max(axis=1) > _COMPLETE
         if apart.any():
             raise MissingFunctionsError(
@@ -96,9 +100,10 @@ class Infosets:
             return np.column_stack([q.reshape(len(q), -1), policies])
 
         known = KDTree(points(functions.q))
+        backups = (functions.backup(self._models, model) for model in kernel_models(self._models))
         return all(
             known.query(points(backup), p=np.inf, distance_upper_bound=_COMPLETE)[0].max() < np.inf
-            for backup in functions.backups(self._models)
+            for backup in backups
         )
 
 
@@ -143,13 +148,14 @@ def grouped(name: str, by: Any, models: ModelClass) -> Infosets:
     grouping = checks.choice(name, by or _GROUPINGS[0], _GROUPINGS)
     if grouping == "model":
         return Infosets(np.arange(np.prod(shape)).reshape(shape), models)
-    policies = np.arange(count).repeat(shape[-1]) if hybrid else best_policies(models.values)
+    values = models.values
+    policies = np.arange(count).repeat(shape[-1]) if hybrid else best_policies(values)
     keys = policies[:, None]
     if grouping == "value_function":
-        functions = ValueFunctions.of(models)
+        functions = ValueFunctions.of(models, values)
         if not hybrid:
             # Q* settles the best policy, and its value, only if an optimal one is listed.
-            best = models.values.max(axis=1, keepdims=True)
+            best = values.max(axis=1, keepdims=True)
             keys = np.hstack([np.where(functions.start - best > _COMPLETE, keys, -1), best])
         keys = np.hstack([functions.signatures(), keys])
     return Infosets(_equal_rows(keys).reshape(shape), models)

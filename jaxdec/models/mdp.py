@@ -59,6 +59,11 @@ class TabularMDP(Episodic, Dynamics):
         with double_precision():
             return np.array(jax.jit(recursions.occupancies)(*self.dynamics()))
 
+    def occupancies_like(self, array: Any) -> Any:
+        """`occupancies`, inside JAX transformations if `array` is JAX's."""
+        traced = isinstance(array, Array)
+        return recursions.occupancies(*self.dynamics()) if traced else self.occupancies
+
     def dynamics(self) -> tuple[Array, Array, Array]:
         """The transitions, initial laws and policies, as JAX arrays of one dtype."""
         transitions = as_float(self.transitions)

@@ -34,13 +34,15 @@ class PartialMonitoring(ModelClass):
         return dot(*self._with_probs(self.rewards.T))
 
     def hellinger_divergence(self, others: Self, weights: Array, *, mixture: bool) -> Array:
-        return hellinger_terms(self._laws(), others._laws(), weights, mixture).sum(axis=-1)
+        return hellinger_terms(self.traced_laws(), others.traced_laws(), weights, mixture).sum(
+            axis=-1
+        )
 
     def rl_divergence(self, others: Self, weights: Array, *, mixture: bool) -> Array:
         return self.hellinger_divergence(others, weights, mixture=mixture)
 
     def l1_divergence(self, others: Self) -> Array:
-        return jnp.abs(self._laws()[:, None] - others._laws()).sum(axis=-1) / 2
+        return jnp.abs(self.traced_laws()[:, None] - others.traced_laws()).sum(axis=-1) / 2
 
     def observation_log_likelihood(self, policy: Array, observation: Array) -> Array:
         probs, signals = self._with_probs(self.signals)
@@ -93,7 +95,7 @@ class PartialMonitoring(ModelClass):
         probs = as_float(self.outcome_probs)
         return probs, jnp.asarray(table, probs.dtype)
 
-    def _laws(self) -> Array:
+    def traced_laws(self) -> Array:
         """[N, K, F]."""
         probs, signals = self._with_probs(self.signals)
         flat = dot(probs, signals.transpose(1, 0, 2).reshape(probs.shape[1], -1))

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxdec.core.arithmetic import array_module
 from jaxdec.models.planning import step_of
 
 MOST_OBSERVATIONS = 2**14
@@ -21,9 +22,9 @@ class UnlistedError(ValueError):
         self.cause = cause
 
 
-def with_bernoulli(chances: np.ndarray, means: np.ndarray) -> np.ndarray:
+def with_bernoulli(chances: Any, means: Any) -> Any:
     """[N, ..., 2 O]: split each outcome by a reward with these means."""
-    return np.concatenate([chances * means, chances * (1 - means)], axis=-1)
+    return array_module(means).concatenate([chances * means, chances * (1 - means)], axis=-1)
 
 
 def episode_laws(transitions: Any, initial: Any, rewards: Any, policies: Any) -> np.ndarray:

@@ -1,6 +1,5 @@
 """The functions that model-free learning estimates, and their Bellman residuals."""
 
-from collections.abc import Iterator
 from dataclasses import field
 from typing import Any, Self
 
@@ -10,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxdec.core import checks
+from jaxdec.core.arithmetic import array_module
 from jaxdec.core.struct import STATIC, Struct
 from jaxdec.models.base import Feedback, ModelClass
 from jaxdec.models.hybrid import HybridMDP
@@ -37,15 +37,14 @@ class ValueFunctions(Struct):
     one_step: bool = field(default=False, metadata=STATIC)
 
     @classmethod
-    def of(cls, models: ModelClass) -> "ValueFunctions":
+    def of(cls, models: ModelClass, values: Any) -> "ValueFunctions":
+        """`values` are the class's. They and its arrays are all NumPy's, or all JAX's."""
         if not isinstance(models, TabularMDP):
-            values = models.values
             nothing = np.zeros((len(values), 1, 1, 1))
             best = values.max(axis=1, keepdims=True)
             return cls(values[:, None, None, :, None], nothing, best, one_step=True)
         if not isinstance(models, HybridMDP):
-            rewards = models.rewards[..., None]
-            return cls(*_backwards(models.transitions, models.initial, rewards, models.horizon))
+            return optimal_values(models)
         kernels, features = slice(None, None, models.reward_count), models.features
         moves, initial = models.transitions[kernels], models.initial[kernels]
         size = 16.0 * len(models.policies) * len(moves) * features.size
@@ -54,7 +53,7 @@ class ValueFunctions(Struct):
             _backwards(moves, initial, features[None], models.horizon, policy)
             for policy in models.policies
         )
-        q, later, start = map(np.concatenate, zip(*each, strict=True))
+        q, later, start = map(array_module(values).concatenate, zip(*each, strict=True))
         return cls(q, later, start, features)
 
     def take(self, indices: np.ndarray) -> Self:
@@ -64,15 +63,15 @@ class ValueFunctions(Struct):
         """[F, ...]: all that tells one function from another."""
         return np.hstack([self.q.reshape(len(self.q), -1), self.start])
 
-    def backups(self, models: TabularMDP) -> Iterator[np.ndarray]:
-        """For each model, or each transition of a hybrid class: every function's Bellman backup."""
-        later = np.moveaxis(self.later, 0, -2).reshape(*self.later.shape[1:3], -1)
+    def backup(self, models: TabularMDP, model: Any) -> Any:
+        """Every function's Bellman backup under one model."""
+        xp = array_module(self.q)
+        later = xp.moveaxis(self.later, 0, -2).reshape(*self.later.shape[1:3], -1)
         steps = np.minimum(np.arange(models.horizon), models.transitions.shape[1] - 1)
-        for model in range(0, len(models), getattr(models, "reward_count", 1)):
-            moves = models.transitions[model, steps].reshape(len(steps), -1, later.shape[1])
-            ahead = (moves @ later).reshape(*self.q.shape[1:4], len(self.q), -1)
-            paid = models.rewards[model, ..., None] if self.features is None else self.features
-            yield paid + np.moveaxis(ahead, -2, 0)
+        moves = models.transitions[model][steps].reshape(len(steps), -1, later.shape[1])
+        ahead = (moves @ later).reshape(*self.q.shape[1:4], len(self.q), -1)
+        paid = models.rewards[model][..., None] if self.features is None else self.features
+        return paid + xp.moveaxis(ahead, -2, 0)
 
     def observed(self, policy: Array, feedback: Feedback) -> tuple[Array, Array]:
         """Each function's predictions and targets [F, H, J]. Lemma 8's l is their difference."""
@@ -88,6 +87,19 @@ class ValueFunctions(Struct):
         return q[:, steps, states, actions], paid + later[:, steps, jnp.roll(states, -1)]
 
 
+def optimal_values(models: TabularMDP) -> ValueFunctions:
+    """Each model's Q*."""
+    if missing := models.missing_rewards():
+        raise ValueError(f"models has no Bellman errors, since {missing}.")
+    rewards = models.rewards[..., None]
+    return ValueFunctions(*_backwards(models.transitions, models.initial, rewards, models.horizon))
+
+
+def kernel_models(models: ModelClass) -> np.ndarray:
+    """Every model's number; in a hybrid class, that of the first with each transition."""
+    return np.arange(0, len(models), getattr(models, "reward_count", 1))
+
+
 def _backwards(
     transitions: np.ndarray,
     initial: np.ndarray,
@@ -96,10 +108,11 @@ def _backwards(
     policy: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The fields of `ValueFunctions`, for `policy` or else for the greedy one."""
-    values, q, later = np.zeros((*initial.shape, rewards.shape[-1])), [], []
+    xp = array_module(transitions)
+    values, q, later = xp.zeros((*initial.shape, rewards.shape[-1]), transitions.dtype), [], []
     for step in reversed(range(horizon)):
         later.append(values)
         q.append(step_of(rewards, step) + step_of(transitions, step) @ values[:, None])
         values = q[-1].max(axis=2) if policy is None else (policy[step, ..., None] * q[-1]).sum(2)
     start = (initial[..., None] * values).sum(axis=1)
-    return np.stack(q[::-1], axis=1), np.stack(later[::-1], axis=1), start
+    return xp.stack(q[::-1], axis=1), xp.stack(later[::-1], axis=1), start

@@ -41,13 +41,14 @@ class Air(Struct):
     """All of a Dig-DEC that depends on neither eta nor rho. Worlds sit in slots [infosets, L].
 
     Attributes:
-        models: [infosets, L]. Each slot's model.
+        models, comparators: [infosets, L]. Each slot's model and policy.
         places: [W]. Each world's position among the slots.
         likelihoods: [infosets, L, O * K], unless there is a `general` divergence.
     """
 
     regrets: Any
     models: Any
+    comparators: Any
     filled: Any
     places: Any
     likelihoods: Any
@@ -78,15 +79,34 @@ class Air(Struct):
         filled = np.arange(counts.max()) < counts[:, None]
         worlds, places = np.zeros(filled.shape, int), np.empty(len(labels), int)
         worlds[filled], places[order] = order, np.flatnonzero(filled)
-        owners = infosets.world_models[worlds]
-        regrets = values[owners, infosets.world_policies[worlds]][..., None] - values[owners]
-        if laws is not None:
-            laws = laws.swapaxes(1, 2).reshape(len(laws), -1)[owners] * filled[..., None]
+        owners, comparators = infosets.world_models[worlds], infosets.world_policies[worlds]
         errors = None
         if error != "none":
-            errors = bellman_errors(models, infosets.functions, error == "squared", bound)
+            errors = bellman_errors(models, infosets, error == "squared", bound)
         roundings = 2 * models.value_roundings() + 16
-        return cls(regrets, owners, filled, places, laws, general, errors, roundings)
+        layout = cls(None, owners, comparators, filled, places, None, general, errors, roundings)
+        return layout._filled(values, laws)
+
+    def at(self, models: ModelClass) -> "Air":
+        """These tables for a class with other parameters, inside JAX transformations.
+
+        The infosets and each world's policy stay. An infoset has its first member's function.
+        """
+        models = models.prepare()
+        values, laws = models.policy_values(), self.likelihoods
+        if laws is not None:
+            blind = laws.shape[-1] == values.shape[1]
+            laws = jnp.ones_like(values)[..., None] if blind else models.traced_laws()
+        with jax.default_matmul_precision("highest"):
+            errors = self.errors and self.errors.at(models, values)
+        general = self.general and self.general.at(models)
+        return self.replace(errors=errors, general=general)._filled(values, laws)
+
+    def _filled(self, values: Any, laws: Any) -> "Air":
+        if laws is not None:
+            laws = laws.swapaxes(1, 2).reshape(len(laws), -1)[self.models] * self.filled[..., None]
+        regrets = values[self.models, self.comparators][..., None] - values[self.models]
+        return self.replace(regrets=regrets, likelihoods=laws)
 
     def __len__(self) -> int:
         return self.filled.shape[0]
@@ -170,7 +190,8 @@ def dig_dec(
     max_steps: ArrayLike | None = None,
     warm_start: Strategies | None = None,
 ) -> Solution[Array]:
-    """One Dig-DEC at the weights `reference`. `value` has a gradient in them and in `eta`."""
+    """One Dig-DEC at the weights `reference`. `value` has a gradient in them, in `eta`, and in
+    the class that `tables.at(models)` was given."""
     weights = jnp.asarray(reference, as_float(tables.regrets).dtype)
     log_rho = jnp.where(weights > 0, jnp.log(jnp.where(weights > 0, weights, 1)), -jnp.inf)
     return tables.solve(eta, log_rho, Settings(solver, atol, rtol, max_steps), warm_start)

@@ -4,28 +4,42 @@ from abc import ABC, abstractmethod
 from dataclasses import field
 from typing import Any
 
+import jax
 import numpy as np
 from jax import Array
 
 from jaxdec.core import checks
-from jaxdec.core.arithmetic import as_float, weighted_sum
+from jaxdec.core.arithmetic import array_module, as_float, weighted_sum
 from jaxdec.core.struct import STATIC, Struct
 from jaxdec.models.base import ModelClass
 from jaxdec.models.distances import square_distance
+from jaxdec.models.infosets import Infosets
 from jaxdec.models.mdp import TabularMDP
-from jaxdec.models.value_functions import ValueFunctions
+from jaxdec.models.value_functions import ValueFunctions, kernel_models
 
 ERRORS = ("average", "squared", "none")
 
 
 class BellmanErrors(Struct, ABC):
-    """`size` bounds the residuals, in units of B."""
+    """`size` bounds the residuals, in units of B. The other fields say how they were built."""
 
     size: Any
+    firsts: Any
+    squared: bool = field(metadata=STATIC)
+    bound: float | None = field(metadata=STATIC)
+
+    def at(self, models: ModelClass, values: Array) -> "BellmanErrors":
+        """These errors for a class with other parameters, inside JAX transformations."""
+        functions = ValueFunctions.of(models, values).take(self.firsts)
+        return _errors(models, values, functions, self.firsts, self.squared, self.bound)
 
     @abstractmethod
     def mean(self, rho: Array) -> Array:
         """[N, K]: the error under each model and policy, of an infoset drawn from `rho`."""
+
+    @abstractmethod
+    def under_own(self, models: np.ndarray, policies: np.ndarray) -> np.ndarray:
+        """[len(models), infosets]: each infoset's error under its one of `policies`, in NumPy."""
 
 
 class _OneStep(BellmanErrors):
@@ -35,6 +49,10 @@ class _OneStep(BellmanErrors):
     def mean(self, rho: Array) -> Array:
         return square_distance(as_float(self.values), as_float(self.functions), rho, mixture=False)
 
+    def under_own(self, models: np.ndarray, policies: np.ndarray) -> np.ndarray:
+        own = self.functions[np.arange(len(policies)), policies]
+        return (self.values[models][:, policies] - own) ** 2
+
 
 class _Tabulated(BellmanErrors):
     table: Any
@@ -42,6 +60,9 @@ class _Tabulated(BellmanErrors):
 
     def mean(self, rho: Array) -> Array:
         return weighted_sum(rho, as_float(self.table)).repeat(self.repeats, axis=0)
+
+    def under_own(self, models: np.ndarray, policies: np.ndarray) -> np.ndarray:
+        return self.table[np.arange(len(policies)), models[:, None] // self.repeats, policies]
 
 
 def squared_bound(functions: ValueFunctions, squared: bool, bound: float | None) -> Any:
@@ -57,22 +78,41 @@ def checked_bound(bound: Any) -> float | None:
 
 
 def bellman_errors(
-    models: ModelClass, functions: ValueFunctions, squared: bool, bound: float | None
+    models: ModelClass, infosets: Infosets, squared: bool, bound: float | None
 ) -> BellmanErrors:
     """The squared error uses the exact backup, even where that is no infoset's function."""
-    unit = np.sqrt(squared_bound(functions, squared, bound))
+    return _errors(models, models.values, infosets.functions, infosets.firsts, squared, bound)
+
+
+def _errors(
+    models: ModelClass,
+    values: Any,
+    functions: ValueFunctions,
+    firsts: Any,
+    squared: bool,
+    bound: float | None,
+) -> BellmanErrors:
+    xp, unit = array_module(values), squared_bound(functions, squared, bound) ** 0.5
     count, horizon, states, actions, dimension = functions.q.shape
-    size = 2 * max(np.abs(functions.q).max(), 1) * np.sqrt(dimension if squared else 1) / unit
+    size = 2 * abs(functions.q).max().clip(1) * (dimension if squared else 1) ** 0.5 / unit
+    recipe = size, firsts, squared, bound
     if not isinstance(models, TabularMDP):
-        return _OneStep(size, models.values / unit, functions.q.reshape(count, -1) / unit)
-    repeats = getattr(models, "reward_count", 1)
-    shape = (count, len(models) // repeats, models.shape[1])
-    checks.memory("The Bellman errors", 16.0 * np.prod(shape), "Use fewer models or policies.")
-    table, visits = np.empty(shape), models.occupancies[::repeats]
-    for model, backup in enumerate(functions.backups(models)):
-        residuals = np.moveaxis(functions.q - backup, 0, -2).reshape(horizon, states * actions, -1)
+        return _OneStep(*recipe, values / unit, functions.q.reshape(count, -1) / unit)
+    kernels = kernel_models(models)
+    entries = count * len(kernels) * models.shape[1]
+    checks.memory("The Bellman errors", 24.0 * entries, "Use fewer models or policies.")
+    visits = models.occupancies_like(values)
+
+    def under(model: Any) -> Any:
+        residuals = xp.moveaxis(functions.q - functions.backup(models, model), 0, -2)
+        residuals = residuals.reshape(horizon, states * actions, -1)
         law = visits[model].reshape(-1, horizon, states * actions).swapaxes(0, 1)
         steps = law @ residuals**2 if squared else (law @ residuals) ** 2
         features = steps.mean(axis=0).reshape(-1, count, dimension)
-        table[:, model] = (features.sum(axis=-1) if squared else features.max(axis=-1)).T
-    return _Tabulated(size, table / unit**2, repeats)
+        return (features.sum(axis=-1) if squared else features.max(axis=-1)).T
+
+    if xp is np:
+        table = np.stack([under(model) for model in kernels], axis=1)
+    else:
+        table = jax.lax.map(under, kernels).swapaxes(0, 1)
+    return _Tabulated(*recipe, table / unit**2, len(models) // len(kernels))

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import jax.numpy as jnp
 from jax import Array
 
+from jaxdec.core import checks
 from jaxdec.core.arithmetic import dot, relative_rounding
 from jaxdec.core.struct import Struct
 from jaxdec.models.base import ModelClass
@@ -91,3 +92,8 @@ class Goal(Struct, ABC):
         worst = self.losses(models, models).max(axis=1)
         rounding = relative_rounding(models.value_roundings(), worst.dtype)
         return jnp.argmax(worst <= worst.min(axis=1, keepdims=True) + rounding, 1), worst.shape[1]
+
+
+def checked_goal(goal: Any) -> Goal:
+    checks.instance("goal", goal, Goal, "a goal such as jd.goals.Regret()")
+    return goal

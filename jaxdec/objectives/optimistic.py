@@ -3,19 +3,29 @@
 from dataclasses import field
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxdec.core.arithmetic import as_float, relative_rounding, weighted_sum, weighted_sum_depth
+from jaxdec.core import checks
+from jaxdec.core.arithmetic import (
+    as_float,
+    normalise,
+    relative_rounding,
+    weighted_sum,
+    weighted_sum_depth,
+)
 from jaxdec.core.struct import STATIC, Struct
 from jaxdec.models.base import ModelClass
 from jaxdec.models.hybrid import HybridMDP
-from jaxdec.models.infosets import Infosets
-from jaxdec.objectives.bellman_errors import BellmanErrors, bellman_errors
+from jaxdec.models.infosets import Infosets, grouped
+from jaxdec.objectives.bellman_errors import ERRORS, BellmanErrors, bellman_errors, checked_bound
 from jaxdec.objectives.rounding import RoundedGame
 from jaxdec.solvers.game import Game, MatrixGame
+from jaxdec.solvers.solution import Solution, WarmStart
+from jaxdec.solvers.solve import Settings, Solver, solve
 
 
 class Optimistic(Struct):
@@ -23,6 +33,7 @@ class Optimistic(Struct):
 
     values: Any
     hopes: Any
+    labels: Any
     errors: BellmanErrors
     roundings: int = field(metadata=STATIC)
 
@@ -35,11 +46,30 @@ class Optimistic(Struct):
             raise ValueError(
                 "models is hybrid, so an infoset has no value to be optimistic about. Use Dig-DEC."
             )
-        errors = bellman_errors(models, infosets.functions, error == "squared", bound)
+        errors = bellman_errors(models, infosets, error == "squared", bound)
         values, hopes = models.values, np.zeros(len(infosets))
         np.maximum.at(hopes, infosets.labels, values.max(axis=1))
         roundings = 2 * models.value_roundings() + 3 * weighted_sum_depth(len(hopes)) + 16
-        return cls(values, hopes, errors, roundings)
+        return cls(values, hopes, infosets.labels, errors, roundings)
+
+    def at(self, models: ModelClass) -> "Optimistic":
+        """As `Air.at`."""
+        models = models.prepare()
+        values = models.policy_values()
+        hopes = jax.ops.segment_max(values.max(axis=1), self.labels, len(self.hopes))
+        with jax.default_matmul_precision("highest"):
+            return self.replace(values=values, hopes=hopes, errors=self.errors.at(models, values))
+
+    def __len__(self) -> int:
+        return self.hopes.shape[0]
+
+    def solver_bytes(self) -> int:
+        return 3 * self.values.nbytes
+
+    def solve(
+        self, eta: ArrayLike, rho: Array, settings: Settings, start: WarmStart | None = None
+    ) -> Solution[Array]:
+        return solve(self.game(eta, rho), settings, start)
 
     def game(self, eta: ArrayLike, rho: Array) -> Game:
         values = as_float(self.values)
@@ -50,3 +80,31 @@ class Optimistic(Struct):
         return RoundedGame(
             MatrixGame(payoff), price, jnp.ones_like(price), residual_error, rounding
         )
+
+
+def optimism(
+    models: ModelClass,
+    infosets: Any = None,
+    error: str = "average",
+    *,
+    residual_bound: float | None = None,
+) -> Optimistic:
+    """The tables for `optimistic_dec`. Call it outside any transformation."""
+    error, groups = checks.choice("error", error, ERRORS[:2]), grouped("infosets", infosets, models)
+    return Optimistic.of(models, groups, error, checked_bound(residual_bound))
+
+
+def optimistic_dec(
+    tables: Optimistic,
+    eta: ArrayLike,
+    reference: ArrayLike,
+    *,
+    solver: Solver = "auto",
+    atol: ArrayLike | None = None,
+    rtol: ArrayLike | None = None,
+    max_steps: ArrayLike | None = None,
+    warm_start: WarmStart | None = None,
+) -> Solution[Array]:
+    """One optimistic DEC at the weights `reference`, with the gradients of `dig_dec`."""
+    rho = normalise(jnp.asarray(reference, as_float(tables.values).dtype))
+    return tables.solve(eta, rho, Settings(solver, atol, rtol, max_steps), warm_start)

@@ -9,8 +9,9 @@ import numpy as np
 from jax import Array
 
 from jaxdec.core import checks
-from jaxdec.core.arithmetic import dot
+from jaxdec.core.arithmetic import array_module, dot
 from jaxdec.core.struct import STATIC, Struct
+from jaxdec.models.base import ModelClass
 from jaxdec.models.hybrid import HybridMDP
 from jaxdec.models.infosets import Infosets
 
@@ -32,6 +33,12 @@ class UserDivergence(Struct):
     worlds: Worlds
     function: Callable[[Array, Array, Worlds], Array] = field(metadata=STATIC)
     policies: int = field(metadata=STATIC)
+
+    def at(self, models: ModelClass) -> "UserDivergence":
+        if self.worlds.likelihoods is None:
+            return self
+        laws = models.traced_laws()[self.worlds.models]
+        return self.replace(worlds=self.worlds._replace(likelihoods=laws))
 
     def __call__(self, nu: Array, rho: Array) -> Array:
         found = self.function(nu, rho, self.worlds)
@@ -66,11 +73,19 @@ class FullInformation(Struct):
         checks.memory(
             "Full information", 32.0 * terms * count**2 * len(models), "Use a smaller class."
         )
-        visits = models.occupancies[:: models.reward_count]
-        states = np.broadcast_to(visits.sum(axis=-1, keepdims=True), visits.shape) / models.horizon
+        return cls._from_laws(models, laws)
+
+    def at(self, models: HybridMDP) -> "FullInformation":
+        return self._from_laws(models, models.with_full_information().traced_laws())
+
+    @classmethod
+    def _from_laws(cls, models: HybridMDP, laws: Any) -> "FullInformation":
+        xp, count = array_module(laws), models.shape[1]
+        visits = models.occupancies_like(laws)[:: models.reward_count]
+        states = xp.broadcast_to(visits.sum(axis=-1, keepdims=True), visits.shape) / models.horizon
         return cls(
             models.policies.reshape(count, -1),
-            np.moveaxis(states.reshape(len(states), count, -1), -1, 0),
+            xp.moveaxis(states.reshape(len(states), count, -1), -1, 0),
             laws.reshape(len(states), -1, *laws.shape[1:]),
         )
 

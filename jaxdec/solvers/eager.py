@@ -1,6 +1,5 @@
 """Validated float64 solves over batches, returning NumPy arrays."""
 
-import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -16,7 +15,7 @@ from jaxdec.core.resources import Resources
 from jaxdec.core.warnings import warn_if_unconverged
 from jaxdec.solvers.game import MatrixGame
 from jaxdec.solvers.solution import Solution
-from jaxdec.solvers.solve import Settings, Solver, solve
+from jaxdec.solvers.solve import DEFAULTS, Settings, Solver, solve
 
 
 def solve_game(
@@ -40,15 +39,24 @@ def solve_game(
         max_steps: The most pivots or iterations for one game.
     """
     payoff = checks.array("payoff", payoff, "..., rows, columns")
-    rows, columns = payoff.shape[-2:]
-    sizes = None if blocks is None else _checked_blocks(blocks, columns)
+    sizes = None if blocks is None else _checked_blocks(blocks, payoff.shape[-1])
     settings = Settings.checked(solver, atol, rtol, max_steps)
-    layout = MatrixGame(None, blocks=sizes)  # type: ignore[arg-type]
-    attempts = with_fallback_last(layout, settings)
-    footprint = Footprint(0, 8 * rows * columns)
-    return solve_batch(
-        _solve_matrix, attempts, {"payoff": (payoff, 2)}, footprint, Resources.checked()
-    )
+    return warned(solve_matrices(payoff, sizes, settings))
+
+
+def solve_matrices(
+    payoff: np.ndarray, blocks: tuple[int, ...] | None = None, settings: Settings = DEFAULTS
+) -> Solution[np.ndarray]:
+    """`solve_game`, without its checks and its warning."""
+    layout = MatrixGame(None, blocks=blocks)  # type: ignore[arg-type]
+    attempts, batched = with_fallback_last(layout, settings), {"payoff": (payoff, 2)}
+    footprint = Footprint(0, 8 * math.prod(payoff.shape[-2:]))
+    return solve_batch(_solve_matrix, attempts, batched, footprint, Resources.checked())
+
+
+def warned(solution: Solution[np.ndarray]) -> Solution[np.ndarray]:
+    warn_if_unconverged(solution.converged, solution.duality_gap)
+    return solution
 
 
 def with_fallback_last(problem: Any, settings: Settings) -> list[tuple[Any, Settings]]:
@@ -75,10 +83,7 @@ def solve_batch(
         name: array.reshape(-1, *array.shape[array.ndim - own :])
         for name, (array, own) in batched.items()
     }
-    plan = Plan.choose(resources, footprint, warm=False)
-    if plan.vectorised:
-        plan = dataclasses.replace(plan, width=min(plan.width, 1 << (total - 1).bit_length()))
-
+    plan = Plan.for_batch(resources, footprint, total)
     with resources.in_use():
         first = {name: array[0] for name, array in flat.items()}
         layout = lane_layout(solve_one, resources.place(attempts[0]), first)
@@ -100,9 +105,7 @@ def solve_batch(
                 placed = resources.place(shared)
             plan.for_each_group(unsolved, partial(work, placed))
             unsolved = np.flatnonzero(~results.converged)
-    solution = jax.tree.map(lambda leaf: leaf.reshape(shape + leaf.shape[1:])[()], results)
-    warn_if_unconverged(solution.converged, solution.duality_gap)
-    return solution
+    return jax.tree.map(lambda leaf: leaf.reshape(shape + leaf.shape[1:])[()], results)
 
 
 def _solve_matrix(

@@ -63,6 +63,9 @@ class Settings(Struct):
         return jnp.where(solvable, budget, 0).astype(jnp.int32)
 
 
+DEFAULTS = Settings()
+
+
 def solve_game(
     payoff: ArrayLike | Game,
     blocks: tuple[int, ...] | None = None,

@@ -1,0 +1,135 @@
+"""The largest mean gain, less the mean cost between two independent draws, over distributions."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxdec.complexity.measures.measure import TIE, Measure
+
+_ROUNDING = 1e-13
+_MOST_SUPPORTS = 40_000
+_MOST_ENUMERATED = 512
+_STARTS, _STEPS, _ENTRIES_SEARCHED = 24, 400, 2**25
+_MOST_SHIFTED = 2**18
+
+
+@dataclass(frozen=True, eq=False)
+class Quadratic:
+    """Item i gains `table[rows[i], columns[i]]`. Drawn with item j, it costs
+    `costs[rows[i], columns[j]]`, which is never negative."""
+
+    table: np.ndarray
+    costs: np.ndarray
+    rows: np.ndarray
+    columns: np.ndarray
+
+    @property
+    def gains(self) -> np.ndarray:
+        return self.table[self.rows, self.columns]
+
+    def ceiling(self, gamma: float) -> float:
+        """An upper bound: the best of two groupings, and of decoupling in the table's rank."""
+        own = self.costs[self.rows, self.columns]
+        bounds = [grouped_bound(self.gains, own, by, gamma) for by in (self.rows, self.columns)]
+        sizes = np.linalg.svd(self.table, compute_uv=False)
+        rank, residual = (sizes > TIE).sum(), sizes[sizes <= TIE].max(initial=0) + _ROUNDING
+        seen = np.abs(self.table) > _ROUNDING
+        if np.all(self.costs[seen] > 0):
+            constant = (self.table[seen] ** 2 / self.costs[seen]).max(initial=0)
+            bounds.append(constant * rank / (4 * gamma) + 2 * residual * (1 + np.sqrt(rank)))
+        return float(min(bounds))
+
+    def maximum(self, gamma: float) -> Measure:
+        """The witness is the weights of the items."""
+        weights = self._enumerated(gamma) if len(self.rows) <= _MOST_ENUMERATED else None
+        if weights is not None:
+            value = self.value(weights, gamma)
+            return Measure(value, value, weights)
+        weights = self._searched(gamma)
+        value = self.value(weights, gamma)
+        return Measure(value, max(self.ceiling(gamma), value), weights)
+
+    def value(self, weights: np.ndarray, gamma: float) -> float:
+        first = np.bincount(self.rows, weights, self.costs.shape[0])
+        second = np.bincount(self.columns, weights, self.costs.shape[1])
+        return float(weights @ self.gains - gamma * first @ self.costs @ second)
+
+    def _enumerated(self, gamma: float) -> np.ndarray | None:
+        """The exact maximiser, or None if there are too many supports to try.
+
+        On the smallest support of a maximiser the function is strictly concave, and so it is on
+        every subset. Such supports are grown an item at a time, and each has one stationary point.
+        """
+        costs, gains = gamma * self.costs[self.rows[:, None], self.columns], self.gains
+        costs, count = (costs + costs.T) / 2, len(gains)
+        own, flat = np.diag(costs), 1e-12 * costs.max()
+        joined = np.triu(own + own[:, None] - 2 * costs > flat)
+        best, weights = (gains - own).max(), np.eye(1, count, (gains - own).argmax())[0]
+        supports, allowed, tried = np.arange(count)[:, None], joined, 0
+        while (fresh := np.count_nonzero(allowed)) > 0:
+            if (tried := tried + int(fresh)) > _MOST_SUPPORTS:
+                return None
+            parents, added = np.nonzero(allowed)
+            supports = np.column_stack([supports[parents], added])
+            inner = costs[supports[:, :, None], supports[:, None]]
+            bend = inner[:, 1:, 1:] - inner[:, :1, 1:] - inner[:, 1:, :1] + inner[:, :1, :1]
+            concave = np.linalg.eigvalsh(bend)[:, 0] > flat
+            supports, inner, bend = supports[concave], inner[concave], bend[concave]
+            allowed = allowed[parents[concave]] & joined[added[concave]]
+            slopes = gains[supports] - 2 * inner[:, 0]
+            rest = np.linalg.solve(2 * bend, (slopes[:, 1:] - slopes[:, :1])[..., None])[..., 0]
+            points = np.column_stack([1 - rest.sum(axis=1), rest]).clip(0)
+            points /= points.sum(axis=1, keepdims=True)
+            values = (points * (gains[supports] - np.einsum("sij,sj->si", inner, points))).sum(1)
+            if values.max(initial=-np.inf) > best:
+                winner = values.argmax()
+                best, weights = values[winner], np.bincount(supports[winner], points[winner], count)
+        return weights
+
+    def _searched(self, gamma: float) -> np.ndarray:
+        """From several starts, move weight from the worst item held to the best, as far as pays."""
+        gains, rows, columns, costs = self.gains, self.rows, self.columns, gamma * self.costs
+        starts = int(np.clip(_ENTRIES_SEARCHED // (_STEPS * len(gains)), 2, _STARTS))
+        lanes, weights = np.arange(starts), np.zeros((starts, len(gains)))
+        chosen = np.random.default_rng(0).integers(len(gains), size=starts)
+        chosen[:2] = (gains - costs[rows, columns]).argmax(), gains.argmax()
+        weights[lanes, chosen] = 1
+        by_row, by_column = costs.T[columns[chosen]], costs[rows[chosen]]
+        for _ in range(_STEPS):
+            slopes = gains - by_row[:, rows] - by_column[:, columns]
+            up, down = slopes.argmax(axis=1), np.where(weights > 0, slopes, np.inf).argmin(axis=1)
+            rise = slopes[lanes, up] - slopes[lanes, down]
+            if rise.max() <= TIE * np.abs(gains).max():
+                break
+            row_move = costs.T[columns[up]] - costs.T[columns[down]]
+            bend = row_move[lanes, rows[up]] - row_move[lanes, rows[down]]
+            moved = np.minimum(rise / np.maximum(2 * bend, 1e-200), weights[lanes, down])
+            weights[lanes, up] += moved
+            weights[lanes, down] -= moved
+            by_row += moved[:, None] * row_move
+            by_column += moved[:, None] * (costs[rows[up]] - costs[rows[down]])
+        return max(weights.clip(0), key=lambda own: self.value(own, gamma))
+
+
+def grouped_bound(
+    gains: np.ndarray, costs: np.ndarray, groups: np.ndarray, gamma: float
+) -> np.ndarray:
+    """An upper bound from items' `gains` and own `costs` [..., items], shared within `groups`.
+
+    Without the costs between groups, one of weight p earns at most p gain - gamma p^2 cost for one
+    of its items. Any shift of the gains then bounds the total, since the weights sum to one.
+    """
+    order = np.argsort(groups, kind="stable")
+    firsts = np.unique(groups[order], return_index=True)[1]
+    gains = gains[..., order] + _ROUNDING
+    costs = gamma * (np.sqrt(costs[..., order]) - _ROUNDING).clip(0) ** 2
+    top = gains.max(axis=-1, keepdims=True)
+
+    def total(shift: np.ndarray) -> np.ndarray:
+        excess = (gains - shift).clip(0)
+        weights = np.minimum(excess, 2 * costs) / np.where(costs > 0, 2 * costs, 1) + (costs == 0)
+        earned = weights * (excess - weights * costs)
+        return shift[..., 0] + np.maximum.reduceat(earned, firsts, axis=-1).sum(axis=-1)
+
+    shares = [0, 1, *(0.6 ** np.arange(1, 14) if gains.size <= _MOST_SHIFTED else [])]
+    return np.min([total(share * top) for share in shares], axis=0)

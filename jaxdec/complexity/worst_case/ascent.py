@@ -1,0 +1,76 @@
+"""Gradient ascent on the reference, from many starts at once."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxdec.complexity.landscape import Landscape, Problem, solve_at
+from jaxdec.core.batching import map_lanes
+from jaxdec.core.struct import select
+from jaxdec.objectives.air import Air
+from jaxdec.solvers.solve import DEFAULTS
+
+# In logits. The value has kinks, which only short steps can settle on.
+_FIRST_RATE, _LAST_RATE = 0.6, 1e-3
+_LEAST_WEIGHT = 1e-6
+
+
+@dataclass(frozen=True)
+class Ascent:
+    starts: int
+    steps: int
+    seed: int
+
+    def best(self, landscape: Landscape, prices: np.ndarray, ranked: np.ndarray) -> np.ndarray:
+        """The best reference found for each price. `ranked` lists its point masses, best first."""
+        logits = np.log([self._starts(landscape.size, own) for own in ranked])
+        lanes = prices.repeat(self.starts), logits.reshape(-1, landscape.size)
+        shared = landscape.problem, np.int64(self.steps)
+        lower, weights = map_lanes(_climb, shared, lanes, landscape.footprint, landscape.resources)
+        winners = lower.reshape(len(prices), -1).argmax(axis=1)
+        return weights.reshape(logits.shape)[np.arange(len(prices)), winners]
+
+    def _starts(self, size: int, ranked: np.ndarray) -> np.ndarray:
+        """The uniform reference, and blends of the best point masses with random references."""
+        rng = np.random.default_rng(self.seed)
+        noise = rng.dirichlet(np.full(size, min(2 / size, 0.5)), self.starts)
+        shares = np.resize([0.02, 0.5, 1, 0.2], self.starts)[:, None]
+        weights = shares * noise
+        favourites = np.resize(ranked, self.starts)[np.arange(self.starts) // 2]
+        weights[np.arange(self.starts), favourites] += 1 - shares[:, 0]
+        weights[-1] = 1 / size
+        return weights + _LEAST_WEIGHT / size
+
+
+def _climb(shared: tuple[Problem, Array], lane: tuple[Array, Array]) -> tuple[Array, Array]:
+    """The best certified lower bound on one path, and its reference."""
+    import optax
+
+    (problem, steps), (price, first) = shared, lane
+    settings = DEFAULTS if isinstance(problem, Air) else DEFAULTS.without_fallback()
+    assert settings is not None
+    # Without an epsilon, a tiny weight grows as fast as a large one.
+    optimiser = optax.scale_by_adam(b1=0.7, b2=0.9, eps=1e-100)
+
+    def value(logits: Array, start: Any) -> tuple[Array, Any]:
+        weights = jax.nn.softmax(logits)
+        solved = solve_at(problem, price, weights, settings, start)
+        return solved.value, (solved.lower, weights, solved.warm_start)
+
+    def step(index: Array, state: Any) -> Any:
+        logits, moments, start, best = state
+        slopes, (lower, weights, start) = jax.grad(value, has_aux=True)(logits, start)
+        moves, moments = optimiser.update(jnp.nan_to_num(slopes, posinf=0, neginf=0), moments)
+        rate = _FIRST_RATE * (_LAST_RATE / _FIRST_RATE) ** ((index / steps) ** 2)
+        logits = logits + rate * moves
+        logits = jnp.maximum(logits - logits.max(), -50)
+        return logits, moments, start, select(lower > best[0], (lower, weights), best)
+
+    _, (_, _, layout) = jax.eval_shape(value, first, None)
+    cold = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), layout)
+    nothing = jnp.full((), -jnp.inf, first.dtype), jax.nn.softmax(first)
+    return jax.lax.fori_loop(0, steps, step, (first, optimiser.init(first), cold, nothing))[3]

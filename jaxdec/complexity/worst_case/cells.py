@@ -1,0 +1,122 @@
+"""Branch and bound over the references, for coefficients that are linear programs.
+
+A cell is a simplex of references v_i, with a strategy x_i for each. At the reference sum(w_i v_i),
+play sum(w_i x_i). The payoffs are then quadratic in w, so none exceeds the largest entry of any
+(G(v_i) x_j + G(v_j) x_i) / 2. Cells are halved until that is close to the best value found.
+"""
+
+import itertools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxdec.complexity.landscape import Landscape
+from jaxdec.core.batching import Footprint, map_lanes
+from jaxdec.objectives.objective import Objective
+from jaxdec.objectives.optimistic import Optimistic
+from jaxdec.solvers.certificate import Certifier
+from jaxdec.solvers.solution import Solution
+
+CLOSED_UP_TO = 4
+_MOST_HALVED_AT_ONCE, _MOST_TURNS = 2048, 600
+_PROBES = 16
+_MOST_CELLS = {CLOSED_UP_TO: 500_000, 8: 4000, 16: 500, 128: 0}  # by the references' length
+_MOST_ENTRIES = 2**24
+# Within the accuracy asked for, the search goes on towards this share of the value, for a while.
+_WANTED_SHARE, _CELLS_FOR_SHARE = 0.01, 4000
+
+
+class Refined(NamedTuple):
+    lower: float
+    upper: float
+    reference: np.ndarray
+
+
+def can_branch(landscape: Landscape, rows: int) -> bool:
+    linear, size = isinstance(landscape.problem, Objective | Optimistic), landscape.size
+    return linear and size <= max(_MOST_CELLS) and size**2 * rows <= _MOST_ENTRIES
+
+
+def refine(
+    landscape: Landscape, price: float, corners: Solution[np.ndarray], known: Refined, atol: float
+) -> Refined:
+    """Narrow `known`. `corners` holds the solutions at the point masses."""
+    size, (lower, upper, reference) = landscape.size, known
+    points, strategies = np.eye(size), corners.warm_start.x
+    most = next(cells for largest, cells in _MOST_CELLS.items() if size <= largest)
+    most = min(most, 8 * _MOST_ENTRIES // strategies.shape[1])
+    footprint = Footprint(landscape.footprint.shared, 32 * size**2 * corners.nu.shape[-1])
+    # No bound on a cell can fall below the upper bound at a corner.
+    attained, settled, spent = max(corners.upper.max(), lower), -np.inf, 0
+    cells, bounds, edges = np.zeros((0, size), int), np.zeros(0), np.zeros((0, 2), int)
+    fresh, places = np.arange(size)[None], None
+    for turn in itertools.count():
+        lanes = np.full(len(fresh), price), points[fresh], strategies[fresh]
+        pairs, probes = map_lanes(
+            _pair_bounds, landscape.problem, lanes, footprint, landscape.resources
+        )
+        places = probes[0] if places is None else places
+        wanted = min(atol, max(_WANTED_SHARE * attained, atol / 1000))
+        enough = attained + 0.9 * (wanted if spent < _CELLS_FOR_SHARE else atol)
+        cells = np.concatenate([cells, fresh])
+        bounds = np.concatenate([bounds, pairs.max(axis=(1, 2))])
+        edges = np.concatenate([edges, _edges_to_halve(pairs, points[fresh] @ places, turn)])
+        open_ = bounds > enough
+        settled = max(settled, bounds[~open_].max(initial=-np.inf))
+        cells, bounds, edges = cells[open_], bounds[open_], edges[open_]
+        upper = min(upper, max(settled, bounds.max(initial=-np.inf)))
+        if upper <= enough or spent >= most or turn >= _MOST_TURNS or not len(cells) or size == 1:
+            break
+
+        halved, kept = np.split(np.argsort(-bounds), [min(_MOST_HALVED_AT_ONCE, most // 8)])
+        ends = np.take_along_axis(cells[halved], edges[halved], axis=1)
+        distinct, which = np.unique(np.sort(ends, axis=1), axis=0, return_inverse=True)
+        middles = points[distinct].mean(axis=1)
+        solved = landscape.solve(price, middles)
+        if solved.lower.max() > lower:
+            lower, reference = solved.lower.max(), middles[solved.lower.argmax()]
+        attained = max(attained, solved.upper.max())
+        fresh = np.tile(cells[halved], (2, 1))
+        fresh[np.arange(len(fresh)), edges[halved].T.ravel()] = np.tile(len(points) + which, 2)
+        points = np.concatenate([points, middles])
+        strategies = np.concatenate([strategies, solved.warm_start.x])
+        cells, bounds, edges, spent = cells[kept], bounds[kept], edges[kept], spent + len(fresh)
+    return Refined(lower, upper, reference)
+
+
+def _edges_to_halve(pairs: np.ndarray, places: np.ndarray, turn: int) -> np.ndarray:
+    """[cells, 2]. The pair that adds most to the bound takes turns with the longest edge, without
+    which cells need not shrink. Lengths are between games, so equal models are never parted."""
+    own = np.einsum("cii->ci", pairs)
+    scores = np.linalg.norm(places[:, :, None] - places[:, None], axis=-1)
+    if turn % 2 == 0:
+        excess = 2 * pairs - own[:, None] - own[:, :, None]
+        scores = 1e-9 * scores + np.nan_to_num(excess, posinf=0).clip(0)
+    best = np.where(np.eye(len(own.T)), -1, scores).reshape(len(pairs), -1).argmax(axis=1)
+    return np.stack(np.divmod(best, len(own.T)), axis=1)
+
+
+def _pair_bounds(problem: Any, lane: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+    """The bound for each two corners of a cell, and random projections of each corner's game."""
+    price, corners, strategies = lane
+
+    def payoffs(reference: Array) -> tuple[Array, Array, Array]:
+        game = problem.game(price, reference)
+        judge = Certifier.of(game, None, None)
+        error = judge.upper_bound(-judge.scale[None]) + judge.scale
+        rng = np.random.default_rng(0)
+        left, right = (rng.dirichlet(np.full(size, 0.3), _PROBES) for size in game.shape)
+        products = jax.vmap(game.times)(jnp.vstack([strategies, right]))
+        return products[:-_PROBES], error, (left * products[-_PROBES:]).sum(axis=1)
+
+    table, errors, probes = jax.lax.map(payoffs, corners)  # [corner, strategy, row]
+    error = 2 * errors.max()
+    if getattr(problem, "mixture", False):
+        # The divergence is only convex. Jensen's gap is at most n times its size at the centre.
+        table += len(corners) * (payoffs(corners.mean(axis=0))[0] - table.mean(axis=0))
+        error *= 1 + 2 * len(corners)
+    bounds = (table + table.swapaxes(0, 1)).max(axis=-1) / 2 + error
+    return jnp.where(jnp.isnan(bounds), jnp.inf, bounds), probes

@@ -1,0 +1,26 @@
+"""Measures of complexity other than the DECs. Each is exact, or a bracket with a witness."""
+
+from jaxdec.complexity.measures.functions import decoupling_dimension, eluder_dimension, star_number
+from jaxdec.complexity.measures.mdps import (
+    bellman_eluder_dimension,
+    bellman_rank,
+    coverability,
+    occupancy_rank,
+)
+from jaxdec.complexity.measures.measure import Measure
+from jaxdec.complexity.measures.optimism import mlec, psc
+from jaxdec.complexity.measures.representations import decouplable_representation
+
+__all__ = [
+    "Measure",
+    "bellman_eluder_dimension",
+    "bellman_rank",
+    "coverability",
+    "decouplable_representation",
+    "decoupling_dimension",
+    "eluder_dimension",
+    "mlec",
+    "occupancy_rank",
+    "psc",
+    "star_number",
+]
