@@ -1,18 +1,25 @@
-"""Learning curves."""
+"""Learning curves, and coefficients against their price."""
 
 import textwrap
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from jaxdec.complexity.localised import Localised
+from jaxdec.complexity.worst_case.search import WorstCase
+from jaxdec.core import checks
 from jaxdec.experiments.results import Runs
 from jaxdec.experiments.summary import CONFIDENCE, SCORES, Curve, seed_counts, summarise
+from jaxdec.solvers.solution import Solution
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-__all__ = ["learning_curves"]
+__all__ = ["dec_curves", "learning_curves"]
+
+Bracket = WorstCase | Solution | Localised
 
 _AXIS_LABELS = {
     "regret": "Cumulative regret",
@@ -21,6 +28,7 @@ _AXIS_LABELS = {
     "upper": "Upper bound on the round's DEC",
 }
 _MOST_POINTS = 2000
+_ZERO = 1e-8
 _COLOURS = 10
 _LINE_STYLES = ("-", "--", ":", "-.")
 
@@ -36,11 +44,7 @@ def learning_curves(
         ax: Where to draw. By default, on a new pyplot figure.
     """
     curves = summarise(runs, field)
-    if ax is None:
-        from matplotlib import pyplot
-
-        _, ax = pyplot.subplots(layout="constrained")
-    lines = []
+    ax, lines = _styled(ax), []
     for index, curve in enumerate(curves):
         count = len(curve.mean)
         shown = np.linspace(0, count - 1, min(count, _MOST_POINTS)).round().astype(int)
@@ -49,15 +53,71 @@ def learning_curves(
         lines += ax.plot(rounds, mean, linestyle=style, marker="o" if count == 1 else "")
         colour = lines[-1].get_color()
         ax.fill_between(rounds, mean - margin, mean + margin, color=colour, alpha=0.2, linewidth=0)
-    legend = ax.legend(lines, [_legend_label(curve) for curve in curves], frameon=False)
-    for text in legend.get_texts():
-        text.set_parse_math(False)
+    _legend(ax, lines, [_legend_label(curve) for curve in curves])
     rescaled = field in SCORES and any(curve.runs.reward_scale != 1 for curve in curves)
     ax.set(xlabel="Round", ylabel=_AXIS_LABELS[field] + rescaled * "\n(rewards in their own units)")
     ax.set_title(_title(curves), loc="left", fontsize="medium")
+    return ax
+
+
+def dec_curves(
+    prices: ArrayLike,
+    brackets: Bracket | Mapping[str, Bracket],
+    *,
+    price: str = "gamma",
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """Draw certified brackets on log axes. If a value is negative, the vertical one is symmetric.
+
+    Args:
+        prices: The values of gamma or eta that the brackets were computed at.
+        brackets: One result, as of `jd.worst_case_dec` or `jd.dec`, or several by name.
+        price: The horizontal axis's label.
+        ax: As in `learning_curves`.
+    """
+    xs = checks.positive("prices", checks.array("prices", prices, "prices"))
+    named = brackets if isinstance(brackets, Mapping) else {"": brackets}
+    if not named or any(np.shape(getattr(own, "lower", 0)) != xs.shape for own in named.values()):
+        raise ValueError(
+            f"brackets must hold results with one bracket for each of the {len(xs)} prices. Pass "
+            "what jd.worst_case_dec or jd.dec returned for them."
+        )
+    order = xs.argsort()
+    ends = np.array([[own.lower[order], own.upper[order]] for own in named.values()])
+    sizes = np.abs(ends[np.isfinite(ends) & (np.abs(ends) > _ZERO)])
+    ax, lines, least = _styled(ax), [], sizes.min(initial=1)
+    if np.any(ends[:, 1] < -_ZERO):
+        ax.set_yscale("symlog", linthresh=10 ** np.floor(np.log10(max(least, 1e-3))))
+    else:
+        # What is zero but for rounding leaves through the bottom.
+        ax.set(yscale="log", ylim=(least / 3, 2 * sizes.max(initial=least)))
+        ends = ends.clip(least / 1e3)
+    for lower, upper in ends:
+        lines += ax.plot(xs[order], lower, marker="o", markersize=3)
+        colour = lines[-1].get_color()
+        ax.plot(xs[order], upper, color=colour, linestyle="--", linewidth=1)
+        ax.fill_between(xs[order], lower, upper, color=colour, alpha=0.12, linewidth=0)
+    if isinstance(brackets, Mapping):
+        _legend(ax, lines, list(map(str, named)))
+    worst = all(isinstance(own, WorstCase) for own in named.values())
+    ax.set(xscale="log", xlabel=price, ylabel="Worst-case coefficient" if worst else "Coefficient")
+    ax.set_title("Certified lower (solid) and upper (dashed) bounds", loc="left", fontsize="medium")
+    return ax
+
+
+def _styled(ax: "Axes | None") -> "Axes":
+    if ax is None:
+        from matplotlib import pyplot
+
+        _, ax = pyplot.subplots(layout="constrained")
     ax.spines[["top", "right"]].set_visible(False)
     ax.grid(alpha=0.25)
     return ax
+
+
+def _legend(ax: "Axes", lines: list, labels: list[str]) -> None:
+    for text in ax.legend(lines, labels, frameon=False).get_texts():
+        text.set_parse_math(False)
 
 
 def _legend_label(curve: Curve) -> str:

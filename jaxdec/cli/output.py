@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxdec.complexity.worst_case.search import WorstCase
 from jaxdec.experiments.results import Runs
 from jaxdec.experiments.storage.files import replacing
 from jaxdec.experiments.summary import CONFIDENCE, seed_counts, summarise
@@ -17,7 +18,7 @@ from jaxdec.goals import Goal, ModelEstimation
 from jaxdec.models import ModelClass
 from jaxdec.models.duels import Duels, pair_names
 from jaxdec.models.infosets import Infosets
-from jaxdec.plots import learning_curves
+from jaxdec.plots import dec_curves, learning_curves
 from jaxdec.solvers.solution import Solution
 
 ByClass = dict[str | None, dict[str, Runs]]
@@ -35,6 +36,14 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     lines = [list(header), *([_printable(cell) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+
+
+def outwards(lower: float, upper: float, digits: int) -> list[str]:
+    """Printed bounds round outwards, so that they still hold."""
+    return [
+        f"{float(Context(digits, rounding).create_decimal(float(bound))):.{digits}g}"
+        for bound, rounding in ((lower, ROUND_FLOOR), (upper, ROUND_CEILING))
+    ]
 
 
 def dec_as_json(
@@ -87,7 +96,7 @@ def dec_as_text(
     if solution.standard_error is not None:
         parts.append("The bracket is for a game of Monte Carlo estimates, without their error.")
     if np.any(solution.upper < 0):
-        parts.append(textwrap.fill(_NEGATIVE_NOTE, 92))
+        parts.append(textwrap.fill(f"{_NEGATIVE_NOTE} For dec(M), use jaxdec report.", 92))
     return "\n\n".join(parts)
 
 
@@ -114,14 +123,11 @@ def dig_dec_as_text(
 def _brackets(
     price: str, prices: list[float], solution: Solution[np.ndarray], columns: dict[str, list[str]]
 ) -> str:
-    # Printed bounds round outwards, so that they still hold.
-    down, up = Context(_DIGITS, ROUND_FLOOR), Context(_DIGITS, ROUND_CEILING)
     rows = [
         [
             f"{own:g}",
             f"{solution.value[index]:.{_DIGITS}g}",
-            f"{float(down.create_decimal(float(solution.lower[index]))):.{_DIGITS}g}",
-            f"{float(up.create_decimal(float(solution.upper[index]))):.{_DIGITS}g}",
+            *outwards(solution.lower[index], solution.upper[index], _DIGITS),
             "yes" if solution.converged[index] else "NO",
             *(column[index] for column in columns.values()),
         ]
@@ -198,6 +204,18 @@ def save_plot(stored: ByClass, path: Path, field: str) -> None:
         if title is not None:
             heading = f"{title}\n{ax.get_title('left')}"
             ax.set_title(heading, loc="left", fontsize="medium", parse_math=False)
+    _save(figure, path)
+
+
+def save_dec_plot(gammas: list[float], curves: Mapping[str, WorstCase], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(7, 4.5), layout="constrained")
+    dec_curves(gammas, curves, ax=figure.add_subplot())
+    _save(figure, path)
+
+
+def _save(figure: Any, path: Path) -> None:
     with replacing(path) as file:
         figure.savefig(file, format=path.suffix[1:].lower(), dpi=150)
 

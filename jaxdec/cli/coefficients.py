@@ -1,0 +1,169 @@
+"""The commands that measure a class."""
+
+from pathlib import Path
+from typing import Annotated
+
+import jax
+import typer
+
+import jaxdec as jd
+from jaxdec.cli import options, output
+from jaxdec.cli.builders import build_goal
+from jaxdec.cli.report import Report, default_goals
+from jaxdec.core.devices import find_devices
+from jaxdec.objectives.air import infosets_for
+
+
+def dec(
+    file: options.ClassFile,
+    gamma: options.Numbers,
+    reference: Annotated[
+        str, typer.Option(help="'uniform', or a model's number or name.")
+    ] = "uniform",
+    json: Annotated[bool, typer.Option("--json", help="Print an object for each gamma.")] = False,
+    goal: Annotated[
+        str, typer.Option(help="regret, pac, reward-free, model-estimation or preference.")
+    ] = "regret",
+    reward_class: options.RewardClass = None,
+    comparison: options.Comparison = None,
+    horizon: options.Horizon = None,
+    rescale: options.Rescale = False,
+    divergence: Annotated[str, typer.Option(help="'rl' or 'hellinger'.")] = "rl",
+    mixture: Annotated[
+        bool, typer.Option("--mixture", help="Measure to the reference's mixture.")
+    ] = False,
+    solver: Annotated[
+        str, typer.Option(help="auto, pivoting, interior_point or mirror_descent.")
+    ] = "auto",
+    atol: Annotated[float | None, typer.Option(help="The widest bracket to accept.")] = None,
+    rtol: Annotated[float | None, typer.Option(help="The same, as a share of the value.")] = None,
+    max_steps: Annotated[int | None, typer.Option(help="The most steps for one game.")] = None,
+    device: options.Device = None,
+    memory: options.Memory = None,
+    sigma: options.Sigma = None,
+    names: options.Names = None,
+    successes: options.Successes = None,
+    trials: options.Trials = None,
+    size: options.Size = None,
+    seed: options.Seed = None,
+) -> None:
+    """Bracket the DEC of the class in FILE."""
+    gammas = options.numbers("--gamma", gamma)
+    models = options.read_class(
+        file,
+        rescale,
+        reward_class,
+        sigma=sigma,
+        names=names,
+        size=size,
+        seed=seed,
+        horizon=horizon,
+        successes=successes,
+        trials=trials,
+    )
+    judging = options.given(kind=goal, comparison=comparison)
+    chosen = _reference(reference, models)
+    aim = build_goal(judging | options.reward_settings(reward_class, rescale), Path())
+    solution = jd.dec(
+        *(models, gammas, chosen, aim, divergence, mixture),
+        solver=solver,
+        atol=atol,
+        rtol=rtol,
+        max_steps=max_steps,
+        device=device,
+        memory=memory,
+    )
+    if json:
+        print(output.dec_as_json("gamma", gammas, chosen, solution))
+    else:
+        print(output.dec_as_text(aim.decision_class(models), aim, gammas, chosen, solution))
+
+
+def dig_dec(
+    file: options.ClassFile,
+    eta: options.Numbers,
+    reference: Annotated[str, typer.Option(help="'uniform', or an infoset's number.")] = "uniform",
+    json: Annotated[bool, typer.Option("--json", help="Print an object for each eta.")] = False,
+    infosets: Annotated[
+        str | None, typer.Option(help="value_function (the default), best_policy or model.")
+    ] = None,
+    error: Annotated[str, typer.Option(help="average, squared or none.")] = "average",
+    divergence: Annotated[
+        str, typer.Option(help="posterior, kl_only or full_information.")
+    ] = "posterior",
+    device: Annotated[str | None, typer.Option(help="cpu or gpu.")] = None,
+) -> None:
+    """Bracket the Dig-DEC of the class in FILE. Other settings of a class go in a TOML file."""
+    etas, models = options.numbers("--eta", eta), options.read_class(file)
+    chosen = int(reference) if reference.isdecimal() else reference
+    with jax.default_device(find_devices(device)[0]):
+        solution = jd.dig_dec(models, etas, chosen, infosets, error, divergence=divergence)
+    if json:
+        print(output.dec_as_json("eta", etas, chosen, solution))
+    else:
+        groups = infosets_for(models, infosets, divergence)
+        print(output.dig_dec_as_text(models, groups, error != "none", etas, chosen, solution))
+
+
+def report(
+    file: options.ClassFile,
+    gamma: options.Numbers = ["1,10,100,1000,10000"],  # noqa: B006
+    goal: Annotated[
+        list[str] | None, typer.Option(help="As for dec. Repeat it; by default, all that apply.")
+    ] = None,
+    scale: Annotated[float, typer.Option(help="For eluder dimensions and the star number.")] = 0.05,
+    plot: Annotated[Path, typer.Option(help="Where to save the plot.")] = Path("jaxdec-report.png"),
+    starts: Annotated[int, typer.Option(help="The search's starts, for each gamma.")] = 8,
+    steps: Annotated[int, typer.Option(help="Steps from each; 0 tries point masses only.")] = 60,
+    reward_class: options.RewardClass = None,
+    comparison: options.Comparison = None,
+    horizon: options.Horizon = None,
+    rescale: options.Rescale = False,
+    device: options.Device = None,
+    memory: options.Memory = None,
+    sigma: options.Sigma = None,
+    names: options.Names = None,
+    successes: options.Successes = None,
+    trials: options.Trials = None,
+    size: options.Size = None,
+    seed: options.Seed = None,
+) -> None:
+    """Print the worst-case DECs and other measures of the class in FILE, and plot the DECs."""
+    gammas, plot = options.numbers("--gamma", gamma), options.plot_path(plot)
+    models = options.read_class(
+        file,
+        rescale,
+        reward_class,
+        sigma=sigma,
+        names=names,
+        size=size,
+        seed=seed,
+        horizon=horizon,
+        successes=successes,
+        trials=trials,
+    )
+    settings = {
+        "reward-free": options.reward_settings(reward_class, rescale),
+        "preference": options.given(comparison=comparison),
+    }
+    kinds = [kind for text in goal or [] for kind in text.split(",")]
+    goals = {
+        kind: build_goal({"kind": kind} | settings.get(kind, {}), Path())
+        for kind in kinds or default_goals(bool(reward_class))
+    }
+    search = {"starts": starts, "steps": steps, "device": device, "memory": memory}
+    Report(models, gammas, scale, search).show(goals, bool(kinds), plot)
+
+
+def _reference(text: str, models: jd.models.ModelClass) -> int | str:
+    names = models.model_names or ()
+    if not text.removeprefix("-").isdecimal():
+        return text
+    if text not in names or names.index(text) == int(text):
+        return int(text)
+    if int(text) in range(len(names)):
+        raise ValueError(
+            f"--reference {text} could be the model named {text!r} or model number {text}, counted "
+            "from 0. Give the models names that are not numbers, or number them from 0."
+        )
+    return text

@@ -1,0 +1,76 @@
+"""The options that several commands share, and what they stand for."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from jaxdec.cli.builders import build_models
+from jaxdec.cli.experiment import read_models
+from jaxdec.core import checks
+from jaxdec.models import ModelClass
+
+
+def _for_counts(text: str) -> Any:
+    return typer.Option(help=text, rich_help_panel="For a CSV of counts")
+
+
+ClassFile = Annotated[Path, typer.Argument(help="A .npy, .npz, .csv, .tsv or .toml file.")]
+Numbers = Annotated[list[str], typer.Option(help="Repeat it, or separate values by commas.")]
+Device = Annotated[str | None, typer.Option(help="cpu, gpu, or all for every device.")]
+Memory = Annotated[str | None, typer.Option(help="The budget, such as 4GB; 16GiB by default.")]
+RewardClass = Annotated[
+    str | None, typer.Option(help="For reward-free: a .npy or .npz file of rewards.")
+]
+Comparison = Annotated[str | None, typer.Option(help="For preference: btl or linear.")]
+Horizon = Annotated[int | None, typer.Option(help="For stationary MDPs.")]
+Rescale = Annotated[
+    bool, typer.Option("--rescale", help="Bring an MDP's reward totals into [0, 1].")
+]
+Sigma = Annotated[float | None, typer.Option(help="Make a table of means Gaussian.")]
+Names = Annotated[str | None, typer.Option(help="The CSV column that names the rows.")]
+Successes = Annotated[str | None, _for_counts("The column of successes.")]
+Trials = Annotated[str | None, _for_counts("The column of trials.")]
+Size = Annotated[int | None, _for_counts("Models to draw; 1000 by default.")]
+Seed = Annotated[int | None, _for_counts("The draws' seed; 0 by default.")]
+
+
+def read_class(
+    file: Path, rescale: bool = False, reward_class: str | None = None, **options: Any
+) -> ModelClass:
+    reading, is_toml = given(**options), file.suffix.lower() == ".toml"
+    if rescale and not (reward_class and is_toml):
+        reading["rescale"] = True
+    if not is_toml:
+        return build_models(reading | {"file": str(file)}, Path())
+    if reading:
+        raise ValueError(f"--{min(reading)} does not apply to a TOML file. Put it under [models].")
+    return read_models(file)
+
+
+def reward_settings(reward_class: str | None, rescale: bool) -> dict[str, Any]:
+    return given(reward_class=reward_class, rescale=True if rescale and reward_class else None)
+
+
+def plot_path(path: Path) -> Path:
+    """Checked before the work that it will show."""
+    from matplotlib.backend_bases import FigureCanvasBase
+
+    if not path.parent.is_dir():
+        raise ValueError(f"--plot is {str(path)!r}, but its directory does not exist. Create it.")
+    path = path if path.suffix else path.with_suffix(".png")
+    formats = list(FigureCanvasBase.get_supported_filetypes())
+    checks.choice("--plot's format", path.suffix[1:].lower(), formats)
+    return path
+
+
+def given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def numbers(name: str, texts: list[str]) -> list[float]:
+    try:
+        return [float(part) for text in texts for part in text.split(",")]
+    except ValueError:
+        given = " ".join(texts)
+        raise ValueError(f"{name} is {given!r}, but must be numbers such as 10,100.") from None

@@ -1,0 +1,142 @@
+"""What `jaxdec report` computes, prints and draws."""
+
+import textwrap
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import jaxdec as jd
+from jaxdec import measures
+from jaxdec.cli import output
+from jaxdec.complexity.worst_case.search import checked_ascent
+from jaxdec.core import checks
+from jaxdec.core.resources import Resources
+from jaxdec.models.duels import Duels
+from jaxdec.models.mdp import TabularMDP
+from jaxdec.objectives.objective import checked_gamma
+
+_DIGITS = 4
+_MLEC_LENGTH = 100
+# Unless asked for, a goal that compares every two models or policies stops at so many entries.
+_MOST_ENTRIES = 2**18
+_MOST_VALUES = 2**20
+
+
+def default_goals(has_rewards: bool) -> list[str]:
+    return ["regret", "pac", *["reward-free"] * has_rewards, "model-estimation", "preference"]
+
+
+@dataclass
+class Report:
+    """`search` has keywords of `worst_case_dec`. `left_out` lists names by their obstacle."""
+
+    models: jd.models.ModelClass
+    gammas: list[float]
+    scale: float
+    search: dict[str, Any]
+    left_out: dict[str, list[str]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        """Now, since a later error is taken to mean that something does not apply."""
+        checked_gamma("--gamma", self.gammas)
+        checks.positive("--scale", self.scale)
+        checked_ascent(self.search["starts"], self.search["steps"], 0)
+        Resources.checked(self.search["device"], self.search["memory"])
+        self.gammas = sorted(set(self.gammas))
+
+    def show(self, goals: dict[str, jd.goals.Goal], named: bool, plot: Path) -> None:
+        size, policies = self.models.shape
+        print(f"{size:,} models, {policies:,} listed policies.", flush=True)
+        curves = {}
+        for name, goal in goals.items():
+            compute = partial(self._worst_case, goal, named)
+            if found := compute() if named else self._tried(name, compute):
+                curves[name] = found
+                print(f"\nWorst-case DEC for {name}\n{self._brackets(found)}", flush=True)
+        if curves:
+            print("\nThe lower bound is certified at one reference. The upper bound holds at all.")
+        if not isinstance(self.models, Duels):
+            self._show_measures()
+        for obstacle, names in self.left_out.items():
+            print("\n" + textwrap.fill(f"Left out: {', '.join(names)}. {obstacle}", 92))
+        if curves:
+            output.save_dec_plot(self.gammas, curves, plot)
+            print(f"\nSaved the plot as {plot}")
+
+    def _worst_case(self, goal: jd.goals.Goal, named: bool) -> jd.WorstCase:
+        size, policies = self.models.shape
+        others = {
+            jd.goals.ModelEstimation: size,
+            jd.goals.Preference: 1 if isinstance(self.models, Duels) else policies,
+        }.get(type(goal), 1)
+        if not named and others > 1 and size * policies * others > _MOST_ENTRIES:
+            raise ValueError("This is slow on so large a class. Ask for it with --goal.")
+        return jd.worst_case_dec(self.models, self.gammas, goal, **self.search)
+
+    def _brackets(self, found: jd.WorstCase) -> str:
+        # At a point mass the adversary can pick the reference, so no supremum is negative.
+        columns = self.gammas, found.lower.clip(0), found.upper, found.upper_from
+        rows = [
+            [f"{gamma:g}", *output.outwards(lower, upper, _DIGITS), str(source)]
+            for gamma, lower, upper, source in zip(*columns, strict=True)
+        ]
+        return output.table(["gamma", "lower", "upper", "upper bound from"], rows)
+
+    def _show_measures(self) -> None:
+        if np.prod(self.models.shape) > _MOST_VALUES:
+            self.left_out["The class is too large to search."] = ["the other measures"]
+            return
+        rows = [
+            [name, _shown(found)]
+            for name, compute in self._measures().items()
+            if (found := self._tried(name, compute))
+        ]
+        if rows:
+            print(f"\n{output.table(['measure', 'value'], rows)}\n")
+            print("Each is the largest over the reference models. A single number is exact.")
+
+    def _measures(self) -> dict[str, Callable[[], measures.Measure]]:
+        models, scale, gamma = self.models, self.scale, self.gammas[len(self.gammas) // 2]
+        priced, scaled, values = f"gamma {gamma:g}", f"scale {scale:g}", models.values
+        found: dict[str, Callable[[], measures.Measure]] = {
+            f"PSC ({priced})": partial(measures.psc, models, gamma),
+            f"MLEC (gamma {self.gammas[0]:g}, length {_MLEC_LENGTH})": partial(
+                measures.mlec, models, self.gammas[0], _MLEC_LENGTH
+            ),
+            f"decoupling dimension of the values ({priced})": partial(
+                measures.decoupling_dimension, values, gamma, centred=True
+            ),
+            f"eluder dimension of the values ({scaled})": partial(
+                measures.eluder_dimension, values, scale, centred=True
+            ),
+            f"star number of the values ({scaled})": partial(
+                measures.star_number, values, scale, centred=True
+            ),
+        }
+        if isinstance(models, TabularMDP):
+            found["coverability"] = partial(measures.coverability, models)
+            found["occupancy rank"] = partial(measures.occupancy_rank, models)
+            for kind in "qv":
+                label = f"{kind.upper()}-type Bellman"
+                found[f"{label} rank"] = partial(measures.bellman_rank, models, kind)
+                found[f"{label}-eluder dimension ({scaled})"] = partial(
+                    measures.bellman_eluder_dimension, models, scale, kind
+                )
+        return found
+
+    def _tried(self, name: str, compute: Callable[[], Any]) -> Any:
+        try:
+            return compute()
+        except ValueError as obstacle:
+            self.left_out.setdefault(str(obstacle), []).append(name)
+            return None
+
+
+def _shown(found: measures.Measure) -> str:
+    if found.exact:
+        return f"{found.value:.{_DIGITS}g}"
+    return "between {} and {}".format(*output.outwards(found.lower, found.upper, _DIGITS))
