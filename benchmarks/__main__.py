@@ -10,7 +10,7 @@ FORMAT = {"format": "jaxdec-benchmarks", "version": 1}
 GPU_SECTIONS = ("checks", "seeds", "scale")
 SECTIONS = (
     *("checks", "peers", "floor", "scale", "seeds", "solvers", "revealing", "goals", "large"),
-    *("dig_dec", "hybrid", "families", "regret"),
+    *("dig_dec", "hybrid", "families", "regret", "worst_case"),
 )
 
 

@@ -71,7 +71,7 @@ def test_the_demo_shows_e2d_ahead(tmp_path):
     lines = output_of("demo", "--plot", tmp_path / "demo.png").splitlines()
     e2d, thompson = (line for line in lines if "+-" in line)
     assert "96,000 of 96,000" in e2d
-    assert float(e2d.split()[2]) < float(thompson.split()[2])
+    assert float(e2d.split()[1]) < float(thompson.split()[2])
     assert (tmp_path / "demo.png").stat().st_size > 10_000
 
 

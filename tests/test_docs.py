@@ -1,12 +1,14 @@
-"""Every example in the manual and the notebooks runs."""
+"""Every example in the manual runs."""
 
-import json
+import inspect
 import re
 import shlex
+from operator import attrgetter
 from pathlib import Path
 
 import pytest
 
+import jaxdec as jd
 from tests.command import output_of
 
 ROOT = Path(__file__).parents[1]
@@ -28,19 +30,23 @@ def test_examples_run(page, tmp_path, monkeypatch):
                 assert output_of(*shlex.split(arguments))
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.name)
-def test_notebooks_run(path):
-    names = {}
-    for cell in json.loads(path.read_text(encoding="utf-8"))["cells"]:
-        if cell["cell_type"] == "code":
-            exec(compile("".join(cell["source"]), str(path), "exec"), names)
-    assert "jd" in names
-
-
 def test_links_lead_somewhere():
     for page in PAGES:
         for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
-            text = (page.parent / (target or page.name)).read_text("utf-8")
-            headings = re.findall(r"^#+ (.*)", text.lower(), re.MULTILINE)
-            anchors = [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
-            assert not anchor or anchor in anchors
+            path = page.parent / (target or page.name)
+            assert path.is_file()
+            assert not anchor or anchor in anchors(path)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text("utf-8").lower(), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
+
+
+def test_the_manual_names_all_that_is_public_and_nothing_else():
+    text = "".join(page.read_text("utf-8") for page in PAGES)
+    for name in re.findall(r"`jd\.([\w.]+)", text):
+        attrgetter(name)(jd)
+    modules = [own for name in jd.__all__ if inspect.ismodule(own := getattr(jd, name))]
+    public = {name for module in (jd, *modules) for name in module.__all__}
+    assert not public - set(re.findall(r"\w+", text))

@@ -74,7 +74,7 @@ def demo(
         flush=True,
     )
     learners = {
-        "E2D, gamma=30": jd.learners.E2D(30),
+        "AnytimeE2D": jd.learners.AnytimeE2D(),
         "Thompson sampling": jd.learners.ThompsonSampling(),
     }
     results = {
