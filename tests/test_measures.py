@@ -123,6 +123,11 @@ def test_the_decoupling_dimension_matches_brute_force(seed):
         assert measures.decoupling_dimension(table, 4, laws).value == pytest.approx(expected)
 
 
+def test_a_large_function_does_not_hide_tiny_ones():
+    table = np.vstack([np.ones(4), 5e-7 * np.eye(4)])
+    assert measures.decoupling_dimension(table, 4e6).value == pytest.approx(1)
+
+
 @pytest.mark.parametrize("seed", range(8))
 @pytest.mark.parametrize("star", [False, True])
 def test_eluder_dimension_and_star_number_match_brute_force(seed, star):

@@ -139,11 +139,23 @@ def test_the_localised_dec_matches_its_definition(radius):
     np.testing.assert_allclose([found.lower, found.upper], max(values), atol=1e-9)
 
 
+def test_a_negative_divergence_is_refused():
+    def negative(models, others, weights, *, mixture):
+        return (models.policy_values() - weights @ others.policy_values()) ** 2 - 0.1
+
+    models = jd.models.bernoulli_bandit(bandit_means()[:3])
+    with pytest.raises(ValueError, match="non-negative"):
+        jd.worst_case_dec(models, 100, divergence=negative, mixture=True, steps=0)
+
+
 def test_the_minimax_bound_is_below_a_learners_worst_regret():
     models = jd.models.bernoulli_bandit(0.5 + 0.05 * np.eye(5, 4))
     found = jd.minimax_lower_bound(models, 20, c0=1)
     runs = jd.run(jd.learners.ThompsonSampling(), models, np.arange(5), 20, 5)
     assert 0 < found.conditional_bound <= runs.regret[:, -1].max()
+    # The same gaps are easier with less noise, which D_RL would not see.
+    quiet = jd.minimax_lower_bound(jd.models.bernoulli_bandit(0.05 * np.eye(5, 4)), 20, c0=1)
+    assert quiet.conditional_bound < found.conditional_bound / 2
 
 
 @pytest.mark.parametrize(

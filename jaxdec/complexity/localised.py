@@ -113,6 +113,9 @@ def minimax_lower_bound(
 ) -> MinimaxBound:
     """Proposition E.4's bound, at the best of 33 gammas.
 
+    The paper picks a law for the rewards under which D_RL bounds Hellinger distance (eq. 51). A
+    class here has its own law, so this uses Hellinger distance itself.
+
     Args:
         c0: The paper's "large absolute constant", which it does not give. The radius is
             gamma / (c0 log(2 rounds) rounds).
@@ -122,7 +125,7 @@ def minimax_lower_bound(
     c0 = checks.number("c0", checks.positive("c0", c0))
     radii = np.geomspace(1e-4, 1, 33)
     gammas = radii * c0 * np.log(2 * rounds) * rounds
-    found = localised_dec(models, gammas, radii, reference, goal)
+    found = localised_dec(models, gammas, radii, reference, goal, "hellinger")
     best = found.lower.argmax()
     bound = max(found.lower[best], 0) * (1 if goal.separate_output else rounds) / 6
     return MinimaxBound(float(bound), c0, float(gammas[best]), int(found.reference[best]))

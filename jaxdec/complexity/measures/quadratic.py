@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxdec.complexity.measures.measure import TIE, Measure
 
-_ROUNDING = 1e-13
+_ROUNDING, _FLAT = 1e-13, 1e-12
 _MOST_SUPPORTS = 40_000
 _MOST_ENUMERATED = 512
 _STARTS, _STEPS, _ENTRIES_SEARCHED = 24, 400, 2**25
@@ -60,10 +60,12 @@ class Quadratic:
         On the smallest support of a maximiser the function is strictly concave, and so it is on
         every subset. Such supports are grown an item at a time, and each has one stationary point.
         """
-        costs, gains = gamma * self.costs[self.rows[:, None], self.columns], self.gains
-        costs, count = (costs + costs.T) / 2, len(gains)
-        own, flat = np.diag(costs), 1e-12 * costs.max()
-        joined = np.triu(own + own[:, None] - 2 * costs > flat)
+        # With the cheapest item first, and each test relative to its own terms, no scale is lost.
+        order = np.argsort(self.costs[self.rows, self.columns], kind="stable")
+        costs = gamma * self.costs[self.rows[order, None], self.columns[order]]
+        costs, gains, count = (costs + costs.T) / 2, self.gains[order], len(order)
+        own = np.diag(costs)
+        joined = np.triu((own + own[:, None]) * (1 - _FLAT) > 2 * costs)
         best, weights = (gains - own).max(), np.eye(1, count, (gains - own).argmax())[0]
         supports, allowed, tried = np.arange(count)[:, None], joined, 0
         while (fresh := np.count_nonzero(allowed)) > 0:
@@ -73,7 +75,8 @@ class Quadratic:
             supports = np.column_stack([supports[parents], added])
             inner = costs[supports[:, :, None], supports[:, None]]
             bend = inner[:, 1:, 1:] - inner[:, :1, 1:] - inner[:, 1:, :1] + inner[:, :1, :1]
-            concave = np.linalg.eigvalsh(bend)[:, 0] > flat
+            roots = np.sqrt(own[supports[:, 1:]])
+            concave = np.linalg.eigvalsh(bend / roots[:, None] / roots[..., None])[:, 0] > _FLAT
             supports, inner, bend = supports[concave], inner[concave], bend[concave]
             allowed = allowed[parents[concave]] & joined[added[concave]]
             slopes = gains[supports] - 2 * inner[:, 0]
@@ -84,7 +87,7 @@ class Quadratic:
             if values.max(initial=-np.inf) > best:
                 winner = values.argmax()
                 best, weights = values[winner], np.bincount(supports[winner], points[winner], count)
-        return weights
+        return weights[order.argsort()]
 
     def _searched(self, gamma: float) -> np.ndarray:
         """From several starts, move weight from the worst item held to the best, as far as pays."""

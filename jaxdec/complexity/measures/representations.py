@@ -96,7 +96,7 @@ class Representation:
         return largest(ceilings, search)
 
     def bound(self, gamma: float, goal: Goal = REGRET) -> Measure:
-        """The right-hand side of Proposition 26, 28, 29 or 30, as the goal calls for.
+        """What the proof of Proposition 26, 28, 29 or 30 gives, as the goal calls for.
 
         `upper` bounds the worst-case DEC. `lower` rests on a lower bound on the dimension, and so
         bounds nothing unless the two agree. Raises ValueError if a hypothesis fails.
@@ -118,7 +118,7 @@ class Representation:
         own = replace(self, _models=models)
         if obstacle := _obstacle(models) or own._value_obstacle():
             raise ValueError(f"models does not meet the proposition's hypotheses: {obstacle}.")
-        factor, offset, divisor = _terms(goal, models.horizon)
+        factor, offset, divisor = _terms(goal, models)
         found = own.dimension(gamma / divisor)
         lower, upper = factor * found.lower + offset, factor * found.upper + offset
         if isinstance(met, TrajectoryDuels):
@@ -160,26 +160,30 @@ def coverability_constant(models: ModelClass, goal: Goal) -> float:
     """Gamma times the "tv" bound, with coverability for the dimension, or else infinity."""
     if not isinstance(models, TabularMDP) or _obstacle(models):
         return math.inf
-    # Proposition 28's proof swaps the arguments of D_RL, which is symmetric for known rewards.
-    known = models.rewards is None or not np.ptp(models.rewards, axis=0).any()
-    if type(goal) not in (Regret, PAC, RewardFree, *[ModelEstimation] * known):
+    if type(goal) not in (Regret, PAC, RewardFree, ModelEstimation):
         return math.inf
     small = len(models) * models.policies.size <= _MOST_OCCUPANCIES
     covered = mdps.coverability(models).upper if small else math.prod(models.layout[1:])
-    factor, offset, _ = _terms(goal, models.horizon)
+    factor, offset, _ = _terms(goal, models)
     return factor * covered / 4 + offset
 
 
-def _terms(goal: Goal, horizon: int) -> tuple[float, float, float]:
-    """The bound is (factor * dim(gamma / divisor) + offset) / gamma, with L = 4 H."""
-    constant = 4 * horizon
+def _terms(goal: Goal, models: TabularMDP) -> tuple[float, float, float]:
+    """The bound is (factor * dim(gamma / divisor) + offset) / gamma, with L = 4 H.
+
+    Propositions 26 and 30 print the divisors L and 6, but their proofs give 6 L.
+    """
+    horizon, constant = models.horizon, 4 * models.horizon
     if isinstance(goal, Regret):
-        return 6 * constant * horizon, 6 * horizon, constant
+        return 6 * constant * horizon, 6 * horizon, 6 * constant
     if isinstance(goal, RewardFree):
         return 4 * constant * horizon, 0, 2 * constant
     if isinstance(goal, Preference):
-        return 12 * constant * horizon, 12, 6
-    return constant * horizon, 0, constant
+        return 12 * constant * horizon, 12, 6 * constant
+    if models.rewards is None or not np.ptp(models.rewards, axis=0).any():
+        return constant * horizon, 0, constant
+    # Proposition 28's proof swaps the models. That costs 3 in eq. 12, and 5 in D_RL (Lemma A.6).
+    return 45 * constant * horizon, 0, 15 * constant
 
 
 def _obstacle(models: TabularMDP) -> str | None:

@@ -36,7 +36,10 @@ class Refined(NamedTuple):
 
 
 def can_branch(landscape: Landscape, rows: int) -> bool:
-    linear, size = isinstance(landscape.problem, Objective | Optimistic), landscape.size
+    problem, size = landscape.problem, landscape.size
+    if isinstance(problem, Objective) and problem.mixture and callable(problem.divergence):
+        return False  # it need not be convex in the reference
+    linear = isinstance(problem, Objective | Optimistic)
     return linear and size <= max(_MOST_CELLS) and size**2 * rows <= _MOST_ENTRIES
 
 

@@ -45,7 +45,8 @@ def worst_case_dec(
     best that the class's structure proves. On up to four models they end within `atol`.
 
     Args:
-        goal, divergence, mixture, device, memory: As in `dec`.
+        goal, divergence, mixture, device, memory: As in `dec`. Your own divergence must not be
+            negative.
         starts, steps, seed: For each gamma, the ascent takes so many steps from each of so many
             random starts. With no steps, only point masses are tried.
     """

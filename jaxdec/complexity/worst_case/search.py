@@ -12,7 +12,6 @@ from jaxdec.complexity.worst_case.ascent import Ascent
 from jaxdec.complexity.worst_case.cells import CLOSED_UP_TO, Refined, can_branch, refine
 from jaxdec.core import checks
 from jaxdec.core.warnings import ConvergenceWarning, warn
-from jaxdec.objectives.air import Air
 from jaxdec.solvers.eager import warned
 from jaxdec.solvers.solution import Solution
 
@@ -64,7 +63,12 @@ class Search:
         found = self.quietly(prices)
         warned(found.solution)
         landscape, gaps = self.landscape, found.upper - found.lower
-        closes = landscape.size <= CLOSED_UP_TO and not isinstance(landscape.problem, Air)
+        if np.any(gaps < 0):
+            raise ValueError(
+                "divergence gave a value above a bound that holds if it is never negative. Make it "
+                "non-negative, and without mixture=True, an average over the reference's models."
+            )
+        closes = landscape.size <= CLOSED_UP_TO and can_branch(landscape, 1)
         if closes and not found.closed.all():
             warn(
                 f"The search stopped with a bracket of width {gaps.max():.3g}, over atol. It still "

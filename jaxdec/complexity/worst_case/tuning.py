@@ -24,9 +24,9 @@ _THEOREM_9_CONSTANT = 10
 class SampleComplexity:
     """A certified bracket on T^dec, the least gamma at which the worst-case DEC is at most epsilon.
 
-    `upper` is infinite if no gamma up to 1e12 is proved enough. The minimax number of rounds lies
-    between T^dec(3 epsilon) and T^dec(epsilon / 2) log(N) / epsilon only up to factors that the
-    paper leaves open.
+    `upper` is infinite if no gamma up to 1e12 is proved enough. For a goal that explores freely,
+    and the hardest reward noise, the minimax number of rounds lies between T^dec(3 epsilon) and
+    T^dec(epsilon / 2) log(N) / epsilon, up to factors that the paper leaves open.
     """
 
     lower: np.ndarray
