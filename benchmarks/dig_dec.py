@@ -56,7 +56,7 @@ def time_clarabel(means: np.ndarray, labels: np.ndarray, eta: float, error: str)
 
 def time_pure(models, infosets, eta: float, error: str) -> float:
     with jax.enable_x64(True):
-        tables = jax.device_put(jd.pure.air(models, infosets, error))
+        tables = jax.device_put(jd.pure.dig_dec_tables(models, infosets, error))
         rho, solve = np.full(len(infosets), 1 / len(infosets)), jax.jit(jd.pure.dig_dec)
         return median_seconds(lambda: jax.block_until_ready(solve(tables, float(eta), rho)), 31)
 

@@ -1,5 +1,6 @@
 """Learning curves, and coefficients against their price."""
 
+import itertools
 import textwrap
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
@@ -30,6 +31,7 @@ _AXIS_LABELS = {
 _MOST_POINTS = 2000
 _ZERO = 1e-8
 _COLOURS = 10
+_MARKERS = "osD^vx"
 _LINE_STYLES = ("-", "--", ":", "-.")
 
 
@@ -64,44 +66,47 @@ def dec_curves(
     prices: ArrayLike,
     brackets: Bracket | Mapping[str, Bracket],
     *,
-    price: str = "gamma",
+    xlabel: str = "gamma",
     ax: "Axes | None" = None,
 ) -> "Axes":
-    """Draw certified brackets on log axes. If a value is negative, the vertical one is symmetric.
+    """Draw certified brackets on log axes. The vertical one is linear near any zero or sign change.
 
     Args:
         prices: The values of gamma or eta that the brackets were computed at.
         brackets: One result, as of `jd.worst_case_dec` or `jd.dec`, or several by name.
-        price: The horizontal axis's label.
+        xlabel: Say "eta" for Dig-DEC and o-dec.
         ax: As in `learning_curves`.
     """
-    xs = checks.positive("prices", checks.array("prices", prices, "prices"))
+    xs = checks.positive("prices", prices)
     named = brackets if isinstance(brackets, Mapping) else {"": brackets}
-    if not named or any(np.shape(getattr(own, "lower", 0)) != xs.shape for own in named.values()):
+    shapes = {np.shape(own.lower) if hasattr(own, "lower") else None for own in named.values()}
+    if shapes != {xs.shape} or xs.ndim > 1:
         raise ValueError(
-            f"brackets must hold results with one bracket for each of the {len(xs)} prices. Pass "
+            "brackets must hold results with one bracket for each of a list of prices. Pass "
             "what jd.worst_case_dec or jd.dec returned for them."
         )
-    order = xs.argsort()
-    ends = np.array([[own.lower[order], own.upper[order]] for own in named.values()])
-    sizes = np.abs(ends[np.isfinite(ends) & (np.abs(ends) > _ZERO)])
-    ax, lines, least = _styled(ax), [], sizes.min(initial=1)
-    if np.any(ends[:, 1] < -_ZERO):
-        ax.set_yscale("symlog", linthresh=10 ** np.floor(np.log10(max(least, 1e-3))))
+    order, xs = xs.ravel().argsort(), np.sort(xs.ravel())
+    ends = np.reshape([[own.lower, own.upper] for own in named.values()], (len(named), 2, -1))
+    ends, ax, lines = ends[..., order], _styled(ax), []
+    if np.all(ends > _ZERO):
+        ax.set_yscale("log")
     else:
-        # What is zero but for rounding leaves through the bottom.
-        ax.set(yscale="log", ylim=(least / 3, 2 * sizes.max(initial=least)))
-        ends = ends.clip(least / 1e3)
-    for lower, upper in ends:
-        lines += ax.plot(xs[order], lower, marker="o", markersize=3)
+        sizes = np.abs(ends[np.isfinite(ends) & (np.abs(ends) > _ZERO)])
+        least = max(sizes.min(initial=1), 1e-6 * sizes.max(initial=0))
+        ax.set_yscale("symlog", linthresh=10 ** np.floor(np.log10(least)), linscale=0.5)
+        ends = np.where(np.abs(ends) > _ZERO, ends, 0)
+    for (lower, upper), marker in zip(ends, itertools.cycle(_MARKERS)):
+        lines += ax.plot(xs, lower, marker=marker, fillstyle="none", markersize=5)
         colour = lines[-1].get_color()
-        ax.plot(xs[order], upper, color=colour, linestyle="--", linewidth=1)
-        ax.fill_between(xs[order], lower, upper, color=colour, alpha=0.12, linewidth=0)
+        ax.plot(xs, upper, color=colour, linestyle="--", linewidth=1, marker="_")
+        ax.fill_between(xs, lower, upper, color=colour, alpha=0.12, linewidth=0)
     if isinstance(brackets, Mapping):
         _legend(ax, lines, list(map(str, named)))
     worst = all(isinstance(own, WorstCase) for own in named.values())
-    ax.set(xscale="log", xlabel=price, ylabel="Worst-case coefficient" if worst else "Coefficient")
-    ax.set_title("Certified lower (solid) and upper (dashed) bounds", loc="left", fontsize="medium")
+    ax.set(xscale="log", xlabel=xlabel, ylabel="Worst-case coefficient" if worst else "Coefficient")
+    ax.set_title(
+        "Lower (solid) and upper bounds, certified at the marks", loc="left", fontsize="medium"
+    )
     return ax
 
 

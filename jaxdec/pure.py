@@ -11,9 +11,9 @@ from jaxdec.models.finite_outcomes import Finite
 from jaxdec.models.gaussian import GaussianBandit
 from jaxdec.models.mdp import TabularMDP
 from jaxdec.models.parametric import FunctionBandit, GaussianFunctionBandit
-from jaxdec.objectives.air import air, dig_dec
+from jaxdec.objectives.air import dig_dec, dig_dec_tables
 from jaxdec.objectives.objective import dec, dec_game
-from jaxdec.objectives.optimistic import optimism, optimistic_dec
+from jaxdec.objectives.optimistic import optimistic_dec, optimistic_dec_tables
 from jaxdec.solvers.game import Game, MatrixGame
 from jaxdec.solvers.solve import solve_game
 
@@ -30,11 +30,11 @@ __all__ = [
     "LinearBandit",
     "MatrixGame",
     "TabularMDP",
-    "air",
     "dec",
     "dec_game",
     "dig_dec",
-    "optimism",
+    "dig_dec_tables",
     "optimistic_dec",
+    "optimistic_dec_tables",
     "solve_game",
 ]

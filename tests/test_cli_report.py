@@ -43,7 +43,15 @@ def test_what_does_not_apply_is_an_error_only_if_asked_for(tmp_path):
 
 @pytest.mark.parametrize(
     ("option", "value"),
-    [("--gamma", "0"), ("--scale", "-1"), ("--plot", "no/x.png"), ("--plot", "x.doc")],
+    [
+        ("--goal", "reward-free"),
+        ("--goal", "best"),
+        ("--steps", "-1"),
+        ("--gamma", "0"),
+        ("--scale", "-1"),
+        ("--plot", "no/x.png"),
+        ("--plot", "x.doc"),
+    ],
 )
 def test_bad_options_fail_before_any_work(option, value):
     assert option in error_of("report", "means.npy", option, value)

@@ -62,7 +62,7 @@ def test_mirror_descent_agrees_and_a_short_budget_warns():
 
 
 def test_the_pure_layer_warm_starts_differentiates_and_follows_float32(float64):
-    tables, rho = jd.pure.air(MODELS), np.array([0.4, 0.3, 0.1, 0.1, 0.1])
+    tables, rho = jd.pure.dig_dec_tables(MODELS), np.array([0.4, 0.3, 0.1, 0.1, 0.1])
 
     @jax.jit
     def solve(eta, rho, start):
@@ -79,7 +79,9 @@ def test_the_pure_layer_warm_starts_differentiates_and_follows_float32(float64):
     change = (ahead.value - behind.value) / 2
     np.testing.assert_allclose(by_eta * 1e-3 + by_rho @ move, change, rtol=1e-2)
     with jax.enable_x64(False):
-        single = jax.jit(jd.pure.dig_dec)(jd.pure.air(MODELS), 0.5, rho.astype(np.float32))
+        single = jax.jit(jd.pure.dig_dec)(
+            jd.pure.dig_dec_tables(MODELS), 0.5, rho.astype(np.float32)
+        )
     assert single.value.dtype == np.float32
     oracles.assert_brackets(single, float(cold.value), 0)
 

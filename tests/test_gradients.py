@@ -77,7 +77,9 @@ def test_transitions(goal):
 @pytest.mark.parametrize("optimistic", [False, True])
 def test_the_model_free_coefficients(optimistic):
     build, solve = (
-        (jd.pure.optimism, jd.pure.optimistic_dec) if optimistic else (jd.pure.air, jd.pure.dig_dec)
+        (jd.pure.optimistic_dec_tables, jd.pure.optimistic_dec)
+        if optimistic
+        else (jd.pure.dig_dec_tables, jd.pure.dig_dec)
     )
     tables = build(BANDITS, "model", "squared")
 
@@ -91,7 +93,9 @@ def test_the_model_free_coefficients(optimistic):
 def test_tables_follow_an_mdps_parameters(error):
     first, second = (jd.models.tabular_mdp(*mdp_arrays(seed)) for seed in (0, 1))
     second = first.replace(transitions=0.99 * first.transitions + 0.01 * second.transitions)
-    for build in (jd.pure.air, jd.pure.optimism):
+    for build in (jd.pure.dig_dec_tables, jd.pure.optimistic_dec_tables):
         moved = build(first, "model", error).at(second.enumerated())
         rho, fresh = jnp.array([0.5, 0.3, 0.2]), build(second, "model", error)
         np.testing.assert_allclose(moved.errors.mean(rho), fresh.errors.mean(rho), atol=1e-12)
+        with pytest.raises(ValueError, match="Build new tables"):
+            moved.at(BANDITS)

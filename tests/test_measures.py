@@ -191,7 +191,7 @@ def test_propositions_17_26_28_29_30_and_40(gamma):
     found = {}
     for goal in (*goals, jd.goals.ModelEstimation(), jd.goals.Preference()):
         found[type(goal).__name__] = jd.worst_case_dec(models, gamma, goal, steps=0, atol=1e-5)
-        assert found[type(goal).__name__].lower <= strong.bound(gamma, goal).lower
+        assert found[type(goal).__name__].upper <= strong.bound(gamma, goal)
     assert found["PAC"].upper <= measures.psc(models, gamma / 6).value + 2 * (3 + 1) / gamma
     rewardless = jd.models.tabular_mdp(transitions, initial, 0 * rewards, mdp_arrays()[3])
     estimation = jd.worst_case_dec(rewardless, gamma / 2, jd.goals.ModelEstimation(), steps=0)
@@ -202,7 +202,7 @@ def test_proposition_26_with_bellman_errors():
     models, gammas = jd.models.tabular_mdp(*shared_start_arrays()), [1, 1e3]
     representation = measures.decouplable_representation(models, "bellman")
     for gamma, upper in zip(gammas, jd.worst_case_dec(models, gammas, steps=0).upper, strict=True):
-        assert upper <= representation.bound(gamma).lower
+        assert upper <= representation.bound(gamma)
 
 
 def test_theorems_38_and_43():

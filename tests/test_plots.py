@@ -24,13 +24,13 @@ def test_curves_are_means_with_student_bands(tmp_path):
 
 
 def test_dec_curves_draw_both_bounds_in_order():
-    models, gammas = jd.models.bernoulli_bandit(bandit_means()), [100, 1, 10]
+    models, gammas = jd.models.bernoulli_bandit(bandit_means()), [10, 0.1, 1]
     for reference, scale in ((0, "log"), ("uniform", "symlog")):
         found = jd.dec(models, gammas, reference)
         ax = jd.plots.dec_curves(gammas, {r"$\oops$": found}, ax=Figure().subplots())
         ax.figure.draw_without_rendering()
-        assert ax.get_yscale() == scale and list(ax.lines[0].get_xdata()) == [1, 10, 100]
+        assert ax.get_yscale() == scale and list(ax.lines[0].get_xdata()) == [0.1, 1, 10]
         for line, bound in zip(ax.lines, (found.lower, found.upper), strict=True):
-            np.testing.assert_allclose(line.get_ydata(), bound[[1, 2, 0]], atol=1e-4)
+            np.testing.assert_allclose(line.get_ydata(), bound[[1, 2, 0]], atol=1e-12)
     with pytest.raises(ValueError, match="one bracket for each"):
         jd.plots.dec_curves([1, 10], found)

@@ -9,7 +9,7 @@ import typer
 import jaxdec as jd
 from jaxdec.cli import options, output
 from jaxdec.cli.builders import build_goal
-from jaxdec.cli.report import Report, default_goals
+from jaxdec.cli.report import Report, chosen_goals
 from jaxdec.core.devices import find_devices
 from jaxdec.objectives.air import infosets_for
 
@@ -114,7 +114,7 @@ def report(
     scale: Annotated[float, typer.Option(help="For eluder dimensions and the star number.")] = 0.05,
     plot: Annotated[Path, typer.Option(help="Where to save the plot.")] = Path("jaxdec-report.png"),
     starts: Annotated[int, typer.Option(help="The search's starts, for each gamma.")] = 8,
-    steps: Annotated[int, typer.Option(help="Steps from each; 0 tries point masses only.")] = 60,
+    steps: Annotated[int, typer.Option(help="Steps from each. 0 is quick, and finds less.")] = 60,
     reward_class: options.RewardClass = None,
     comparison: options.Comparison = None,
     horizon: options.Horizon = None,
@@ -142,15 +142,8 @@ def report(
         successes=successes,
         trials=trials,
     )
-    settings = {
-        "reward-free": options.reward_settings(reward_class, rescale),
-        "preference": options.given(comparison=comparison),
-    }
     kinds = [kind for text in goal or [] for kind in text.split(",")]
-    goals = {
-        kind: build_goal({"kind": kind} | settings.get(kind, {}), Path())
-        for kind in kinds or default_goals(bool(reward_class))
-    }
+    goals = chosen_goals(models, kinds, options.reward_settings(reward_class, rescale), comparison)
     search = {"starts": starts, "steps": steps, "device": device, "memory": memory}
     Report(models, gammas, scale, search).show(goals, bool(kinds), plot)
 

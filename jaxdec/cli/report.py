@@ -12,13 +12,16 @@ import numpy as np
 import jaxdec as jd
 from jaxdec import measures
 from jaxdec.cli import output
-from jaxdec.complexity.worst_case.search import checked_ascent
+from jaxdec.cli.builders import build_goal
+from jaxdec.cli.options import given
+from jaxdec.complexity.worst_case.search import MOST_STARTS
 from jaxdec.core import checks
 from jaxdec.core.resources import Resources
 from jaxdec.models.duels import Duels
 from jaxdec.models.mdp import TabularMDP
 from jaxdec.objectives.objective import checked_gamma
 
+_GOALS = ("regret", "pac", "reward-free", "model-estimation", "preference")
 _DIGITS = 4
 _MLEC_LENGTH = 100
 # Unless asked for, a goal that compares every two models or policies stops at so many entries.
@@ -26,8 +29,21 @@ _MOST_ENTRIES = 2**18
 _MOST_VALUES = 2**20
 
 
-def default_goals(has_rewards: bool) -> list[str]:
-    return ["regret", "pac", *["reward-free"] * has_rewards, "model-estimation", "preference"]
+def chosen_goals(
+    models: jd.models.ModelClass, asked: list[str], rewards: dict[str, Any], comparison: str | None
+) -> dict[str, jd.goals.Goal]:
+    """By the names to print. `rewards` has the settings of reward-free learning, if any."""
+    kinds = [checks.choice("--goal", kind.lower(), _GOALS) for kind in asked]
+    if "reward-free" in kinds and not rewards:
+        raise ValueError("--goal is reward-free, which needs rewards. Give --reward-class FILE.")
+    if not kinds:
+        kinds = [*_GOALS[3:]] if isinstance(models, Duels) else [*_GOALS]
+        kinds = [kind for kind in kinds if rewards or kind != "reward-free"]
+    settings = {"reward-free": rewards, "preference": given(comparison=comparison)}
+    for kind, option in (("reward-free", "--reward-class"), ("preference", "--comparison")):
+        if settings[kind] and kind not in kinds:
+            raise ValueError(f"{option} applies only to {kind}. Add --goal {kind}, or drop it.")
+    return {kind: build_goal({"kind": kind} | settings.get(kind, {}), Path()) for kind in kinds}
 
 
 @dataclass
@@ -44,13 +60,14 @@ class Report:
         """Now, since a later error is taken to mean that something does not apply."""
         checked_gamma("--gamma", self.gammas)
         checks.positive("--scale", self.scale)
-        checked_ascent(self.search["starts"], self.search["steps"], 0)
+        checks.integer("--starts", self.search["starts"], least=1, most=MOST_STARTS)
+        checks.integer("--steps", self.search["steps"])
         Resources.checked(self.search["device"], self.search["memory"])
         self.gammas = sorted(set(self.gammas))
 
     def show(self, goals: dict[str, jd.goals.Goal], named: bool, plot: Path) -> None:
         size, policies = self.models.shape
-        print(f"{size:,} models, {policies:,} listed policies.", flush=True)
+        print(f"Models: {size:,}. Listed policies: {policies:,}.", flush=True)
         curves = {}
         for name, goal in goals.items():
             compute = partial(self._worst_case, goal, named)
@@ -59,8 +76,7 @@ class Report:
                 print(f"\nWorst-case DEC for {name}\n{self._brackets(found)}", flush=True)
         if curves:
             print("\nThe lower bound is certified at one reference. The upper bound holds at all.")
-        if not isinstance(self.models, Duels):
-            self._show_measures()
+        self._show_measures()
         for obstacle, names in self.left_out.items():
             print("\n" + textwrap.fill(f"Left out: {', '.join(names)}. {obstacle}", 92))
         if curves:
@@ -87,6 +103,9 @@ class Report:
         return output.table(["gamma", "lower", "upper", "upper bound from"], rows)
 
     def _show_measures(self) -> None:
+        if isinstance(self.models, Duels):
+            self.left_out["A duel has no rewards."] = ["regret", "pac", "the other measures"]
+            return
         if np.prod(self.models.shape) > _MOST_VALUES:
             self.left_out["The class is too large to search."] = ["the other measures"]
             return

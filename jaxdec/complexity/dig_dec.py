@@ -12,7 +12,7 @@ from jaxdec.models.base import ModelClass
 from jaxdec.models.infosets import Infosets
 from jaxdec.objectives import air
 from jaxdec.objectives.bellman_errors import ERRORS, checked_bound
-from jaxdec.objectives.optimistic import optimism
+from jaxdec.objectives.optimistic import optimistic_dec_tables
 from jaxdec.solvers.eager import warned
 from jaxdec.solvers.solution import Solution
 from jaxdec.solvers.solve import Settings, Solver
@@ -86,7 +86,9 @@ def optimistic_landscape(
     models: Any, infosets: Any, error: Any, off_policy: Any, bound: Any
 ) -> Landscape:
     models = air.decision_class(checked_class("models", models), "posterior", off_policy)
-    return Landscape.of_infosets(optimism(models, infosets, error, residual_bound=bound), models)
+    return Landscape.of_infosets(
+        optimistic_dec_tables(models, infosets, error, residual_bound=bound), models
+    )
 
 
 def _weights(reference: Any, count: int) -> np.ndarray:

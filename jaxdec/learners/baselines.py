@@ -52,7 +52,6 @@ class UCB(ValueLearner):
     [0, 1]. There `width=2` gives UCB1; the default usually has less regret. Ties are split evenly.
     """
 
-    _: KW_ONLY
     width: Any = 0.5
 
     prepares_outside_jax: ClassVar[bool] = True
@@ -100,8 +99,8 @@ class InverseGapWeighting(ValueLearner):
     Predictions are the estimator's mean values. In round t, gamma is `rate` * sqrt(K t).
     """
 
-    _: KW_ONLY
     rate: Any = 30.0
+    _: KW_ONLY
     estimator: Estimator = field(default_factory=Vovk)
 
     def __post_init__(self) -> None:

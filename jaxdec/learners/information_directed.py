@@ -37,8 +37,8 @@ class InformationDirectedSampling(ValueLearner):
             if the observations can be listed.
     """
 
-    _: KW_ONLY
     information: str = field(default="auto", metadata=STATIC)
+    _: KW_ONLY
     estimator: Estimator = field(default_factory=Vovk)
 
     prepares_outside_jax: ClassVar[bool] = True

@@ -80,3 +80,11 @@ def checked_footprint(
         "Use fewer models or policies.",
     )
     return Footprint(shared, own)
+
+
+def of_shape(models: ModelClass, shape: tuple[int, ...]) -> ModelClass:
+    if models.shape != shape:
+        raise ValueError(
+            f"models has shape {models.shape}, but the tables are for {shape}. Build new tables."
+        )
+    return models

@@ -134,7 +134,7 @@ class Episodic(ModelClass):
         if (listed := self.trajectories) is None:
             raise ValueError(
                 "models has no list of trajectories. Call enumerated() on it, outside any "
-                f"transformation. There may be {MOST_TRAJECTORIES:,}."
+                f"transformation. It lists at most {MOST_TRAJECTORIES:,}."
             )
         return self.chances(listed)[:, None] * self.choices(listed), self.mean_rewards(None, listed)
 

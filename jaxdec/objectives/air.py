@@ -18,6 +18,7 @@ from jaxdec.core.arithmetic import (
     weighted_sum_depth,
 )
 from jaxdec.core.struct import STATIC, Struct
+from jaxdec.models.arguments import of_shape
 from jaxdec.models.base import ModelClass
 from jaxdec.models.hybrid import HybridMDP
 from jaxdec.models.infosets import Infosets, grouped, with_estimation_policies
@@ -55,6 +56,7 @@ class Air(Struct):
     general: Any
     errors: BellmanErrors | None
     roundings: int = field(metadata=STATIC)
+    class_shape: tuple[int, int] = field(metadata=STATIC)
 
     @classmethod
     def of(
@@ -84,15 +86,15 @@ class Air(Struct):
         if error != "none":
             errors = bellman_errors(models, infosets, error == "squared", bound)
         roundings = 2 * models.value_roundings() + 16
-        layout = cls(None, owners, comparators, filled, places, None, general, errors, roundings)
-        return layout._filled(values, laws)
+        parts = owners, comparators, filled, places, None, general, errors
+        return cls(None, *parts, roundings, models.shape)._filled(values, laws)
 
     def at(self, models: ModelClass) -> "Air":
         """These tables for a class with other parameters, inside JAX transformations.
 
         The infosets and each world's policy stay. An infoset has its first member's function.
         """
-        models = models.prepare()
+        models = of_shape(models, self.class_shape).prepare()
         values, laws = models.policy_values(), self.likelihoods
         if laws is not None:
             blind = laws.shape[-1] == values.shape[1]
@@ -164,7 +166,7 @@ class Air(Struct):
         return normalise_logs(jnp.where(jnp.exp(log_rho) > 0, 0, jnp.full_like(log_rho, -jnp.inf)))
 
 
-def air(
+def dig_dec_tables(
     models: ModelClass,
     infosets: Any = None,
     error: str = "average",
@@ -172,7 +174,10 @@ def air(
     divergence: WorldDivergence = "posterior",
     residual_bound: float | None = None,
 ) -> Air:
-    """The tables for `dig_dec`, whose arguments these are. Call it outside any transformation."""
+    """The tables for `dig_dec`, whose arguments these are. Call it outside any transformation.
+
+    Inside one, `tables.at(models)` gives the tables of a class with other parameters.
+    """
     error, divergence = checks.choice("error", error, ERRORS), checked_divergence(divergence)
     models = decision_class(models, divergence, None)
     groups = infosets_for(models, infosets, divergence)

@@ -18,6 +18,7 @@ from jaxdec.core.arithmetic import (
     weighted_sum_depth,
 )
 from jaxdec.core.struct import STATIC, Struct
+from jaxdec.models.arguments import of_shape
 from jaxdec.models.base import ModelClass
 from jaxdec.models.hybrid import HybridMDP
 from jaxdec.models.infosets import Infosets, grouped
@@ -54,7 +55,7 @@ class Optimistic(Struct):
 
     def at(self, models: ModelClass) -> "Optimistic":
         """As `Air.at`."""
-        models = models.prepare()
+        models = of_shape(models, self.values.shape).prepare()
         values = models.policy_values()
         hopes = jax.ops.segment_max(values.max(axis=1), self.labels, len(self.hopes))
         with jax.default_matmul_precision("highest"):
@@ -82,14 +83,14 @@ class Optimistic(Struct):
         )
 
 
-def optimism(
+def optimistic_dec_tables(
     models: ModelClass,
     infosets: Any = None,
     error: str = "average",
     *,
     residual_bound: float | None = None,
 ) -> Optimistic:
-    """The tables for `optimistic_dec`. Call it outside any transformation."""
+    """The tables for `optimistic_dec`, to be used as those of `dig_dec_tables` are."""
     error, groups = checks.choice("error", error, ERRORS[:2]), grouped("infosets", infosets, models)
     return Optimistic.of(models, groups, error, checked_bound(residual_bound))
 

@@ -95,11 +95,11 @@ class Representation:
         ]
         return largest(ceilings, search)
 
-    def bound(self, gamma: float, goal: Goal = REGRET) -> Measure:
+    def bound(self, gamma: float, goal: Goal = REGRET) -> float:
         """What the proof of Proposition 26, 28, 29 or 30 gives, as the goal calls for.
 
-        `upper` bounds the worst-case DEC. `lower` rests on a lower bound on the dimension, and so
-        bounds nothing unless the two agree. Raises ValueError if a hypothesis fails.
+        It bounds the worst-case DEC, since it uses the upper bound on each dimension. Raises
+        ValueError if a hypothesis fails.
         """
         gamma, kind = (
             checks.number("gamma", checks.positive("gamma", gamma)),
@@ -119,12 +119,10 @@ class Representation:
         if obstacle := _obstacle(models) or own._value_obstacle():
             raise ValueError(f"models does not meet the proposition's hypotheses: {obstacle}.")
         factor, offset, divisor = _terms(goal, models)
-        found = own.dimension(gamma / divisor)
-        lower, upper = factor * found.lower + offset, factor * found.upper + offset
+        total = factor * own.dimension(gamma / divisor).upper + offset
         if isinstance(met, TrajectoryDuels):
-            compared = decoupling_dimension(_comparisons(met), gamma, centred=True)
-            lower, upper = lower + 12 * compared.lower, upper + 12 * compared.upper
-        return replace(found, lower=lower / gamma, upper=upper / gamma)
+            total += 12 * decoupling_dimension(_comparisons(met), gamma, centred=True).upper
+        return float(total / gamma)
 
     @cached_property
     def _functions(self) -> ValueFunctions:

@@ -48,7 +48,7 @@ def worst_case_dec(
         goal, divergence, mixture, device, memory: As in `dec`. Your own divergence must not be
             negative.
         starts, steps, seed: For each gamma, the ascent takes so many steps from each of so many
-            random starts. With no steps, only point masses are tried.
+            random starts. With no steps, there is no ascent.
     """
     gammas = checked_gamma("gamma", gamma)
     ascent = checked_ascent(starts, steps, seed)

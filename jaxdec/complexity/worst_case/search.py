@@ -15,9 +15,11 @@ from jaxdec.core.warnings import ConvergenceWarning, warn
 from jaxdec.solvers.eager import warned
 from jaxdec.solvers.solution import Solution
 
+MOST_STARTS = 2**16
 # Point masses are tried until they add up to so many entries of a class's table, for each price.
 _POINT_MASS_ENTRIES = 2**26
 _FEWEST_POINT_MASSES = 4
+_MOST_IN_UNIFORM = 256  # a dense reference can cost the square of its length
 
 UpperBounds = Callable[[float, Solution[np.ndarray] | None], dict[str, float]]
 Climb = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -103,6 +105,8 @@ class Search:
             )
         ranks = np.argsort(-np.array(scores), axis=1, kind="stable")
         lower, references = np.max(scores, axis=1), masses[ranks[:, 0]]
+        if landscape.size <= _MOST_IN_UNIFORM:
+            self._improve(distinct, lower, references, np.full_like(references, 1 / landscape.size))
         if self.climb is not None and landscape.size > 1:
             self._improve(distinct, lower, references, self.climb(distinct, tried[ranks]))
 
@@ -147,7 +151,7 @@ class Search:
 
 def checked_ascent(starts: Any, steps: Any, seed: Any) -> Ascent:
     return Ascent(
-        checks.integer("starts", starts, least=1, most=2**16),
+        checks.integer("starts", starts, least=1, most=MOST_STARTS),
         checks.integer("steps", steps),
         checks.integer("seed", seed),
     )

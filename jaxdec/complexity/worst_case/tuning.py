@@ -39,6 +39,7 @@ class BestGamma:
 
     Attributes:
         gamma, bound: From the upper bound on the worst-case DEC, so E2D is guaranteed `bound`.
+            At a short horizon this is the least gamma tried, with which E2D hardly learns.
         estimated_gamma, estimated_bound: The same from the lower bound. This guarantees nothing.
     """
 
@@ -105,7 +106,10 @@ def best_gamma(
     try:
         constant = E2D(1, goal=goal).estimation_price(search.landscape.models)
     except ValueError as obstacle:
-        raise ValueError(f"models has no bound from Theorem 9. {obstacle}") from None
+        raise ValueError(
+            "models has no bound from Theorem 9 at E2D's defaults, so use AnytimeE2D, or pick "
+            f"gamma from worst_case_dec. For E2D: {obstacle}"
+        ) from None
     price = max(float(constant), _THEOREM_9_CONSTANT) * np.log(search.landscape.size / delta)
 
     def bounds(gammas: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
