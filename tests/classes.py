@@ -1,5 +1,7 @@
 """Seeded arrays in the shapes that the tests share."""
 
+import itertools
+
 import numpy as np
 
 
@@ -35,3 +37,10 @@ def hybrid_arrays(seed=0, by_step=False):
     features = rng.uniform(size=(3, 2, 2, 2)) / 6
     thetas = rng.uniform(size=(2, 3, 2) if by_step else (2, 2))
     return transitions, np.array([[1.0, 0], [1, 0]]), features, thetas, policies
+
+
+def shared_start_arrays(seed=0):
+    """Three MDPs with one initial law, and all deterministic policies."""
+    transitions, initial, rewards, _ = mdp_arrays(seed)
+    actions = np.reshape(list(itertools.product(range(2), repeat=6)), (-1, 3, 2))
+    return transitions, initial[[0, 0, 0]], rewards, np.eye(2)[actions]

@@ -8,7 +8,7 @@ import scipy.optimize
 
 import jaxdec as jd
 from jaxdec import measures
-from tests.classes import bandit_means, mdp_arrays
+from tests.classes import bandit_means, mdp_arrays, shared_start_arrays
 
 
 def simplex_maximum(gains, costs):
@@ -46,13 +46,6 @@ def longest_sequence(table, scale, star):
         if any(valid(points, level) for points in orders for level in levels):
             return length
     raise AssertionError
-
-
-def shared_start_arrays(seed=0):
-    """Three MDPs with one initial law, and all deterministic policies."""
-    transitions, initial, rewards, _ = mdp_arrays(seed)
-    actions = np.reshape(list(itertools.product(range(2), repeat=6)), (-1, 3, 2))
-    return transitions, initial[[0, 0, 0]], rewards, np.eye(2)[actions]
 
 
 def occupancies(transitions, initial, policy):
@@ -180,29 +173,6 @@ def test_bellman_errors_explain_the_difference_of_values():
     np.testing.assert_allclose(
         explained, models.values.max(axis=1) - models.values[1, best], atol=1e-12
     )
-
-
-@pytest.mark.parametrize("gamma", [1, 100, 1e4])
-def test_propositions_17_26_28_29_30_and_40(gamma):
-    transitions, initial, rewards, _ = shared_start_arrays()
-    models = jd.models.tabular_mdp(transitions, initial, rewards, mdp_arrays()[3])
-    strong = measures.decouplable_representation(models, "tv")
-    goals = jd.goals.Regret(), jd.goals.PAC(), jd.goals.RewardFree(mdp_arrays(1)[2])
-    found = {}
-    for goal in (*goals, jd.goals.ModelEstimation(), jd.goals.Preference()):
-        found[type(goal).__name__] = jd.worst_case_dec(models, gamma, goal, steps=0, atol=1e-5)
-        assert found[type(goal).__name__].upper <= strong.bound(gamma, goal)
-    assert found["PAC"].upper <= measures.psc(models, gamma / 6).value + 2 * (3 + 1) / gamma
-    rewardless = jd.models.tabular_mdp(transitions, initial, 0 * rewards, mdp_arrays()[3])
-    estimation = jd.worst_case_dec(rewardless, gamma / 2, jd.goals.ModelEstimation(), steps=0)
-    assert found["RewardFree"].lower <= 2 * estimation.lower + 1e-9
-
-
-def test_proposition_26_with_bellman_errors():
-    models, gammas = jd.models.tabular_mdp(*shared_start_arrays()), [1, 1e3]
-    representation = measures.decouplable_representation(models, "bellman")
-    for gamma, upper in zip(gammas, jd.worst_case_dec(models, gammas, steps=0).upper, strict=True):
-        assert upper <= representation.bound(gamma)
 
 
 def test_theorems_38_and_43():

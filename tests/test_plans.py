@@ -74,7 +74,7 @@ def test_only_the_seeds_that_need_it_get_the_fallback(monkeypatch):
 
     def noting(plan, function, shared, lanes):
         if not getattr(function, "hasty", True):
-            careful.extend(lanes[0].parameters[0])
+            careful.extend(lanes[0].parameters[-1])
         return map_lanes(plan, function, shared, lanes)
 
     monkeypatch.setattr(Plan, "map", noting)

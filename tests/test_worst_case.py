@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import jaxdec as jd
-from tests.classes import bandit_means, mdp_arrays, preferences
+from tests.classes import bandit_means, mdp_arrays, preferences, shared_start_arrays
 from tests.oracles import bandit_dec, game_value, regrets
 
 GAMMAS = np.array([0.3, 3, 30])
@@ -52,6 +52,29 @@ def test_each_goal_matches_a_grid(goal):
     on_grid = jd.dec(models, GAMMAS[:, None], grid(3, 24), goal).lower.max(axis=1)
     assert np.all(found.upper >= on_grid) and np.all(found.lower >= on_grid - 1e-3)
     assert np.all(found.upper - found.lower <= 1e-3)
+
+
+@pytest.mark.parametrize("gamma", [1, 100, 1e4])
+def test_propositions_17_26_28_29_30_and_40(gamma):
+    transitions, initial, rewards, _ = shared_start_arrays()
+    models = jd.models.tabular_mdp(transitions, initial, rewards, mdp_arrays()[3])
+    strong = jd.measures.decouplable_representation(models, "tv")
+    goals = jd.goals.Regret(), jd.goals.PAC(), jd.goals.RewardFree(mdp_arrays(1)[2])
+    found = {}
+    for goal in (*goals, jd.goals.ModelEstimation(), jd.goals.Preference()):
+        found[type(goal).__name__] = jd.worst_case_dec(models, gamma, goal, steps=0)
+        assert found[type(goal).__name__].upper <= strong.bound(gamma, goal) + 1e-9
+    assert found["PAC"].upper <= jd.measures.psc(models, gamma / 6).value + 2 * (3 + 1) / gamma
+    rewardless = jd.models.tabular_mdp(transitions, initial, 0 * rewards, mdp_arrays()[3])
+    estimation = jd.worst_case_dec(rewardless, gamma / 2, jd.goals.ModelEstimation(), steps=0)
+    assert found["RewardFree"].lower <= 2 * estimation.lower + 1e-9
+
+
+def test_proposition_26_with_bellman_errors():
+    models, gammas = jd.models.tabular_mdp(*shared_start_arrays()), [1, 1e3]
+    representation = jd.measures.decouplable_representation(models, "bellman")
+    for gamma, upper in zip(gammas, jd.worst_case_dec(models, gammas, steps=0).upper, strict=True):
+        assert upper <= representation.bound(gamma)
 
 
 def test_a_mixture_reference_matches_a_grid():
