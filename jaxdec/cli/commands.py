@@ -15,7 +15,7 @@ from jaxdec.cli import coefficients, output
 from jaxdec.cli.cache import use_compilation_cache
 from jaxdec.cli.experiment import read_sweep
 from jaxdec.cli.export import write_csv
-from jaxdec.cli.options import Device, Memory, given, plot_path
+from jaxdec.cli.options import Device, Memory, given, plot_path, with_format
 from jaxdec.experiments.arguments import checked_shard
 from jaxdec.experiments.storage.loading import UnfinishedError
 
@@ -175,6 +175,6 @@ def _shard(text: str | None) -> tuple[int, int]:
 
 
 def _draw(results: output.ByClass, path: Path, field: str) -> None:
-    path = path if path.suffix else path.with_suffix(".png")
+    path = with_format(path)
     output.save_plot(results, path, field)
     print(f"Saved the plot as {path}")

@@ -52,13 +52,17 @@ def reward_settings(reward_class: str | None, rescale: bool) -> dict[str, Any]:
     return given(reward_class=reward_class, rescale=True if rescale and reward_class else None)
 
 
+def with_format(plot: Path) -> Path:
+    return plot if plot.suffix else plot.with_suffix(".png")
+
+
 def plot_path(path: Path) -> Path:
     """Checked before the work that it will show."""
     from matplotlib.backend_bases import FigureCanvasBase
 
     if not path.parent.is_dir():
         raise ValueError(f"--plot is {str(path)!r}, but its directory does not exist. Create it.")
-    path = path if path.suffix else path.with_suffix(".png")
+    path = with_format(path)
     formats = list(FigureCanvasBase.get_supported_filetypes())
     checks.choice("--plot's format", path.suffix[1:].lower(), formats)
     return path
@@ -72,5 +76,5 @@ def numbers(name: str, texts: list[str]) -> list[float]:
     try:
         return [float(part) for text in texts for part in text.split(",")]
     except ValueError:
-        given = " ".join(texts)
-        raise ValueError(f"{name} is {given!r}, but must be numbers such as 10,100.") from None
+        typed = " ".join(texts)
+        raise ValueError(f"{name} is {typed!r}, but must be numbers such as 10,100.") from None
