@@ -38,7 +38,7 @@ def dec(
     mixture: Annotated[
         bool, typer.Option("--mixture", help="Measure to the reference's mixture.")
     ] = False,
-    policies: options.Policies = "listed",
+    policies: options.Policies = None,
     search_budget: options.SearchBudget = None,
     norm_bound: options.NormBound = None,
     solver: Annotated[
@@ -105,8 +105,8 @@ def dec(
     if json:
         print(output.dec_as_json("gamma", gammas, chosen, solution))
     else:
-        decisions, over_all = built_goal.decision_class(models), policies == "all"
-        print(output.dec_as_text(decisions, built_goal, gammas, chosen, solution, over_all))
+        decisions = built_goal.decision_class(models)
+        print(output.dec_as_text(decisions, built_goal, gammas, chosen, solution))
     _print_note(output.sample_note(models), json)
 
 
@@ -187,7 +187,7 @@ def report(
         int | None,
         typer.Option(help="Steps from each: 60, or none on up to four models. 0 finds less."),
     ] = None,
-    policies: options.Policies = "listed",
+    policies: options.Policies = None,
     search_budget: options.SearchBudget = None,
     norm_bound: options.NormBound = None,
     reward_class: options.RewardClass = None,

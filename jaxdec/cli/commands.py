@@ -129,9 +129,9 @@ def run(
     use_compilation_cache()
     part = _shard(shard)
     if distributed:
-        # Its preemption service would swallow SIGTERM until the run begins.
-        jax.config.update("jax_enable_preemption_service", False)
-        jax.distributed.initialize()
+        from jaxdec.experiments.processes import join_processes
+
+        join_processes()
     device = "all" if distributed and device is None else device
     sweep = read_sweep(experiment, given(device=device, memory=memory))
     try:

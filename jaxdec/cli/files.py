@@ -1,6 +1,8 @@
 """Reading users' files into arguments for a constructor."""
 
 import gzip
+import io
+import json
 import tokenize
 import zipfile
 import zlib
@@ -42,10 +44,11 @@ _SIGNATURES = {
 
 
 def read_text(path: Path, encoding: str | None = None, remedy: str = "Save it as UTF-8.") -> str:
-    problem = f"{path} is not {encoding or 'UTF-8'} text"
+    problem = f"{path} is not {encoding or 'UTF-8 or UTF-16'} text"
     try:
         opener = gzip.open if path.suffix.lower() == ".gz" else open
-        with opener(path, "rt", encoding=encoding or "utf-8") as file:
+        with opener(path, "rb") as raw:
+            file = io.TextIOWrapper(raw, encoding or json.detect_encoding(raw.peek(4)))
             text = file.read(_MOST_CHARACTERS + 1).removeprefix("\ufeff")
     except (gzip.BadGzipFile, EOFError, zlib.error):
         raise ValueError(f"{path} is not a whole gzip file. Copy it again.") from None

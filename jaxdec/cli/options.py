@@ -30,10 +30,11 @@ RewardClass = Annotated[
     str | None, typer.Option(help="For reward-free: a .npy or .npz file of rewards.")
 ]
 Policies = Annotated[
-    str, typer.Option(help="'listed', or 'all' for every Markov policy of a class of MDPs.")
+    str | None,
+    typer.Option(help="For MDPs: 'listed', or 'all', the default unless the file lists policies."),
 ]
 SearchBudget = Annotated[
-    float | None, typer.Option(help="For --policies all: the work for one game; 1e9 by default.")
+    float | None, typer.Option(help="The work for the search over all policies; 2e8 by default.")
 ]
 Comparison = Annotated[str | None, typer.Option(help="For preference: btl or linear.")]
 Horizon = Annotated[int | None, typer.Option(help="For stationary MDPs.")]
@@ -50,7 +51,7 @@ Keep = Annotated[
     list[str] | None, _for_tables("A row or column that is a model or an arm, whatever its name.")
 ]
 Decimal = Annotated[str | None, _for_tables("The decimal mark: point or comma.")]
-Encoding = Annotated[str | None, _for_tables("Such as cp1252 or utf-16; UTF-8 by default.")]
+Encoding = Annotated[str | None, _for_tables("Such as cp1252; UTF-8 or UTF-16 by default.")]
 Sheet = Annotated[str | None, _for_tables("The sheet of a workbook.")]
 Successes = Annotated[str | None, _for_counts("The column of successes.")]
 Trials = Annotated[str | None, _for_counts("The column of trials.")]

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Float
 
 import jaxdec as jd
+from jaxdec.complexity.coverage import ALL_POLICIES, ESTIMATES, LISTED_POLICIES
 from jaxdec.core.text import printable
 from jaxdec.goals import Goal
 from jaxdec.models import ContinuousClass, ModelClass
@@ -30,6 +31,9 @@ _CERTIFIED_NOTE = (
     "say that the class holds the truth."
 )
 _COVERS_NOTES = {
+    ALL_POLICIES: "The value is over every Markov policy.",
+    LISTED_POLICIES: "The value is relative to the listed policies.",
+    ESTIMATES: "The bracket leaves out the error of those estimates.",
     "whole class": "The bracket holds for the whole class. Nothing was sampled.",
     "draws": "Only draws from the class were solved, so the lower bound alone holds for all of it.",
     "draws and listed policies": "Only draws from the class were solved, over a list of policies. "
@@ -54,6 +58,11 @@ def outwards(lower: float, upper: float, digits: int) -> list[str]:
 
 def paragraph(text: str) -> str:
     return textwrap.fill(text, 92, break_on_hyphens=False)
+
+
+def covers_note(covers: str | None) -> str:
+    """Returns the sentences that say what a bracket holds for."""
+    return paragraph(f"Covers: {covers}. {_COVERS_NOTES.get(str(covers), '')}")
 
 
 def finite(number: float) -> float | None:
@@ -90,7 +99,7 @@ def dec_as_json(
         | {"output": solution.output[index].tolist()}
         | ({} if solution.policies is None else {"policies": solution.policies.tolist()})
         | ({} if errors is None else {"standard_error": finite(errors[index])})
-        | ({} if solution.covers is None else {"covers": solution.covers})
+        | {"covers": solution.covers}
         for index, price in enumerate(prices)
     ]
     return json.dumps(entries, indent=1, allow_nan=False)
@@ -102,11 +111,10 @@ def dec_as_text(
     gammas: list[float],
     reference: int | str,
     solution: Solution[np.ndarray],
-    over_all_policies: bool = False,
 ) -> str:
     size, policies = models.shape
     names, listed = models.policy_names, f"{policies:,} listed policies"
-    if over_all_policies:
+    if solution.covers == ALL_POLICIES:
         count = solution.p.shape[-1]
         listed += f" and {count - policies:,} more found"
         names = names and names + tuple(f"policy {k}" for k in range(policies, count))
@@ -127,17 +135,9 @@ def dec_as_text(
         f"{size:,} models, {listed}. Reference: {used}.",
         _brackets("gamma", gammas, solution, columns),
     ]
-    if over_all_policies:
-        parts.append(
-            "The value is over every Markov policy, with rewards totalling at most 1. To see the "
-            "policies, add --json."
-        )
-    elif solution.policies is not None:
-        parts.append(
-            "The value is relative to the listed policies, with rewards totalling at most 1."
-        )
-    if solution.standard_error is not None:
-        parts.append("The bracket is for a game of Monte Carlo estimates, without their error.")
+    parts.append(covers_note(solution.covers))
+    if solution.policies is not None:
+        parts[-1] += "\nRewards total at most 1. To see the policies, add --json."
     if np.any(solution.upper < 0):
         parts.append(textwrap.fill(f"{_NEGATIVE_NOTE} For dec(M), use jaxdec report.", 92))
     return "\n\n".join(parts)
@@ -159,7 +159,7 @@ def continuous_dec_as_text(
         [
             f"A continuous class, {solution.p.shape[-1]:,} policies. Reference: {used}.",
             _brackets("gamma", gammas, solution, columns),
-            paragraph(_COVERS_NOTES[str(solution.covers)]),
+            covers_note(solution.covers),
         ]
     )
 
@@ -179,6 +179,7 @@ def dig_dec_as_text(
         heading += f", {'' if infosets.bellman_complete else 'not '}Bellman complete"
     columns = {"p (heaviest policies)": [_heaviest(p, models.policy_names) for p in solution.p]}
     parts = [f"{heading}. Reference: {used}.", _brackets("eta", etas, solution, columns)]
+    parts.append(covers_note(solution.covers))
     if np.any(solution.upper < 0):
         parts.append(textwrap.fill(_NEGATIVE_NOTE.replace("dec(M)", "dig-dec"), 92))
     return "\n\n".join(parts)

@@ -15,7 +15,8 @@ from jaxdec.cli.measures import SLOW_MEASURE, applicable_measures
 from jaxdec.cli.options import given
 from jaxdec.cli.results import drawing
 from jaxdec.cli.scales import Scales
-from jaxdec.complexity.all_policies.dec import checked_budget
+from jaxdec.complexity.all_policies.budget import Budget
+from jaxdec.complexity.coverage import ALL_POLICIES, coverage
 from jaxdec.complexity.worst_case.cells import CLOSED_UP_TO
 from jaxdec.complexity.worst_case.search import MOST_STARTS
 from jaxdec.core import checks
@@ -42,7 +43,7 @@ class SearchOptions(TypedDict):
 
     starts: int
     steps: int
-    policies: str
+    policies: str | None
     search_budget: float | None
     norm_bound: float | None
     device: str | None
@@ -70,15 +71,17 @@ class Curves(NamedTuple):
             for point, lower, upper, source in self.rows(goal)
         ]
         header = [self.axis, "lower", "upper", "upper bound from"]
-        return f"{self.title} for {goal}\n{output.table(header, rows)}"
+        covers = self.by_goal[goal].covers
+        return f"{self.title} for {goal} (covers: {covers})\n{output.table(header, rows)}"
 
     def as_json(self) -> dict[str, list[dict[str, object]]]:
         return {
             goal: [
                 {self.axis: point, **_bounds(lower, upper), "upper_from": source}
+                | {"covers": found.covers}
                 for point, lower, upper, source in self.rows(goal)
             ]
-            for goal in self.by_goal
+            for goal, found in self.by_goal.items()
         }
 
 
@@ -130,15 +133,18 @@ class Report:
         checks.integer("--starts", search["starts"], least=1, most=MOST_STARTS)
         checks.integer("--steps", search["steps"])
         Resources.checked(search["device"], search["memory"])
-        checks.choice("--policies", search["policies"], ("listed", "all"))
-        if search["search_budget"] is not None and search["policies"] != "all":
-            raise ValueError("--search-budget applies only with --policies all. Add it.")
-        checked_budget(search["policies"], search["search_budget"])
+        if search["policies"] is not None:
+            checks.choice("--policies", search["policies"], ("listed", "all"))
+        if search["search_budget"] is not None and search["policies"] == "listed":
+            raise ValueError("--search-budget does not apply with --policies listed. Drop one.")
+        Budget.checked(search["policies"], search["search_budget"])
         if isinstance(models, ContinuousClass) and models.region() is None:
             continuous.finite_class(models, "A report on MDPs")
         is_mdp = isinstance(models, ModelClass) and models.as_tabular_mdp() is not None
         if search["policies"] == "all" and not is_mdp:
             raise ValueError("--policies all needs a class of MDPs. Drop it.")
+        if search["search_budget"] is not None and not is_mdp:
+            raise ValueError("--search-budget needs a class of MDPs. Drop it.")
         if search["norm_bound"] is not None:
             checks.positive("--norm-bound", search["norm_bound"])
             if isinstance(models, ModelClass) or models.arm_features() is None:
@@ -158,7 +164,7 @@ class Report:
             drawing.save_dec_plot(panels, plot)
             self._say(f"\nSaved the plot as {plot}")
         if self.as_json:
-            contents = self._description() | {
+            contents = self._description(worst) | {
                 "worst_case_dec": worst.as_json(),
                 "constrained_dec": constrained.as_json(),
                 "measures": measured,
@@ -179,20 +185,17 @@ class Report:
                 "over the whole class, so neither the prior nor any counts change it. For the DEC "
                 "at the mean model, use jaxdec dec."
             )
-        lines = ["Models: {:,}. Listed policies: {:,}.".format(*models.shape)]
-        if self.search["policies"] == "all":
-            lines += [
-                "The worst-case DECs are over every Markov policy, and the rest over the list."
-            ]
-        return "\n".join(filter(None, [*lines, output.sample_note(models)]))
+        sizes = "Models: {:,}. Listed policies: {:,}.".format(*models.shape)
+        return "\n".join(filter(None, [sizes, output.sample_note(models)]))
 
-    def _description(self) -> dict[str, object]:
+    def _description(self, worst: Curves) -> dict[str, object]:
         models = self.models
         finite = models.stand_in() if isinstance(models, ContinuousClass) else models
+        covered = {found.covers for found in worst.by_goal.values()}
         return {
             "models": len(finite) if finite is models else None,
             "listed_policies": finite.shape[1],
-            "policies": self.search["policies"],
+            "policies": "all" if covered == {ALL_POLICIES} else "listed",
             "of_sample": is_sample(finite),
             "norm_bound": self.search["norm_bound"],
         }
@@ -218,7 +221,10 @@ class Report:
             others = goal.comparisons_per_value(models)
             if not asked and others > 1 and math.prod(models.shape) * others > _MOST_ENTRIES:
                 raise ValueError("This is slow on so large a class. Ask for it with --goal.")
-        return jd.worst_case_dec(self.models, self.scales.gammas, goal, **self.search)
+        search = self.search.copy()
+        if name not in _GOALS[:3]:
+            search["search_budget"] = None
+        return jd.worst_case_dec(self.models, self.scales.gammas, goal, **search)
 
     def _constrained(self, goals: dict[str, jd.goals.Goal], wanted: bool) -> Curves:
         curves = Curves("Worst-case constrained DEC", "epsilon", self.scales.radii, {})
@@ -267,6 +273,7 @@ class Report:
         if rows:
             self._say(f"\n{output.table(['measure', 'value'], rows)}\n")
             self._say("Each is the largest over the reference models. A single number is exact.")
+            self._say(output.covers_note(coverage(models)))
         return entries
 
     def _unless_refused(self, name: str, compute: Callable[[], Result]) -> Result | None:

@@ -7,11 +7,12 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxdec.complexity.all_policies.dec import checked_budget, dec_over_all_policies
-from jaxdec.complexity.all_policies.problem import Problem
+from jaxdec.complexity.all_policies.budget import Budget
+from jaxdec.complexity.all_policies.dec import dec_over_all_policies
+from jaxdec.complexity.all_policies.problem import Problem, ranges_over_all_policies
 from jaxdec.complexity.continuous.dec import continuous_dec, is_continuous
 from jaxdec.complexity.landscape import Landscape
-from jaxdec.complexity.sampling_error import standard_error
+from jaxdec.complexity.sampling_error import with_sampling_error
 from jaxdec.core import checks
 from jaxdec.core.resources import Resources
 from jaxdec.core.user_code import follows_user_code
@@ -35,7 +36,7 @@ def dec(
     divergence: Divergence = "rl",
     mixture: bool = False,
     *,
-    policies: str = "listed",
+    policies: str | None = None,
     search_budget: float | None = None,
     norm_bound: float | None = None,
     draws: int | None = None,
@@ -67,8 +68,7 @@ def dec(
     spread-out reference every model is far from most others, and the value is often negative.
 
     Args:
-        models: A class of N models and K policies, or a continuous class. For the latter, the
-            result's `covers` says whether the bracket is that of the whole class.
+        models: A class of N models and K policies, or a continuous class.
         gamma: The price of information, positive and at most 1e100. Its axes and the leading axes
             of `reference` broadcast into a batch, as in NumPy.
         reference: Weights on the models, of shape `[..., N]`, or one model's number or name, or
@@ -86,7 +86,8 @@ def dec(
         mixture: Whether to measure the divergence to the mixture of the reference's models
             (eq. 26), instead of averaging it over them. The mixture's mean rewards are averaged
             with the reference's weights, which keeps this DEC at or above the averaged one.
-        policies: The policies that the DEC ranges over.
+        policies: The policies that the DEC ranges over. The default is `"all"` wherever that
+            serves, unless the class was built with `policies=`. The result's `covers` says which.
 
             - `"listed"` is the class's list. A model's best policy is its best listed one.
             - `"all"` is every Markov policy of a class of MDPs, and a model's best policy is its
@@ -94,9 +95,9 @@ def dec(
               and without `mixture`. The result's `policies` are the class's list, and then those
               that were found, which `models.with_extra_policies` adds to a class. Games are solved
               one after another, on the first device.
-        search_budget: With `policies="all"`, about how many numbers the search may compute for one
-            game. It is 1e9 by default, which may take 30 seconds and 1 GB. If it runs out, the
-            bracket still holds, but is wider.
+        search_budget: About how many numbers the search over all policies may compute, in the
+            whole call. The default of 2e8 takes a few seconds. If it runs out, the brackets still
+            hold, but are wider.
         norm_bound: For `linear_gaussian`, the most that the Euclidean norm of theta may be. By
             default theta is free.
         draws: For a continuous class, solve on so many draws from its prior instead, which gives
@@ -118,8 +119,8 @@ def dec(
     Returns:
         A `Solution` of NumPy arrays, with the batch axes first. `lower` and `upper` are a certified
         bracket, and `value` is an estimate inside it. `p` is the distribution over the policies to
-        play, and `nu` is the adversary's reply. For a Monte Carlo class the bracket is that of the
-        estimated game, and `standard_error` estimates the sampling error.
+        play, and `nu` is the adversary's reply. `covers` says what the bracket holds for. For a
+        Monte Carlo class it includes the sampling error, and holds with probability 95%.
 
     Raises:
         ValueError: If an argument is invalid, the goal cannot score the class, `policies="all"`
@@ -142,13 +143,13 @@ def dec(
     divergence, mixture = checked_divergence(divergence), checks.flag("mixture", mixture)
     settings = Settings.checked(solver, atol, rtol, max_steps)
     resources = Resources.checked(device, memory, split="models", vectorise=vectorise)
-    budget = checked_budget(policies, search_budget)
-    if is_continuous(models, policies, norm_bound, draws):
+    budget = Budget.checked(policies, search_budget)
+    if is_continuous(models, policies, search_budget, norm_bound, draws):
         shared = gammas, reference, goal, divergence, mixture, settings, resources
         return continuous_dec(models, *shared, norm_bound=norm_bound, draws=draws, seed=seed)
     models = checked_class("models", models, any_values=True)
     references = reference_weights("reference", reference, models)
-    if budget is not None:
+    if ranges_over_all_policies(models, goal, divergence, mixture, policies, search_budget):
         problem = Problem.checked(models, goal, divergence, mixture, resources)
         return dec_over_all_policies(problem, gammas, references, settings, budget)
     lanes = math.prod(checks.batch_shape(gamma=gammas.shape, reference=references.shape[:-1]))
@@ -157,6 +158,6 @@ def dec(
     reused = bool(lanes * np.mean(references > 0) > 1)
     landscape = Landscape.of_goal(models, goal, divergence, mixture, reused, resources)
     solution = warn_if_wide(landscape.solve(gammas, references, settings), settings)
-    with resources.in_use():
-        error = standard_error(landscape.models, goal, divergence, gammas, references, solution)
-    return solution.replace(standard_error=error)
+    if not models.replicates():
+        return solution
+    return with_sampling_error(landscape, gammas, references, solution, settings)

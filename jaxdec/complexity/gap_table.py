@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Int
 
+from jaxdec.complexity.coverage import coverage
 from jaxdec.core import checks
 from jaxdec.core.batching import Footprint, map_lanes, tree_bytes
 from jaxdec.core.devices import double_precision
@@ -57,6 +58,11 @@ class GapTable:
         values = checks.finite("models.values", models.values)
         error = ULP * (2 * models.value_roundings() + 4)
         return cls(models, goal.separate_output, values, gaps_of(values), error)
+
+    @property
+    def covers(self) -> str:
+        """What a bracket from this table holds for."""
+        return coverage(self.models)
 
     @property
     def blocks(self) -> tuple[int, ...]:

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
+from jaxdec.complexity.coverage import coverage
 from jaxdec.core.batching import Footprint, Plan, extend_if_fits
 from jaxdec.core.forwarding import ForwardingJit
 from jaxdec.core.resources import Resources
@@ -90,7 +91,7 @@ class Landscape(Generic[Problem]):
         price_name = self.problem.price_name
         batched = {price_name: (np.asarray(prices, float), 0), "reference": (references, 1)}
         solution = solve_batch(_solve_lane, attempts, batched, self.footprint, self.resources)
-        return solution.replace(policies=self.models.policy_list())
+        return solution.replace(policies=self.models.policy_list(), covers=coverage(self.models))
 
     def _shares_tables(self, is_batch: bool, settings: Settings) -> bool:
         vectorised = Plan.choose(self.resources, self.footprint, warm=False).vectorised

@@ -11,6 +11,7 @@ from jax import Array
 from jaxtyping import Bool, Float, Int
 from numpy.typing import ArrayLike
 
+from jaxdec.complexity.coverage import coverage
 from jaxdec.complexity.landscape import Landscape
 from jaxdec.core import checks
 from jaxdec.core.resources import Resources
@@ -43,6 +44,7 @@ class LocalisedDec:
         upper: A certified upper bound.
         reference: The number of the model at which `lower` holds.
         members: Whether each model lies within the radius of that one, along a last axis of N.
+        covers: What the bracket holds for, as in `Solution`.
 
     Example:
         >>> import jaxdec as jd
@@ -55,6 +57,7 @@ class LocalisedDec:
     upper: Float[np.ndarray, " *batch"]
     reference: Int[np.ndarray, " *batch"]
     members: Bool[np.ndarray, "*batch models"] = field(repr=False)
+    covers: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +71,7 @@ class MinimaxBound:
         c0: The constant that was assumed.
         gamma: The price of information at which the localised DEC gave the bound.
         reference: The number of the model at which it did.
+        covers: What the bracket holds for, as in `Solution`.
 
     Example:
         >>> import jaxdec as jd
@@ -81,6 +85,7 @@ class MinimaxBound:
     c0: float
     gamma: float
     reference: int
+    covers: str
 
 
 @follows_user_code
@@ -161,7 +166,7 @@ def localised_dec(
         better = solved.lower > lower
         lower, upper = np.maximum(lower, solved.lower), np.maximum(upper, solved.upper)
         best, members = np.where(better, index, best), np.where(better[..., None], near, members)
-    return LocalisedDec(lower, upper, best[()], members)
+    return LocalisedDec(lower, upper, best[()], members, coverage(models))
 
 
 @follows_user_code
@@ -232,7 +237,9 @@ def minimax_lower_bound(
             "or use fewer rounds: a bound on regret holds for every longer horizon too.",
             UserWarning,
         )
-    return MinimaxBound(float(bound), c0, float(gammas[best]), int(found.reference[best]))
+    return MinimaxBound(
+        float(bound), c0, float(gammas[best]), int(found.reference[best]), found.covers
+    )
 
 
 def _losses(

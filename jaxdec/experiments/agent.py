@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Self, overload
+from typing import TYPE_CHECKING, Any, Self, overload
 
 import jax
 import numpy as np
@@ -21,9 +21,12 @@ from jaxdec.experiments import misfit
 from jaxdec.experiments import rounds as compiled
 from jaxdec.experiments.arguments import LARGEST_SEED, Match, checked_learner
 from jaxdec.experiments.field import reports, steps
+from jaxdec.experiments.field.agent_probe import agent_probe
 from jaxdec.experiments.field.deployment import Deployment, Played, require_off_policy
 from jaxdec.experiments.results.estimates import project
 from jaxdec.experiments.storage.agents import AgentFile, SavedAgent, layout_of, write_agent
+from jaxdec.experiments.storage.probe import Probe
+from jaxdec.experiments.storage.recognition import Recogniser
 from jaxdec.learners.base import Learner
 from jaxdec.learners.core import Decision
 from jaxdec.models.arguments import required_form
@@ -69,7 +72,7 @@ class Agent:
         1
     """
 
-    _pending: tuple[Decision, int, PyTree] | None
+    _pending: tuple[int, tuple[Decision, int, PyTree]] | None  # a draw's number, and its result
     _shown: Context | None  # on a stream, the context that awaits feedback
     _awaits_feedback: bool
     _decisions: int  # how many were drawn since the last observation
@@ -91,10 +94,10 @@ class Agent:
             )
         self._match = match = Match.checked(learner, models, prior)
         self._rounds = None if rounds is None else checks.integer("rounds", rounds, least=1)
-        self._given = {"learner": learner, "models": match.given_models}
+        self._given: dict[str, Any] = {"learner": learner, "models": match.given_models}
         self._seed = checks.integer("seed", seed, most=LARGEST_SEED)
         self._deployment = Deployment.checked(match, 1, 0, floor)
-        self.round, self._revision = 0, object()
+        self.round, self._revision, self._keeps_wild_scale = 0, object(), False
         with self._computing():
             fixtures = self._fixtures
             self._state = steps.first_state(
@@ -136,8 +139,8 @@ class Agent:
 
         Returns:
             The policy's number, or an array of them for a `count` or for several contexts. For
-            MDPs, `policies[number]` is the table to follow. Without arguments, the number stays the
-            same until `observe` succeeds. With any argument, each call draws afresh.
+            MDPs, `policies[number]` is the table to follow. Each call draws afresh, and an
+            `observe` without `policy` belongs to the latest call.
 
         Raises:
             ValueError: If the learner's `p` is not a distribution over the policies.
@@ -155,15 +158,11 @@ class Agent:
         count = contexts if count is None else checks.integer("count", count, least=1)
         if contexts not in (None, count):
             raise ValueError(f"count is {count}, but context holds {contexts}. Leave count out.")
-        if (
-            shown is not None
-            or count is not None
-            or (self._decisions and not self._awaits_feedback)
-        ):
+        if shown is None and count is None:
+            decision, policy, _ = self._decide(self._decisions)
+            self._latest, self._decisions = (decision, np.asarray(policy)), self._decisions + 1
+        else:
             self._latest = self._decide_afresh(shown, count)
-        elif not self._decisions:
-            decision, policy, _ = self._decide()
-            self._latest, self._decisions = (decision, np.asarray(policy)), 1
         policies = self._latest_draws()[1]
         self._awaits_feedback, self._shown = count is None, shown if count is None else None
         return int(policies) if count is None else policies.copy()
@@ -219,6 +218,13 @@ class Agent:
         """
         if policy is not None and not np.size(policy) and (reward is None or not np.size(reward)):
             return
+        policy, reward, observation, context, available = reports.by_round(
+            policy=policy,
+            reward=reward,
+            observation=observation,
+            context=context,
+            available=available,
+        )
         policies, shown = self._played(policy, context, available)
         was_rejected = (self.misfit_at or 0) > 0
         if policies.ndim:
@@ -229,8 +235,9 @@ class Agent:
         self._state, self._misfit, self.round = learned.state, learned.misfit, int(learned.round)
         self._summed_output = self._summed_output + output
         self._start_round()
-        if not was_rejected and (rejected_at := self.misfit_at or 0) > 0:
-            misfit.warn_of_agent(rejected_at)
+        test = self._fixtures.test
+        if test is not None and not was_rejected and (rejected_at := self.misfit_at or 0) > 0:
+            misfit.warn_of_agent(rejected_at, test)
 
     def play(self, env: "gymnasium.Env") -> float:
         """Acts, plays one episode in a live Gymnasium environment, and observes it.
@@ -301,7 +308,7 @@ class Agent:
             >>> with tempfile.TemporaryDirectory() as folder:
             ...     agent.save(f"{folder}/agent.npz")
             ...     restored = jd.Agent.load(f"{folder}/agent.npz", learner, models)
-            >>> restored.act() == arm
+            >>> restored.act() == agent.act()
             True
         """
         saved = SavedAgent(
@@ -312,14 +319,16 @@ class Agent:
             output=np.asarray(self._summed_output),
             floor=float(self._deployment.floor or 0),
             decisions=self._decisions,
+            keeps_wild_scale=self._keeps_wild_scale,
         )
         if self._decisions:
             saved = saved._replace(drawn=self._latest_draws()[1], probabilities=self.probabilities)
         if self._shown is not None:
             features, available = map(np.asarray, self._shown)
             saved = saved._replace(features=features, available=available)
-        with double_precision():
-            write_agent(Path(path), saved, self._given, self._state, self._layout, self._misfit)
+        with self._computing():
+            signature = self._recogniser.signature(self._probe)
+            write_agent(Path(path), saved, signature, self._state, self._layout, self._misfit)
 
     @classmethod
     def load(
@@ -327,6 +336,8 @@ class Agent:
         path: str | PathLike[str],
         learner: Learner,
         models: ModelClass | ContinuousClass | Stream,
+        *,
+        seed: int | None = None,
     ) -> Self:
         """Restores an agent that `save` wrote.
 
@@ -334,9 +345,12 @@ class Agent:
             path: The file.
             learner: The learner that the agent was made with, since the file holds no code.
             models: The class that the agent was made with.
+            seed: A new seed for all later draws. Give each copy its own if one file is loaded many
+                times, as by a server for each request, or the copies all draw the same policies.
 
         Returns:
-            An agent that goes on exactly as the saved one would.
+            An agent that knows what the saved one did. Without `seed`, it goes on exactly as that
+            one would. With it, a round on `dirichlet_mdp` that awaited feedback is dropped.
 
         Raises:
             ValueError: If the file is damaged, or was saved with another learner or class.
@@ -351,7 +365,7 @@ class Agent:
             >>> with tempfile.TemporaryDirectory() as folder:
             ...     agent.save(f"{folder}/agent.npz")
             ...     restored = jd.Agent.load(f"{folder}/agent.npz", learner, models)
-            >>> restored.act() == arm
+            >>> restored.act() == agent.act()
             True
         """
         if not (source := Path(path)).is_file():
@@ -359,8 +373,11 @@ class Agent:
         file = AgentFile(source)
         saved = file.saved
         agent = cls(learner, models, saved.seed, saved.rounds, floor=saved.floor)
-        file.require_made_with(agent._given)
-        with double_precision():
+        with agent._computing():
+            file.require_made_with(agent._recogniser, agent._probe)
+        if saved.keeps_wild_scale:
+            agent._keep_wild_scale()
+        with agent._computing():
             agent._state = file.state_like(agent._state)
             agent._misfit = file.misfit_state_like(agent._misfit)
         agent.round, agent._summed_output = saved.round, saved.output
@@ -372,6 +389,8 @@ class Agent:
             agent.act()
         if saved.features is not None:
             agent._shown = Context(saved.features, np.asarray(saved.available))
+        if seed is not None:
+            agent._reseed(checks.integer("seed", seed, most=LARGEST_SEED))
         return agent
 
     @property
@@ -407,7 +426,9 @@ class Agent:
 
         On a stream it needs a context, so it is the decision behind the latest `act`.
         """
-        return self._decide()[0] if self._match.stream is None else self._latest_draws()[0]
+        if self._match.stream is not None:
+            return self._latest_draws()[0]
+        return self._decide(self._awaited_draw)[0]
 
     @property
     def probabilities(self) -> Float[np.ndarray, "*count policies"]:
@@ -449,7 +470,7 @@ class Agent:
         with revision(current):
             if current != self._revision:
                 self._prepare(self._match.learner, self._match.models)
-                self._revision = current
+                self._revision, self._recogniser = current, Recogniser(self._given)
             with double_precision():
                 yield
 
@@ -465,6 +486,24 @@ class Agent:
             fixtures = learner, context, prepared, test, self._deployment, self._seed
             self._fixtures: steps.Fixtures = jax.device_put(steps.Fixtures(*fixtures))
 
+    def _probe(self, code: frozenset[str]) -> Probe | None:
+        return agent_probe(self._given["learner"], self._given["models"], self._fixtures, code)
+
+    def _keep_wild_scale(self) -> None:
+        """An oracle that learned from features on one scale would misread them on another."""
+        if (stream := self._match.stream) is not None and stream.units.sets_values_aside:
+            plain = stream.replace(units=stream.units.replace(bulk=None))
+            self._match = Match.checked(self._given["learner"], plain, None)
+            self._revision, self._keeps_wild_scale = object(), True
+
+    def _reseed(self, seed: int) -> None:
+        with self._computing():
+            self._seed, self._pending = seed, None
+            self._fixtures = self._fixtures._replace(seed=jax.device_put(seed))
+            self._state = steps.reseeded(self._fixtures, self._state)
+        if not self._match.has_fixed_policies:
+            self._start_round()
+
     def _start_round(self) -> None:
         self._pending, self._shown = None, None
         self._awaits_feedback, self._decisions = False, 0
@@ -478,12 +517,22 @@ class Agent:
             raise ValueError("The agent has made no decision yet. Call act first.")
         return self._latest
 
-    def _decide(self) -> tuple[Decision, int, PyTree]:
-        if self._pending is None:
+    @property
+    def _awaited_draw(self) -> int:
+        """The number of this round's draw that awaits feedback, or else of its first."""
+        return self._decisions - 1 if self._awaits_feedback else 0
+
+    def _decide(self, number: int) -> tuple[Decision, int, PyTree]:
+        if self._pending is None or self._pending[0] != number:
             with self._computing():
-                decision, policy, state = steps.decide(self._fixtures, self._learned, None)
-            self._pending = self._checked_decision(decision), int(policy), state
-        return self._pending
+                decision, policy, state = self._draw(number, None)
+            self._pending = number, (self._checked_decision(decision), int(policy), state)
+        return self._pending[1]
+
+    def _draw(self, number: int, shown: Context | None) -> tuple[Decision, jax.Array, PyTree]:
+        # Policies that the learner's own draws bring must stay those of `policies` all round.
+        renews_keys = number > 0 and self._match.has_fixed_policies
+        return steps.decide(renews_keys, self._fixtures, self._learned, number, shown)
 
     def _decide_afresh(
         self, shown: Context | None, count: int | None
@@ -549,7 +598,10 @@ class Agent:
                 "policy that was played, as you must after a batch or for an earlier context."
             )
         last = self.models.shape[1] - 1 if self._match.has_fixed_policies else np.iinfo("i4").max
-        policies = reports.checked_policies(self.models, asked if policy is None else policy, last)
+        drawn = None if self._latest is None else self._latest[1]
+        policies = reports.checked_policies(
+            self.models, asked if policy is None else policy, last, drawn
+        )
         if not policies.ndim and reports.context_count(shown) is not None:
             raise ValueError(
                 "context has an axis of rounds, but policy is one number. Pass one row of it, or "
@@ -565,10 +617,10 @@ class Agent:
         """Returns what is known after this round, and the round's output."""
         offered = self.models
         if shown is None:
-            decision, _, state = self._decide()
+            decision, _, state = self._decide(self._awaited_draw)
         else:
             with self._computing():
-                decision, _, state = steps.decide(self._fixtures, self._learned, shown)
+                decision, _, state = self._draw(self._awaited_draw, shown)
         if decision.policies is not None:
             offered = offered.replace(policies=decision.policies)
         played = Played(

@@ -4,12 +4,15 @@ import dataclasses
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from operator import itemgetter
 
+import jax
 import numpy as np
 from jaxtyping import Float, PyTree
 from numpy.typing import ArrayLike
 
 from jaxdec.core import checks
+from jaxdec.core.labels import in_order
 from jaxdec.core.struct import unshared_leaves
 from jaxdec.experiments import rounds as compiled
 from jaxdec.experiments.arguments import (
@@ -26,7 +29,8 @@ from jaxdec.experiments.misfit import may_lie_outside
 from jaxdec.experiments.results.guarantee import Guarantee
 from jaxdec.experiments.results.recorder import recorded_rounds
 from jaxdec.experiments.results.runs import Seeds
-from jaxdec.experiments.storage.fingerprint import Identity
+from jaxdec.experiments.storage.probe import Probe
+from jaxdec.experiments.storage.recognition import Recogniser
 from jaxdec.experiments.truths.arguments import Outsider, aligned_truth, checked_truth
 from jaxdec.experiments.truths.environment import Environment
 from jaxdec.learners.base import Learner
@@ -38,6 +42,8 @@ from jaxdec.models.streams.base import Stream
 RECORDING_REMEDY = "Raise record_every, or lower seeds, rounds or what is in record."
 _LEAST_BYTES_FOR_A_RUN = 256
 _LEAST_BYTES_FOR_A_ROUND = 32
+# A probe has an episode for each setting of the learner, within these limits.
+_EPISODES = (4, 16)
 
 
 @dataclass(frozen=True)
@@ -95,6 +101,8 @@ class Job:
             checks.integer("record_every", record_every, least=1),
         )
         models = match.learner.decision_class(match.models)
+        if match.continuous is not None:
+            truth = in_order("truth", truth, "parameters", match.continuous.parameter_names())
         outside, indices = checked_truth(truth, match, numbers)
         truth = truth if match.stream is None else None
         if indices is not None and truth is not None:
@@ -138,8 +146,26 @@ class Job:
         return math.prod(self.batch) * len(self.seeds.numbers)
 
     @cached_property
-    def identity(self) -> Identity:
-        return Identity(self.arguments)
+    def recogniser(self) -> Recogniser:
+        return Recogniser(self.arguments)
+
+    def probe(self, models: ModelClass, context: PyTree, code: frozenset[str]) -> Probe:
+        """Returns a few episodes of this job, which do not depend on its seeds.
+
+        `models` and `context` are as prepared, and `code` names the arguments that hold any.
+        """
+        settings = math.prod(self.batch)
+        count = int(np.clip(settings, *_EPISODES))
+        truths, given = None, self.arguments["truth"]
+        if self.seeds.truths is not None:
+            truths = np.linspace(0, len(models) - 1, count).astype(np.int64)
+            truths[0] = given if isinstance(given, np.integer) else 0
+        job = dataclasses.replace(self, seeds=Seeds(np.arange(count), truths, None))
+        chosen = np.linspace(0, settings - 1, count).round().astype(int) * count + np.arange(count)
+        every = job.lanes()
+        lanes = [jax.tree.map(itemgetter(lane), every) for lane in chosen]
+        shared = first_setting(self.playing), models, context, self.prior, job.outside_truths()
+        return Probe(code, compiled.Setup(*shared, self.continuous), lanes, self.rounds)
 
     def share(self, shard: tuple[int, int]) -> "Job":
         """This job for every N-th seed."""

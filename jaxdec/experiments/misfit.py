@@ -41,9 +41,9 @@ def first_state_layout(test: MisfitTest | None, models: ModelClass) -> PyTree:
     return None if test is None else _start.eval_shape(test, models)
 
 
-def warn_if_rejected(runs: Runs) -> None:
+def warn_if_rejected(runs: Runs, test: MisfitTest | None) -> None:
     """Warns if, at some setting, more seeds rejected the class than false alarms can explain."""
-    if runs.misfit_at is None:
+    if test is None or runs.misfit_at is None:
         return
     # A seed that stopped in the very round that rejected has had a warning already.
     rejected = (runs.misfit_at > 0) & (runs.misfit_at != runs.failed_at)
@@ -59,19 +59,25 @@ def warn_if_rejected(runs: Runs) -> None:
     unit = "seeds" if rejected.size == seeds else "runs"
     warn(
         f"The data of {rejected.sum():,} of {rejected.size:,} {unit} reject the learner's class; "
-        f"seed {runs.seeds[place[-1]]} did first, at round {first}. See misfit_at. By chance, at "
-        f"most one seed in {1 / FALSE_ALARM_RATE:,.0f} would. {_MEANING}",
+        f"seed {runs.seeds[place[-1]]} did first, at round {first}. See misfit_at. "
+        f"{_by_chance(test, 'seed')} {_MEANING}",
         MisfitWarning,
     )
 
 
-def warn_of_agent(number: int) -> None:
+def warn_of_agent(number: int, test: MisfitTest) -> None:
     """Warns that an agent's round with this number rejected the class."""
     warn(
-        f"The data up to round {number} reject the agent's class. By chance, at most one agent in "
-        f"{1 / FALSE_ALARM_RATE:,.0f} would ever do so. {_MEANING}",
+        f"The data up to round {number} reject the agent's class. {_by_chance(test, 'agent')} "
+        f"{_MEANING}",
         MisfitWarning,
     )
+
+
+def _by_chance(test: MisfitTest, unit: str) -> str:
+    if test.is_exact:
+        return f"By chance, at most one {unit} in {1 / FALSE_ALARM_RATE:,.0f} would ever do so."
+    return "A search found no parameters that explain them, though it cannot try them all."
 
 
 @jax.jit

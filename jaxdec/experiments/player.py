@@ -27,6 +27,7 @@ class Player:
 
     Attributes:
         state_layout: The shape and dtype of each array that a lane needs in order to resume.
+        probe: Returns the job's `Probe`, given the arguments that hold code of the user's.
     """
 
     def __init__(self, job: Job, resources: Resources) -> None:
@@ -34,6 +35,7 @@ class Player:
         models, self.context, footprint = compiled.prepare(
             learner, job.models, job.rounds, resources
         )
+        self.probe = partial(job.probe, models, self.context)
         shared = learner, models, self.context, job.prior, job.outside_truths(), job.continuous
         test = misfit.choose_test(models, job.continuous) if job.tests_class else None
         setup = resources.place(compiled.Setup(*shared, test, job.deployment))

@@ -7,22 +7,25 @@ for each other by leaving notes with JAX's coordinator, which also notices one t
 import hashlib
 import itertools
 import json
+import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
 import jax
 import numpy as np
+from jax._src.clusters import ClusterEnv  # a launcher's address has no public interface
 from jax._src.distributed import global_state  # the coordinator's notes have no public interface
 from jax.experimental.multihost_utils import process_allgather
 
 from jaxdec.core.resources import Resources
 from jaxdec.experiments.job import Job
 from jaxdec.experiments.results.recorder import Recorder
-from jaxdec.experiments.storage.fingerprint import described
+from jaxdec.experiments.storage.fingerprint import Identity, described
 from jaxdec.experiments.termination import Terminated, Termination
 
 _LONGEST_PAUSE = 1.0  # in seconds, between two looks at the notes
+_START_SECONDS = 300
 _STOPPED = "stopped"
 _CALLS = itertools.count()
 
@@ -67,9 +70,11 @@ class Team:
         if self.size == 1:
             return
         seeds = hashlib.sha256(job.seeds.labels.tobytes()).hexdigest()
-        notes = self._meet(json.dumps([job.identity.sketches, seeds]))
+        # The processes run one release, so here the text of a function tells enough.
+        identity = Identity(job.arguments, reads_code=True)
+        notes = self._meet(json.dumps([identity.sketches, seeds]))
         for sketches, theirs in map(json.loads, notes):
-            changed = job.identity.differences(sketches)
+            changed = identity.differences(sketches)
             if changed := changed | ({} if theirs == seeds else {"seeds": []}):
                 raise ValueError(
                     f"The processes called run with different arguments: {described(changed)}. "
@@ -107,6 +112,26 @@ class Team:
         assert global_state.client is not None
         notes = global_state.client.key_value_dir_get(f"{self._folder}/{topic}/")
         return {int(key.rpartition("/")[2]): note for key, note in notes}
+
+
+def join_processes() -> None:
+    """Starts `jax.distributed`, with a coordinator that listens on the job's own address alone.
+
+    Left to itself, JAX listens on every network interface, and asks nobody who they are.
+    """
+    # Its preemption service would swallow SIGTERM until the run begins.
+    jax.config.update("jax_enable_preemption_service", False)
+    address, *_ = ClusterEnv.auto_detect_unset_distributed_params(
+        os.environ.get("JAX_COORDINATOR_ADDRESS"), None, None, None, None, _START_SECONDS
+    )
+    if address is None:
+        raise ValueError(
+            "--distributed is given, but no launcher started this process. Start it with srun or "
+            "mpirun, or use --shard."
+        )
+    jax.distributed.initialize(
+        address, coordinator_bind_address=os.environ.get("JAX_COORDINATOR_BIND_ADDRESS", address)
+    )
 
 
 def local_lanes(lanes: int, processes: int) -> np.ndarray:

@@ -32,7 +32,7 @@ from jaxdec.models.arguments import checked_footprint
 from jaxdec.models.base import Feedback, ModelClass
 from jaxdec.models.continuous.base import ContinuousClass
 from jaxdec.models.misfit.base import MisfitState, MisfitTest
-from jaxdec.models.streams.base import Offer, Stream
+from jaxdec.models.streams.base import Offer, Stream, blank_context
 
 Columns = tuple[tuple[str, tuple[int, ...], np.dtype], ...]
 
@@ -228,7 +228,7 @@ def begin(setup: Setup, lane: Lane) -> tuple[Truth | None, Carry]:
     if setup.deployment.waits:
         noise = environment.draw_noise(jax.random.key(0))
         stepped = environment, environment_state, setup.models, jnp.int32(0), noise
-        shown = None if setup.stream is None else setup.stream.units.blank_context()
+        shown = None if setup.stream is None else blank_context(setup.stream.units)
         played = Played(jnp.int32(0), jax.eval_shape(_step, *stepped)[1], shown)
         carry = carry._replace(backlog=setup.deployment.first_backlog(state, played))
     return without_keys((truth, strongly_typed(carry)))

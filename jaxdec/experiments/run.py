@@ -26,6 +26,7 @@ from jaxdec.experiments.truths.environment import Environment
 from jaxdec.learners.base import Learner
 from jaxdec.models.base import ModelClass
 from jaxdec.models.continuous.base import ContinuousClass
+from jaxdec.models.misfit.base import MisfitTest
 from jaxdec.models.streams.base import Stream
 
 
@@ -157,12 +158,16 @@ def play(
         bar.update(rounds)
         team.check()
 
-    job = whole.share(shard)
+    job, recogniser = whole.share(shard), whole.recogniser
     with resources.in_use():
         job.require_room()
         team.require_same_job(whole)
-        if out is not None:
-            directories.check_runs(out, whole.identity, whole.seeds)
+        if out is not None and (changes := directories.check_runs(out, recogniser, whole.seeds)):
+            warn(
+                f"The runs in {str(out)!r} were played before a mend: {changes}. They are returned "
+                "as they were stored. To play them again, name a new directory.",
+                UserWarning,
+            )
         player = Player(job, resources)
         recorder, common = player.recorder, job.common_fields(player.context)
         lanes, journal = local_lanes(len(job), team.size), None
@@ -170,7 +175,9 @@ def play(
             if out is not None:
                 writer = directories.Writer.of(shard, resources)
                 mark = claim.enter_context(
-                    directories.claimed(out, whole.identity, job.batch, whole.seeds, common, writer)
+                    directories.claimed(
+                        out, recogniser, player.probe, job.batch, whole.seeds, common, writer
+                    )
                 )
                 journal = Journal(out, mark, writer, job.seeds, recorder, lanes)
                 journal.recover(player.state_layout, player.first_misfit_state)
@@ -178,11 +185,11 @@ def play(
             player.play(lanes[~recorder.finished[lanes]], journal, report)
         team.exchange(recorder)
     runs = assembled(common, job.batch, job.seeds, recorder.arrays)
-    _warn(runs)
+    _warn(runs, player.engine.setup.misfit_test)
     return runs
 
 
-def _warn(runs: Runs) -> None:
+def _warn(runs: Runs, test: MisfitTest | None) -> None:
     failed = runs.failed_at >= 0
     if failed.any():
         first = tuple(np.argwhere(failed)[0])
@@ -192,7 +199,7 @@ def _warn(runs: Runs) -> None:
             "Their later rounds are NaN: see failed_at. Add a model that allows the observation.",
             RuledOutWarning,
         )
-    warn_if_rejected(runs)
+    warn_if_rejected(runs, test)
     if not runs.converged.all():
         played = runs.played >= 0
         warn_if_unconverged(runs.converged[played], runs.duality_gap[played])

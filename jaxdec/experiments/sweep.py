@@ -32,7 +32,7 @@ class Sweep:
             directories.check_group(*group)
         total = 0
         for directory, job, part in cells:
-            directories.check_runs(directory, job.identity, job.seeds)
+            directories.check_runs(directory, job.recogniser, job.seeds)
             with self.resources.in_use():
                 (share := job.share(part)).require_room()
             total += job.rounds * len(local_lanes(len(share), self.resources.processes))

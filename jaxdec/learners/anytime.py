@@ -22,6 +22,7 @@ from jaxdec.learners.continuous.contenders import contenders_game
 from jaxdec.learners.core import Decision
 from jaxdec.learners.dec_learner import DecLearner
 from jaxdec.learners.gamma_search import GAMMAS, GammaChoice, Search, cold_starts, is_open
+from jaxdec.learners.plausibility import HALVING_FOR_WEIGHTS, bar_share
 from jaxdec.models.base import ModelClass
 from jaxdec.objectives.dec import Objective
 from jaxdec.solvers.solution import WarmStart
@@ -33,7 +34,7 @@ _DEVIATIONS = 10
 
 class _State(NamedTuple):
     belief: PyTree
-    floor: Float[Array, " models"]  # the weight above which a model is plausible
+    floor: Float[Array, " models"]  # the weight above which a model is plausible, at first
     round: Float[Array, ""]
     warm_starts: WarmStart  # one for each gamma
 
@@ -68,8 +69,9 @@ class AnytimeE2D(DecLearner):
     brackets cover that game alone. In place of :math:`\mathrm{radius}^2 / t` stands
     :math:`(\mathrm{radius} / 0.2)^2` times the contenders' mean divergence from the reference, each
     at its own best policy, so the rewards' units do not matter. A contender is plausible if its
-    share of the draws is at least :math:`\delta / \sqrt{1 + t / 1000}`, or if too little would be
-    left without it.
+    share of the draws is at least :math:`\delta / (1 + t / 2000)`, or if too little would be
+    left without it. `beta_bernoulli` and `linear_gaussian` are hedged against a wrong prior, as in
+    `E2D`.
 
     With `draws="all"`, gamma is :math:`\sqrt t / (20 \sigma \cdot \mathrm{radius})`, for rewards of
     deviation :math:`\sigma`. That minimises the sum above if the DEC is :math:`d / (4 \gamma)`, and
@@ -81,16 +83,16 @@ class AnytimeE2D(DecLearner):
 
     Args:
         radius: The first round's radius, in [1e-6, 1e6]. Larger values explore more.
-        delta: A model is plausible while its weight exceeds `delta` times its prior weight. Under
-            the exact posterior, the truth ever stops being plausible with probability at most
-            `delta`. With zero, every model is plausible. It must be at most 0.99.
+        delta: After t rounds, a model is plausible if its weight exceeds its prior weight times
+            `delta / (1 + t / 500)`. The bar falls, so no model is given up for good. Under the
+            exact posterior, the truth is ever below it with probability at most `delta`. With
+            zero, every model is plausible. It must be at most 0.99.
         estimator: What keeps the weights. The default is the exact posterior.
         divergence: "rl", "hellinger" or a function, as in `jd.dec`.
         mixture: Whether the divergence is to the mixture of the models, as in `jd.dec`.
         draws: On a continuous class, how many fresh draws from the posterior each round's game is
             built from. The default is 32 for bandits, and 8 for MDPs. "all" solves the game of the
             whole class instead, which explores far more. The reference is the posterior's mean.
-            If you raise the number, lower `delta` in proportion, or long runs explore too little.
         oracle: On a stream, one of `jd.oracles`. The default is `jd.oracles.Ridge()`.
         goal: What the output is scored on: any of `jd.goals`. The default is regret.
         solver: How each round's game is solved, as in `jd.solve_game`.
@@ -151,7 +153,8 @@ class AnytimeE2D(DecLearner):
         weights = self.posterior(state)
         gammas = jnp.asarray(GAMMAS, weights.dtype)
         prices = (gammas * self.radius**2 / (state.round + 1)).astype(weights.dtype)
-        return GammaChoice(context.at(weights, weights > state.floor), gammas, prices)
+        plausible = weights > state.floor * bar_share(state.round, HALVING_FOR_WEIGHTS)
+        return GammaChoice(context.at(weights, plausible), gammas, prices)
 
     def first_memory(self, knowledge: Knowledge) -> PyTree:
         if self.draws == "all":

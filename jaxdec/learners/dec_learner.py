@@ -28,6 +28,7 @@ from jaxdec.learners.continuous.base import (
 )
 from jaxdec.learners.continuous.contenders import at_last_model
 from jaxdec.learners.core import Decision
+from jaxdec.learners.plausibility import FIRST_CONFIDENCE, confidence
 from jaxdec.models.base import Feedback, ModelClass
 from jaxdec.models.continuous.base import ContinuousClass
 from jaxdec.models.continuous.normal import UnboundedGaussian
@@ -45,8 +46,6 @@ from jaxdec.solvers.convex.game import ConvexStart
 from jaxdec.solvers.solution import Solution
 
 _DRAWS = 32
-# An oracle's confidence set reaches so many standard errors from each of its predictions.
-_CONFIDENCE = 2
 
 
 class DecLearner(OracleRule, PosteriorRule):
@@ -153,13 +152,15 @@ class DecLearner(OracleRule, PosteriorRule):
         """Returns the decision that attains this context's DEC, in the user's units of reward."""
         span, available = forecast.reward_span, forecast.available
         means, members = span * forecast.means(), forecast.members()
+        reach = confidence(forecast.round)
         if members is None:
-            widths = _CONFIDENCE * span * forecast.deviations()
+            widths = reach * span * forecast.deviations()
             p, *bracket = interval_dec(means, widths, available, jnp.asarray(gamma), self.settings)
             return Decision(p, p, *bracket)
         # An arm that is not on offer becomes a copy of one that is, which leaves the DEC alone.
         arms = jnp.where(available, jnp.arange(len(means)), available.argmax())
-        models = UnboundedGaussian(jnp.vstack([span * members, means])[:, arms], 1.0)
+        members = span * members + (reach / FIRST_CONFIDENCE - 1) * (span * members - means)
+        models = UnboundedGaussian(jnp.vstack([members, means])[:, arms], 1.0)
         solved = at_last_model(self.round_objective(models)).solve(gamma, self.settings)
         p = jnp.zeros_like(means).at[arms].add(solved.p)
         return decision_of(solved).replace(p=p, output=p)
@@ -170,6 +171,9 @@ class DecLearner(OracleRule, PosteriorRule):
 
     def draws_per_round(self, models: ContinuousClass) -> int:
         return 1 if self.draws == "all" else draw_count(models, self.draws, _DRAWS)
+
+    def hedges_prior(self) -> bool:
+        return self.draws != "all"  # that game already holds every model, however unlikely
 
     def error_divergence(self) -> Divergence:
         return self.divergence

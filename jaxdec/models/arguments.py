@@ -11,6 +11,7 @@ from jaxtyping import Float, Int, PyTree
 
 from jaxdec.core import checks
 from jaxdec.core.batching import Footprint
+from jaxdec.core.labels import in_order
 from jaxdec.core.struct import map_unshared
 from jaxdec.core.types import Tensor
 from jaxdec.models.base import ModelClass
@@ -95,7 +96,7 @@ def reference_weights(
         return np.full(size, 1 / size)
     if isinstance(reference, str) or checks.array(name, reference).ndim == 0:
         return np.eye(1, size, model_number(name, reference, models, also=("uniform",)))[0]
-    weights = checks.array(name, reference)
+    weights = checks.array(name, in_order(name, reference, "models", models.model_names))
     if weights.shape[-1] != size:
         raise ValueError(
             f"{name} has {weights.shape[-1]} weights, but the class has {size} models. For several "

@@ -4,16 +4,18 @@ import numpy as np
 from jaxtyping import Float, Shaped
 
 from jaxdec.core import checks
+from jaxdec.core.labels import Labels
 
 
 class Axes:
     """Remembers the lengths of named axes, and refuses an argument that disagrees with them.
 
     A layout reads like "models, [steps], states". An axis in brackets may be left out. The axis
-    "moves" is one shorter than "steps".
+    "moves" is one shorter than "steps". Pandas arguments are lined up by `labels`.
     """
 
-    def __init__(self, horizon: object = None) -> None:
+    def __init__(self, horizon: object = None, **names: object) -> None:
+        self.labels = Labels(**names)
         self._known: dict[str, tuple[int, str]] = {}
         if horizon is not None:
             self._known["steps"] = checks.integer("horizon", horizon, least=1), "horizon"
@@ -38,9 +40,9 @@ class Axes:
         """Returns `value` in the user's shape, which errors refer to, and the axes it left out."""
         if "[moves]" in layout and 0 in getattr(value, "shape", ())[:2]:
             raise ValueError(f"{name} is empty. For one step, pass a stationary one and horizon=1.")
-        values, words = checks.numbers(name, value), layout.split(", ")
-        shown = layout.replace("moves", "steps - 1")
+        words, shown = layout.split(", "), layout.replace("moves", "steps - 1")
         required = [word for word in words if not word.startswith("[")]
+        values = checks.numbers(name, self.labels.aligned(name, value, ", ".join(required)))
         if values.ndim not in (len(words), len(required)):
             note = ", where the axis in brackets is optional" * (required != words)
             raise ValueError(f"{name} has shape {values.shape}, but must be ({shown}){note}.")

@@ -93,7 +93,7 @@ def solve_game(
     payoff = checks.array("payoff", payoff, "..., rows, columns")
     sizes = None if blocks is None else _checked_blocks(blocks, payoff.shape[-1])
     settings = Settings.checked(solver, atol, rtol, max_steps)
-    return warn_if_wide(solve_matrices(payoff, sizes, settings), settings)
+    return warn_if_wide(solve_matrices(payoff, sizes, settings), settings).replace(covers="game")
 
 
 def solve_matrices(

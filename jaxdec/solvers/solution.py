@@ -71,6 +71,7 @@ class Solution(Struct, Generic[ArrayT]):
         lower: A certified lower bound on the true value, which `nu` guarantees.
         upper: A certified upper bound on the true value, which `p` guarantees.
         converged: Whether `upper - lower` meets the accuracy asked for. The bracket holds anyway.
+            It is false for a bracket that is wide by design, as `covers` then shows.
         p: The minimiser's distribution over the columns, which for a DEC are the policies to play.
             For a game with several `blocks`, it holds their distributions end to end.
         nu: The adversary's distribution over the rows.
@@ -78,21 +79,28 @@ class Solution(Struct, Generic[ArrayT]):
         steps: The number of pivots or iterations that the solver took.
         warm_start: An opaque record. Pass it as `warm_start` to a function of `jd.pure`, to start a
             nearby game of the same shape from here.
-        policies: From `jd.dec` on a class of MDPs, the list of policies that the value is relative
-            to, of shape `[policies, steps, states, actions]`. `p` indexes it, or its pairs.
+        policies: From `jd.dec` on a class of MDPs, the class's policies and any that the search
+            found, of shape `[policies, steps, states, actions]`. `p` indexes it, or its pairs.
             Otherwise None.
         standard_error: From `jd.dec` on a Monte Carlo class, an estimate of how far sampling moves
-            the value. The bracket is then for the estimated game, and does not include this error.
-            Otherwise None.
+            `value`. Otherwise None.
         finish_steps: For mirror descent, the iterations of the exact step that finishes it, which
             `steps` leaves out. Otherwise None.
         adversary: For a whole continuous class, the models that prove `lower`. Row b holds the
             parameters of the model that is played, with weight `nu[b]`, to make arm b the best.
             Otherwise None.
-        covers: For a continuous class, what was solved. Otherwise None.
+        covers: What the bracket holds for. It is None in `jd.pure`, which solves what it is given.
 
-            - "whole class": the bracket holds for all of its infinitely many models.
-            - "draws": only a sample was solved, which `value`, `p` and `converged` describe.
+            - "game": the matrix that was given.
+            - "finite class": every model and every decision of the class.
+            - "all policies": a finite class of MDPs, over every Markov policy.
+            - "listed policies": the same over `policies` alone, with gaps to the best of those.
+            - "listed policies, with 95% confidence": a Monte Carlo class. The bracket includes the
+              sampling error, and holds with that probability over the class's samples. With
+              "about 95%", it rests on a normal approximation.
+            - "Monte Carlo estimates": the game of such a class's estimates, and not its true one.
+            - "whole class": all the infinitely many models of a continuous class.
+            - "draws": only a sample of such a class was solved, which `value` and `p` describe.
               `lower` holds for the class too, but nothing bounds it above, so `upper` is infinite.
             - "draws and listed policies": the same, for a learner that may play only `policies`.
 

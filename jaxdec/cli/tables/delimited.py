@@ -17,7 +17,7 @@ _UNSPLIT = re.compile(rf"\d\s*[{_SEPARATORS}]|[{_SEPARATORS}]\s*\d")
 
 def read_delimited(source: Source) -> tuple[list[Row], str]:
     """Returns the rows that hold anything, and their separator."""
-    remedy = f"Name its encoding, as in {source.option('encoding', 'cp1252')} or utf-16."
+    remedy = f"Name its encoding, as in {source.option('encoding', 'cp1252')}."
     text = read_text(source.path, source.encoding, remedy)
     if declared := re.match(r"sep=(.)\n", text):  # Excel's way to name it
         separator, text = declared[1], text[declared.end() - 1 :]

@@ -1,5 +1,6 @@
 """Tables of labelled rows: a header, a column of labels, and numeric or categorical features."""
 
+import itertools
 import re
 import sys
 from collections import Counter
@@ -8,14 +9,21 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxdec.cli.tables.grid import Grid, read_grid
-from jaxdec.cli.tables.headers import is_counted
+from jaxdec.cli.tables.headers import heads_labels, is_counted
 from jaxdec.cli.tables.notation import is_missing, is_number, number, proven_decimal
-from jaxdec.cli.tables.source import Row, Source, any_named, folded
+from jaxdec.cli.tables.source import Row, Source, any_named, folded, words
+from jaxdec.cli.tables.summaries import is_total
 from jaxdec.core import checks
 
 # A column of text with more values than this, and than half its rows, names the rows instead.
 _FEW_CATEGORIES = 20
 _SAMPLE_ROWS = 100
+_INDEX_HEADINGS = ("row", "rowid", "rownames", "level0", "no", "idx")
+_RISING_SHARE = 0.9
+# A text in no more than this share of the rows may name a total, and not a category.
+_RARE_SHARE = 0.01
+# These are as often real labels.
+_WORDS_FOR_NOTHING = ("none", "-")
 _WITH_UNIT = re.compile(r"-?[$€£¥]\s?[\d.,]+|-?[\d.,]+\s?\D+")
 
 
@@ -28,6 +36,7 @@ def read_labelled(source: Source) -> dict[str, object]:
         if grid.header is not None and row.cells == grid.header.cells:
             remedy = source.option("skip", row.place)
             raise source.error(row.place, f"repeats the header. Leave it out with {remedy}.")
+    _refuse_totals(grid)
     categorical = {grid.column("categorical", name) for name in source.categorical}
     columns = [k for k in grid.columns if k != labels and not _numbers_rows(grid, k)]
     if not columns:
@@ -71,13 +80,44 @@ def _locate(source: Source, rows: list[Row]) -> tuple[list[Row], bool]:
 
 def _numbers_rows(grid: Grid, column: int) -> bool:
     """Whether the column only counts the rows. In a sorted table it would give the labels away."""
-    name = grid.aliases(column)[0]
-    if not is_counted(grid.cells(column)) or grid.source.keeps(*grid.aliases(column)):
+    name, cells = grid.aliases(column)[0], grid.cells(column)
+    is_index = is_counted(cells) or (_heads_index(grid, column) and _are_row_numbers(cells))
+    if not is_index or grid.source.keeps(*grid.aliases(column)):
         return False
     skip, keep = (grid.source.option(key, name) for key in ("skip", "keep"))
     doubt = f"counts the rows, so it is left out. Give {skip} to confirm, or else {keep}."
     grid.source.warn(grid.place(column), doubt)
     return True
+
+
+def _heads_index(grid: Grid, column: int) -> bool:
+    """Whether the heading is one that pandas, R or a person gives to the rows' numbers."""
+    heading = grid.heading(column)
+    is_unnamed = not words(heading) or words(heading)[0] == "unnamed"
+    is_named_so = heads_labels(heading) or folded(heading) in _INDEX_HEADINGS
+    return grid.header is not None and (is_unnamed or is_named_so or words(heading)[-1] == "id")
+
+
+def _are_row_numbers(cells: list[str]) -> bool:
+    """Whether they are whole numbers that differ, or that count up again in each joined table."""
+    if not all(map(str.isdecimal, cells)):
+        return False
+    rises = sum(int(earlier) < int(later) for earlier, later in itertools.pairwise(cells))
+    return len(set(cells)) == len(cells) or rises >= _RISING_SHARE * len(cells)
+
+
+def _refuse_totals(grid: Grid) -> None:
+    """A total's numbers would become a row's features, and its name a label or a category."""
+    for column in grid.columns:
+        for cell, count in Counter(grid.cells(column)).items():
+            if count <= _RARE_SHARE * len(grid.rows) + 1 and is_total(cell):
+                place = grid.rows[grid.cells(column).index(cell)].place
+                skip, keep = grid.source.option("skip", place), grid.source.option("keep", cell)
+                if not grid.source.keeps(cell, place):
+                    raise grid.source.error(
+                        f"{place} ({cell!r})",
+                        f"is named like a total. Give {skip} to leave it out, or else {keep}.",
+                    )
 
 
 def _decimal(grid: Grid, columns: list[int]) -> str:
@@ -141,10 +181,17 @@ def _levels(grid: Grid, column: int, is_asked: bool) -> list[str]:
 
 def _labels(grid: Grid, column: int, decimal: str) -> list[str] | list[int]:
     cells = grid.cells(column)
-    if "" in cells:
-        place = grid.rows[cells.index("")].place
-        remedy = grid.source.option("skip", place)
-        raise grid.source.error(place, f"has no label. Fill it in, or leave it out with {remedy}.")
+    for cell in dict.fromkeys(cells):
+        is_gap = (
+            is_missing(cell) or cell.lower() == "nan"
+        ) and cell.lower() not in _WORDS_FOR_NOTHING
+        if is_gap and not (cell and grid.source.keeps(cell)):
+            place = grid.rows[cells.index(cell)].place
+            skip, keep = grid.source.option("skip", place), grid.source.option("keep", cell)
+            doubt = f" If {cell!r} is a label, give {keep}." * bool(cell)
+            raise grid.source.error(
+                place, f"has no label. Fill it in, or leave it out with {skip}.{doubt}"
+            )
     parsed = {cell: number(cell, decimal) for cell in set(cells)}
     whole = {cell: int(x) for cell, x in parsed.items() if x is not None and x.is_integer()}
     if len(whole) == len(parsed) and max(map(abs, whole.values())) < 2**53:

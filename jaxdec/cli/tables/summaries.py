@@ -1,5 +1,6 @@
 """Rows and columns that only summarise the others, such as totals and averages."""
 
+import re
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -83,10 +84,26 @@ def last_place(values: Float[np.ndarray, "..."]) -> float:
 
 def _statistics(label: str) -> list[Statistic]:
     """Returns the statistics that `label` could name."""
-    parts = words(label)
+    parts = words(_heading(label))
     if len(parts) > _MOST_WORDS or is_number(label):
         return []
     return [statistic for word in parts for statistic in _STATISTICS.get(word, ())]
+
+
+def _heading(label: str) -> str:
+    """Returns "Total" for a label such as "Total: Search", and any other label as it is."""
+    heading = re.split(r":|\s[-\u2013\u2014]\s|\(", label)[0]
+    return heading if _says_total(heading) else label
+
+
+def is_total(label: str) -> bool:
+    """Returns whether the label is that of a total, as "Grand total" and "Total: Search" are."""
+    return _says_total(_heading(label))
+
+
+def _says_total(label: str) -> bool:
+    parts = set(words(label))
+    return not parts.isdisjoint(_SUMS.split()) and parts <= {*_SUMS.split(), *_QUALIFIERS}
 
 
 def _summaries(
@@ -95,7 +112,7 @@ def _summaries(
     lines: Float[np.ndarray, "lines cells"],
     exact: bool,
 ) -> set[int]:
-    """Returns which of the suspected `lines` are summaries. Each doubt gets a warning."""
+    """Returns which of the suspected `lines` are summaries. Each doubt gets a message."""
     plain = {index for index, suspect in suspects.items() if _is_plain(suspect.label)}
     agreeing: set[int] = set()
     # "Total Recall" may be an arm, so the suspects are tried among the others too.
@@ -104,6 +121,10 @@ def _summaries(
             left_out = {index} | (agreeing if apart is None else apart)
             if _agrees(lines, index, left_out, suspects[index].label, exact):
                 agreeing.add(index)
+    totals = {index for index, suspect in suspects.items() if is_total(suspect.label)}
+    # Beside a total that agrees, the others are those of parts of the table, or of a larger one.
+    if agreeing & totals:
+        agreeing |= totals
     for index, (label, place, alias) in suspects.items():
         keep, skip = (source.option(key, alias) for key in ("keep", "skip"))
         if index in agreeing:
@@ -111,6 +132,12 @@ def _summaries(
                 f"{place} ({label!r})",
                 f"summarises the others, so it is left out. Give {keep} to keep it, or {skip} to "
                 "confirm.",
+            )
+        elif index in totals:
+            raise source.error(
+                f"{place} ({label!r})",
+                f"is named like a total, but is not the sum of the others. Give {skip} to leave it "
+                f"out, or {keep} to keep it.",
             )
         elif index in plain:
             source.warn(
@@ -123,7 +150,7 @@ def _summaries(
 
 def _is_plain(label: str) -> bool:
     """Returns whether the label says "total" or "average", and nothing else."""
-    parts = set(words(label))
+    parts = set(words(_heading(label)))
     return not parts.isdisjoint(_PLAIN) and parts <= _STATISTICS.keys() | _QUALIFIERS
 
 

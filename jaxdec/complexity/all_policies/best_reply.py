@@ -90,6 +90,11 @@ class BestReply:
             nodes * self.node_size,
         )
 
+    @property
+    def ceiling(self) -> float:
+        """A certified upper bound on every policy's score, which needs no search."""
+        return self._ideal + self.rounding
+
     @cached_property
     def _q_values(self) -> Float[np.ndarray, "terms steps states actions"]:
         return self.score.optimal_q_values()

@@ -8,7 +8,9 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxdec.complexity.all_policies.best_reply import Reply
+from jaxdec.complexity.all_policies.budget import Budget
 from jaxdec.complexity.all_policies.problem import Problem
+from jaxdec.complexity.coverage import ALL_POLICIES
 from jaxdec.solvers.accuracy import Accuracy
 from jaxdec.solvers.solution import Solution
 from jaxdec.solvers.solve import Settings
@@ -18,7 +20,7 @@ _LOCAL_STARTS = 4
 # The beam widens once new policies gain less than this share of what it leaves in doubt.
 _SMALL_GAIN = 0.01
 # One step of a beam may take this share of the budget, and needs so many bytes for an entry.
-_STEP_SHARE, _ENTRY_BYTES = 1 / 64, 64
+_STEP_SHARE, _ENTRY_BYTES = 1 / 16, 64
 # Unless the user sets atol, a bracket may be as wide as its rounding makes it, up to this.
 _MOST_ROUNDING = 1e-10
 
@@ -40,15 +42,17 @@ def generate(
     gamma: float,
     reference: Float[np.ndarray, " models"],
     settings: Settings,
+    shared: Budget,
     budget: float,
 ) -> Generated:
-    """Brackets the DEC at one gamma and reference. It searches at least once, on any budget."""
+    """Brackets the DEC at one gamma and reference, on so much of the call's `shared` budget."""
     columns = problem.columns(np.asarray(problem.models.policies), reference)
     known = {policy.tobytes() for policy in columns.policies}
     # At a point mass the adversary can pick the reference itself, whose payoffs are its gaps.
     lower = 0.0 if np.count_nonzero(reference) == 1 else -np.inf
     witness = np.outer(reference, np.eye(1, problem.optima.shape[1])).ravel()
-    upper, spent, steps, width = np.inf, 0.0, 0, _FIRST_WIDTH
+    upper, steps, width, replies = np.inf, 0, _FIRST_WIDTH, list[Reply]()
+    spent = problem.evaluation_work(len(known), reference)
     most_entries = min(_STEP_SHARE * budget, problem.resources.memory / _ENTRY_BYTES)
     grew, floor = True, 0.0
     for turn in itertools.count():
@@ -58,10 +62,14 @@ def generate(
             spent += int(listed.steps) * columns.gaps.size
             if not turn or listed.upper <= upper:
                 upper, best = float(listed.upper), listed.replace(policies=columns.policies)
-        if turn and spent >= budget:
+        nu = listed.nu.reshape(problem.optima.shape)
+        building, least = problem.setup_work(nu, reference)
+        # The first search gives most of the lower bound, so it may take the others' shares too.
+        if spent + building + least > (budget if turn else shared.left):
+            grew = True
             break
 
-        nu = listed.nu.reshape(problem.optima.shape)
+        spent += building
         searches = problem.best_replies(columns, nu, gamma, reference)
         if settings.atol is None:
             rounding = problem.optimum_error + sum(search.rounding for search, _ in searches)
@@ -88,12 +96,16 @@ def generate(
 
         fresh = _fresh_policies(problem, replies, known)
         if grew := bool(fresh):
+            spent += problem.evaluation_work(len(fresh), reference)
             columns = columns.joined(problem.columns(np.stack(fresh), reference))
         elif width == widest or all(reply.complete for reply in replies):
             break
         if not grew or gain < _SMALL_GAIN * sum(reply.bound - reply.best for reply in replies):
             width *= _WIDENING
 
+    shared.spent += spent
+    if lower == -np.inf:
+        lower, witness = bound_from_heaviest(problem, gamma, reference, best.nu)
     solution = _without_unused(best, problem.models.shape[1]).replace(
         value=np.clip(best.value, lower, upper),
         lower=np.float64(lower),
@@ -101,9 +113,24 @@ def generate(
         nu=witness,
         steps=np.int64(steps),
         finish_steps=None,
+        covers=ALL_POLICIES,
     )
     unfinished = grew or not all(reply.complete for reply in replies)
     return Generated(solution, unfinished and not solution.converged)
+
+
+def bound_from_heaviest(
+    problem: Problem,
+    gamma: float,
+    reference: Float[np.ndarray, " models"],
+    nu: Float[np.ndarray, " rows"],
+) -> tuple[float, Float[np.ndarray, " rows"]]:
+    """Returns a lower bound that needs no search, and its adversary, which is one row of `nu`."""
+    rewards = problem.optima.shape[1]
+    is_point_mass = np.count_nonzero(reference) == 1
+    row = int(reference.argmax() * rewards if is_point_mass else nu.argmax())
+    lower = problem.bound_without_search(row // rewards, gamma, reference)
+    return lower, np.eye(1, len(nu), row)[0]
 
 
 def _allowed_width(accuracy: Accuracy, floor: float, lower: float, upper: float) -> float:

@@ -37,6 +37,15 @@ _PAYOFF_HOOKS = "losses", "prepare", "game", "lower_tables"
 _CHUNK, _SHORTEST_LIST, _LIST_GROWTH = 16, 64, 4
 # The game on a list may use this share of the width that the whole bracket is allowed.
 _LIST_SHARE = 0.25
+# An entry of a recursion costs this share of an entry of the search, or less if it is compiled.
+_RECURSION_COST, _COMPILED_COST = 0.1, 0.02
+# A step of a search costs as much as so many entries for each state, however narrow it is.
+_STEP_OVERHEAD = 2000
+# A narrow search visits about so many nodes at each step.
+_LEAST_NODES = 64
+# Past so much work in planning for every model, a class keeps to its list unless asked.
+_MAX_PLANNING = 1e8
+_ENTRIES_AT_ONCE = 2**22
 
 
 class Columns(NamedTuple):
@@ -81,7 +90,11 @@ class Problem:
         resources: Resources,
     ) -> "Problem":
         """Refuses what the search cannot serve, and plans in each model."""
-        _require_recursions(models, goal, divergence, mixture)
+        if fault := _obstacle(models, goal, divergence, mixture):
+            raise ValueError(
+                f"The search over all policies {fault}. Leave out policies and search_budget, to "
+                "use the class's list."
+            )
         resources = replace(resources, devices=resources.devices[:1], splits_models=False)
         with resources.in_use():
             mdps = goal.decision_class(models).as_tabular_mdp()
@@ -99,6 +112,51 @@ class Problem:
         """A bound on the rounding in a weighted mean of `optima`, and in planning for them."""
         roundings = 2 * (self.models.value_roundings() + self.optima.size)
         return roundings * math.ulp(1) * float(self.optima.max())
+
+    def evaluation_work(self, policies: int, reference: Float[np.ndarray, " models"]) -> float:
+        """Returns the work of `columns` for so many policies."""
+        terms = len(self.models) * (np.count_nonzero(reference) + self.optima.shape[1])
+        padded = _CHUNK * math.ceil(policies / _CHUNK)
+        return _COMPILED_COST * padded * terms * recursions.term_size(self.models)
+
+    def setup_work(
+        self, nu: Float[np.ndarray, "models rewards"], reference: Float[np.ndarray, " models"]
+    ) -> tuple[float, float]:
+        """Returns the work of building the searches against `nu`, and of a narrow run of them."""
+        terms = np.count_nonzero(nu.any(axis=1)) * (
+            np.count_nonzero(reference) + 1
+        ) + np.count_nonzero(nu)
+        building = _RECURSION_COST * terms * recursions.term_size(self.models) + self.overhead
+        return building, _LEAST_NODES * terms * math.prod(self.models.layout)
+
+    @property
+    def overhead(self) -> float:
+        """The work of a search's loops, on top of its entries."""
+        horizon, states, _ = self.models.layout
+        return _STEP_OVERHEAD * (16 + horizon * (8 + states * (horizon > 1)))
+
+    def bound_without_search(
+        self, model: int, gamma: float, reference: Float[np.ndarray, " models"]
+    ) -> float:
+        """Returns a lower bound over all policies, from the adversary that always picks `model`.
+
+        No gap is negative, and no policy shows more than the most revealing one for each pair.
+        """
+        if np.flatnonzero(reference).tolist() == [model]:
+            return 0.0
+        price, others = np.eye(1, len(reference), model)[0], np.flatnonzero(reference)
+        size = max(_ENTRIES_AT_ONCE // recursions.term_size(self.models), 1)
+        total = 0.0
+        for first in range(0, len(others), size):
+            part = np.zeros(len(reference))
+            part[others[first : first + size]] = reference[others[first : first + size]]
+            terms = recursions.divergences(self.models, self.divergence, price, part)
+            total += self.search_for(terms, len(reference)).ceiling
+        return -gamma * total * (1 + 4 * math.ulp(1))
+
+    def search_for(self, parts: list[Recursions], weights: int) -> BestReply:
+        """Returns the search for the best total of `parts`, whose terms mix so many weights."""
+        return BestReply(Recursions.total(parts), _available(self.models), 2 * weights + 32)
 
     def as_policies(
         self, actions: Int[np.ndarray, "policies steps states"]
@@ -173,29 +231,40 @@ class Problem:
             scores.append(nu[:, index] @ (self.optima[:, index, None] - columns.gaps[:, index]))
         if not self.goal.separate_output:
             parts, scores = [parts[0] + parts[1]], [scores[0] + scores[1]]
-        available, roundings = _available(self.models), 2 * (nu.size + len(reference)) + 32
-        searches = [BestReply(Recursions.total(part), available, roundings) for part in parts]
+        searches = [self.search_for(part, nu.size + len(reference)) for part in parts]
         return list(zip(searches, scores, strict=True))
 
 
-def _require_recursions(
-    models: ModelClass, goal: Goal, divergence: Divergence, mixture: bool
-) -> None:
-    """Refuses a DEC whose payoffs are not sums of recursions over an MDP's steps."""
+def ranges_over_all_policies(
+    models: ModelClass,
+    goal: Goal,
+    divergence: Divergence,
+    mixture: bool,
+    policies: str | None,
+    search_budget: float | None = None,
+) -> bool:
+    """Returns whether the user asked for all policies, or left the list to jaxdec where it can."""
+    if policies is not None or search_budget is not None:
+        return policies != "listed"
+    mdps, rewards = models.as_tabular_mdp(), goal.planning_rewards()
+    if mdps is None or not mdps.extendable or _obstacle(models, goal, divergence, mixture):
+        return False
+    terms = len(mdps) * (1 if rewards is None else len(rewards))
+    return _RECURSION_COST * terms * recursions.term_size(mdps) <= _MAX_PLANNING
+
+
+def _obstacle(models: ModelClass, goal: Goal, divergence: Divergence, mixture: bool) -> str | None:
+    """Returns why the payoffs are not sums of recursions over an MDP's steps, if they are not."""
     name = type(models).__name__
     if models.as_tabular_mdp() is None:
-        fault = f"needs a class of tabular MDPs, but models is a {name}"
-    elif not models.has_standard_divergences():
-        fault = f"needs an MDP's usual values and divergences, but {name} redefines them"
-    elif not _scores_gaps(goal):
-        fault = f"serves the goals Regret, PAC and RewardFree, but goal is {type(goal).__name__}"
-    elif callable(divergence):
-        fault = "needs divergence to be 'rl' or 'hellinger', but it is a function"
-    elif mixture:
-        fault = "cannot serve mixture=True, since a mixture of MDPs is not Markov"
-    else:
-        return
-    raise ValueError(f"policies='all' {fault}. Leave policies out, to use the class's list.")
+        return f"needs a class of tabular MDPs, but models is a {name}"
+    if not models.has_standard_divergences():
+        return f"needs an MDP's usual values and divergences, but {name} redefines them"
+    if not _scores_gaps(goal):
+        return f"serves the goals Regret, PAC and RewardFree, but goal is {type(goal).__name__}"
+    if callable(divergence):
+        return "needs divergence to be 'rl' or 'hellinger', but it is a function"
+    return "cannot serve mixture=True, since a mixture of MDPs is not Markov" if mixture else None
 
 
 def _scores_gaps(goal: Goal) -> bool:

@@ -4,6 +4,7 @@ Every table here is built from non-negative terms without cancellation, so each 
 relative error, even between close models.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -31,8 +32,8 @@ class Recursions:
     @classmethod
     def total(cls, parts: Sequence["Recursions"]) -> "Recursions":
         """Returns the sum of the scores, without the terms that never gain anything."""
-        moves = max(part.kernels.shape[1] for part in parts)
-        kernels = [part.kernels.repeat(moves // part.kernels.shape[1], axis=1) for part in parts]
+        steps = max(part.kernels.shape[1] for part in parts)
+        kernels = [part.kernels.repeat(steps // part.kernels.shape[1], axis=1) for part in parts]
         gains = np.concatenate([part.gains for part in parts])
         kept = gains.any(axis=(1, 2, 3))
         starts = np.concatenate([part.starts for part in parts])
@@ -43,7 +44,9 @@ class Recursions:
         self, step: int, later: Float[np.ndarray, "terms states count"]
     ) -> Float[np.ndarray, "terms states actions count"]:
         """Returns the expectation of `later` after each action at this step."""
-        terms, _, states, actions = self.gains.shape
+        terms, horizon, states, actions = self.gains.shape
+        if horizon == 1:
+            return np.zeros((terms, states, actions, later.shape[-1]))
         kernel = step_of(self.kernels, step).reshape(terms, states * actions, states)
         return (kernel @ later).reshape(terms, states, actions, later.shape[-1])
 
@@ -54,6 +57,16 @@ class Recursions:
             later = q_values[:, step + 1].max(axis=-1, keepdims=True)
             q_values[:, step] += self.ahead(step, later)[..., 0]
         return q_values
+
+
+def moves(models: TabularMDP) -> Float[np.ndarray, " models #moves states actions next"]:
+    """Returns the transitions. One step needs none, so one next state then stands for all."""
+    return np.asarray(models.transitions)[..., : 1 if models.horizon == 1 else None]
+
+
+def term_size(models: TabularMDP) -> int:
+    """Returns about how many entries one term's recursion computes."""
+    return math.prod(models.layout) * (moves(models).shape[-1] + 2)
 
 
 def values(
@@ -75,13 +88,13 @@ def divergences(
 ) -> list[Recursions]:
     """Returns the parts of the weighted sum of the models' mean divergences to `reference`."""
     chosen, others = np.flatnonzero(weights), np.flatnonzero(reference)
-    horizon, states, actions = models.layout
-    size = 32.0 * len(chosen) * len(others) * horizon * states * actions * (states + 2)
+    horizon = models.horizon
+    size = 32.0 * len(chosen) * len(others) * term_size(models)
     checks.memory("The search over policies", size, "Use a reference on fewer models.")
     first, second = chosen.repeat(len(others)), np.tile(others, len(chosen))
     pair_weights = weights[first] * reference[second]
 
-    initial, transitions = np.asarray(models.initial), np.asarray(models.transitions)
+    initial, transitions = np.asarray(models.initial), moves(models)
     starts, start_distances = _compared(initial[first], initial[second])
     kernels, move_distances = _compared(transitions[first], transitions[second])
     gains = np.zeros((len(first), *models.layout))
@@ -106,7 +119,7 @@ def _expected_totals(
     chosen: Int[np.ndarray, " terms"],
     gains: Float[np.ndarray, " terms #steps states actions"],
 ) -> Recursions:
-    initial, transitions = np.asarray(models.initial), np.asarray(models.transitions)
+    initial, transitions = np.asarray(models.initial), moves(models)
     size = 24.0 * len(chosen) * transitions[0].size
     checks.memory("The search over policies", size, "Use fewer models or states.")
     gains = np.broadcast_to(gains, (len(chosen), *models.layout))

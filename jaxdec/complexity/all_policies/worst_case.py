@@ -12,6 +12,7 @@ from dataclasses import replace
 import numpy as np
 from jaxtyping import Float
 
+from jaxdec.complexity.all_policies.budget import Budget
 from jaxdec.complexity.all_policies.dec import new_policies, reported
 from jaxdec.complexity.all_policies.generation import Generated, generate
 from jaxdec.complexity.all_policies.problem import Problem
@@ -22,7 +23,10 @@ from jaxdec.models.base import ModelClass
 from jaxdec.solvers.solve import Settings
 
 _MOST_POINT_MASSES = 16
-# Each list compiles a search of its own.
+# The first list's witness, the point masses together, the hardest of them, and the second list's.
+_GAMES_FOR_A_GAMMA = 4
+# Each list compiles a search of its own, which after the second counts as so much work.
+_LIST_WORK = 8e7
 _MOST_LISTS = {True: 12, False: 3}  # by whether the bracket can close
 # The shares of atol for the search on a list, and for one game over all policies.
 _LIST_SHARE, _GAME_SHARE = 0.5, 0.01
@@ -33,11 +37,11 @@ def worst_case_over_all_policies(
     search_on: Callable[[ModelClass], Search],
     gammas: Float[np.ndarray, " *batch"],
     atol: float,
-    budget: float,
+    budget: Budget,
 ) -> WorstCase:
     """Searches on a list, adds the policies that its witnesses call for, and searches again."""
     prices, positions = np.unique(gammas, return_inverse=True)
-    witnesses = [_Witness(problem, price, atol, budget) for price in prices.tolist()]
+    witnesses = [_Witness(problem, price, atol, budget, len(prices)) for price in prices.tolist()]
     upper, names = np.full(len(prices), math.inf), np.full(len(prices), "")
     models, can_close = problem.models, len(problem.models) <= CLOSED_UP_TO
     for turn in range(_MOST_LISTS[can_close]):
@@ -58,7 +62,9 @@ def worst_case_over_all_policies(
         can_improve = overstates and longer.shape != models.shape
         if np.all(upper - lower <= atol) or (turn and not can_improve):
             break
-        models = longer
+        if turn and budget.left < _LIST_WORK:
+            break
+        models, budget.spent = longer, budget.spent + _LIST_WORK * bool(turn)
 
     positions = positions.reshape(gammas.shape)
     games = [witnesses[position].game for position in positions.flat]
@@ -67,7 +73,7 @@ def worst_case_over_all_policies(
     if can_close and solution.converged.all() and np.any(gaps > atol):
         warn(
             f"The search stopped with a bracket of width {gaps.max():.3g}, over atol. It still "
-            "holds, and `closed` marks it. Raise atol.",
+            "holds, and `closed` marks it. Raise atol or search_budget.",
             ConvergenceWarning,
         )
     references = np.array([witness.reference for witness in witnesses])[positions]
@@ -82,30 +88,34 @@ class _Witness:
     reference: Float[np.ndarray, " models"]
     game: Generated
 
-    def __init__(self, problem: Problem, gamma: float, atol: float, budget: float) -> None:
+    def __init__(
+        self, problem: Problem, gamma: float, atol: float, budget: Budget, gammas: int
+    ) -> None:
         self._problem, self._gamma, self._budget = problem, gamma, budget
+        self._games = _GAMES_FOR_A_GAMMA * gammas
         self._settings = Settings(atol=_GAME_SHARE * atol)
         self._solved: set[bytes] = set()
         self.policies = np.asarray(problem.models.policies)
 
     def consider(self, reference: Float[np.ndarray, " models"]) -> None:
-        """Solves at `reference` on the whole budget, and keeps it if it proves more."""
+        """Solves at `reference`, and keeps it if it proves more."""
         if reference.tobytes() in self._solved:
             return
-        game = self._generate(reference, self._budget)
+        game = self._generate(reference, self._budget.share(self._games))
         if not self._solved or game.solution.lower > self.game.solution.lower:
             self.reference, self.game = reference, game
         self._solved.add(reference.tobytes())
 
     def consider_point_masses(self) -> None:
-        """Shares one budget among evenly spaced point masses, and considers the hardest."""
+        """Shares one game's budget among evenly spaced point masses, and considers the hardest."""
         size = len(self._problem.models)
         tried = np.linspace(0, size - 1, min(size, _MOST_POINT_MASSES)).round()
         masses = (tried[:, None] == np.arange(size)).astype(float)
-        games = [self._generate(mass, self._budget / len(masses)) for mass in masses]
+        work = self._budget.share(self._games) / len(masses)
+        games = [self._generate(mass, work) for mass in masses]
         self.consider(masses[np.argmax([game.solution.lower for game in games])])
 
-    def _generate(self, reference: Float[np.ndarray, " models"], budget: float) -> Generated:
-        game = generate(self._problem, self._gamma, reference, self._settings, budget)
+    def _generate(self, reference: Float[np.ndarray, " models"], work: float) -> Generated:
+        game = generate(self._problem, self._gamma, reference, self._settings, self._budget, work)
         self.policies = np.concatenate([self.policies, new_policies(self._problem, game)])
         return game

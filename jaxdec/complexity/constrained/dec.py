@@ -48,6 +48,7 @@ class ConstrainedDec:
             - `"rank of the values"` is :math:`\varepsilon \sqrt{c d}`. The values span :math:`d`
               dimensions, and differ by at most :math:`\sqrt{c}` times a Hellinger distance.
             - `"branch and bound"` cuts the references into simplices, on up to 4 models.
+        covers: What the bracket holds for, as in `Solution`.
 
     Example:
         >>> import jaxdec as jd
@@ -64,6 +65,7 @@ class ConstrainedDec:
     output: Float[np.ndarray, "*batch policies"]
     reference: Float[np.ndarray, "*batch models"] = field(repr=False)
     upper_from: Shaped[np.ndarray, " *batch"]
+    covers: str
 
 
 @follows_user_code
@@ -152,6 +154,7 @@ def constrained_dec(
         strategies[..., -policies:],
         np.broadcast_to(references, (*shape, size)).copy(),
         np.full(shape, "strategy")[()],
+        table.covers,
     )
 
 
@@ -195,4 +198,5 @@ def _in_the_worst_case(
         strategies[below, -policies:],
         references[below],
         names[above],
+        table.covers,
     )

@@ -64,13 +64,13 @@ def continuous_dec(
 
 
 def is_continuous(
-    models: object, policies: object, norm_bound: object, draws: object
+    models: object, policies: object, search_budget: object, norm_bound: object, draws: object
 ) -> TypeGuard[ContinuousClass]:
     """Returns whether the class is continuous, after refusing the options of the other kind."""
     if isinstance(models, ContinuousClass):
-        if policies != "listed":
+        if policies == "all" or search_budget is not None:
             raise ValueError(
-                "policies='all' needs a finite class of MDPs. Pass a sample such as "
+                "The search over all policies needs a finite class of MDPs. Pass a sample such as "
                 "models.draws(16), whose DEC over all policies is a lower bound on the class's."
             )
         return True

@@ -15,6 +15,7 @@ from jaxdec.complexity.landscape import Landscape
 from jaxdec.complexity.worst_case.ascent import Ascent
 from jaxdec.core import checks
 from jaxdec.core.batching import lane_indices, tree_bytes
+from jaxdec.core.labels import in_order
 from jaxdec.core.resources import Resources
 from jaxdec.models.arguments import checked_class
 from jaxdec.models.base import ModelClass
@@ -118,14 +119,15 @@ class Sample:
 
     def _labelled(self, solution: Solution[np.ndarray]) -> Solution[np.ndarray]:
         covers = "draws" if self.models.fixed_policies else "draws and listed policies"
-        return solution.replace(upper=np.full_like(solution.lower, np.inf)[()], covers=covers)
+        upper, converged = np.full_like(solution.lower, np.inf), np.zeros_like(solution.converged)
+        return solution.replace(upper=upper[()], converged=converged[()], covers=covers)
 
 
 def _split_references(
     models: ContinuousClass, reference: object
 ) -> tuple[tuple[int, ...], list[PyTree]]:
     """Returns the batch's shape, and each model's parameters. All arrays lead with that shape."""
-    arrays = _as_arrays(reference)
+    arrays = _as_arrays(in_order("reference", reference, "parameters", models.parameter_names()))
     shapes = [leaf.shape for leaf in jax.tree.leaves(arrays)] or [()]
     for rank in range(min(map(len, shapes)) + 1):
         batches = {shape[:rank] for shape in shapes}

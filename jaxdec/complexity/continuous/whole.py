@@ -8,6 +8,7 @@ from jaxtyping import Float
 
 from jaxdec.core import checks
 from jaxdec.core.batching import Footprint
+from jaxdec.core.labels import in_order
 from jaxdec.core.resources import Resources
 from jaxdec.core.struct import STATIC, Struct
 from jaxdec.models.continuous.base import ContinuousClass
@@ -42,6 +43,7 @@ class WholeClass:
     divergence: Divergence
     norm_bound: float | None
     resources: Resources
+    parameter_names: tuple[str, ...] | None
 
     @classmethod
     def checked(
@@ -61,7 +63,8 @@ class WholeClass:
             bound = checks.number("norm_bound", norm_bound, least=least, most=LARGEST_SCALE)
         # There is no list of models to share out, so several devices share out the batch.
         resources = replace(resources, splits_models=False)
-        whole = cls(region, models.stand_in().shape[1], goal, divergence, bound, resources)
+        arms = models.stand_in().shape[1]
+        whole = cls(region, arms, goal, divergence, bound, resources, models.parameter_names())
         with resources.in_use():
             what, size = f"The whole class of {whole.arms:,} arms", sum(whole.footprint)
             checks.memory(what, size, "Use fewer arms, or pass draws for a lower bound.")
@@ -78,6 +81,7 @@ class WholeClass:
         return Footprint(8 * table, 8 * (_MATRICES * unknowns**2 + _FEATURE_TABLES * table))
 
     def checked_references(self, reference: object) -> Float[np.ndarray, "*batch parameters"]:
+        reference = in_order("reference", reference, "parameters", self.parameter_names)
         values = checks.array("reference", reference)
         if values.shape[-1:] != (self.parameters,):
             meaning = "theta" if isinstance(self.region, Span) else "means"

@@ -27,6 +27,7 @@ class GravesLai:
             truth's best policies, which take all the other rounds.
         alternatives: Whether each model is one that the allocation must rule out, [N].
         nu: The weights on those models that prove `lower`, [N]. They are zero if there are none.
+        covers: What the bracket holds for, as in `Solution`.
 
     Example:
         >>> import jaxdec as jd
@@ -40,6 +41,7 @@ class GravesLai:
     allocation: Float[np.ndarray, " policies"]
     alternatives: Bool[np.ndarray, " models"]
     nu: Float[np.ndarray, " models"]
+    covers: str
 
 
 @follows_user_code
@@ -107,4 +109,4 @@ def graves_lai(models: ModelClass, truth: int | str) -> GravesLai:
         nu[visible] = solution.nu[1]
     if (unseen := alternatives & ~visible).any():
         lower, upper, nu = math.inf, math.inf, unseen / unseen.sum()
-    return GravesLai(lower, upper, allocation, alternatives, nu)
+    return GravesLai(lower, upper, allocation, alternatives, nu, table.covers)

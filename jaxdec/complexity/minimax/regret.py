@@ -7,18 +7,27 @@ import numpy as np
 from jaxtyping import Float, Int, Shaped
 from numpy.typing import ArrayLike
 
+from jaxdec.complexity.all_policies.budget import Budget
+from jaxdec.complexity.all_policies.generation import generate
+from jaxdec.complexity.all_policies.problem import Problem, ranges_over_all_policies
+from jaxdec.complexity.coverage import ALL_POLICIES
 from jaxdec.complexity.gap_table import ULP, GapTable
 from jaxdec.complexity.minimax.algorithms import upper_bounds
 from jaxdec.complexity.minimax.change_of_measure import ChangeOfMeasure
 from jaxdec.complexity.minimax.dynamic_programming import CountTree
+from jaxdec.complexity.minimax.two_points import hard_pairs
 from jaxdec.core import checks
+from jaxdec.core.resources import Resources
 from jaxdec.core.user_code import follows_user_code
 from jaxdec.models.base import ModelClass
 from jaxdec.objectives.dec import REGRET
 from jaxdec.objectives.goals.base import Goal
+from jaxdec.solvers.solve import DEFAULTS
 
 _MOST_SOLVED = 24
 _CLOSED = 1e-3
+_MAX_LISTED = 256
+_TINY_GAMMA = 1e-12
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +48,7 @@ class MinimaxRegret:
             - `"change of measure"` compares each model with the reference, by KL divergence.
             - `"dynamic programming"` is the least mean loss under a prior, on a tiny class.
             - `"first round"` is the regret of a round played with no observations.
+            - `"two models"` is Le Cam's method, for MDPs with too many policies to list.
         upper_from: The name of the argument that gave `upper`. Below, :math:`B` policies are best
             in some model, and their values span :math:`d` dimensions.
 
@@ -57,6 +67,7 @@ class MinimaxRegret:
         reference_rounds: The horizon at which that witness was certified. It may differ from
             `rounds`, since total regret never falls with the horizon, and the bound for each round
             never rises.
+        covers: What the bracket holds for, as in `Solution`.
 
     Example:
         >>> import jaxdec as jd
@@ -74,6 +85,7 @@ class MinimaxRegret:
     upper_from: Shaped[np.ndarray, " *batch"]
     reference: Float[np.ndarray, "*batch models"] = field(repr=False)
     reference_rounds: Int[np.ndarray, " *batch"] = field(repr=False)
+    covers: str
 
 
 class _LowerBound(NamedTuple):
@@ -98,11 +110,13 @@ class _LowerBound(NamedTuple):
 
 
 @follows_user_code
-def minimax_regret(models: ModelClass, rounds: ArrayLike, goal: Goal = REGRET) -> MinimaxRegret:
+def minimax_regret(
+    models: ModelClass, rounds: ArrayLike, goal: Goal = REGRET, *, policies: str | None = None
+) -> MinimaxRegret:
     r"""Brackets the expected regret of the best possible algorithm, on the model worst for it.
 
     With :math:`g^M(\pi)` the gap between the best value in model :math:`M` and that of policy
-    :math:`\pi`, and algorithms that know the horizon and play the class's listed policies, it is
+    :math:`\pi`, and algorithms that know the horizon and play one policy in each round, it is
 
     .. math:: \min_{\text{algorithm}} \max_M \; \mathbb{E}^M \sum_{t=1}^T g^M(\pi_t).
 
@@ -120,6 +134,9 @@ def minimax_regret(models: ModelClass, rounds: ArrayLike, goal: Goal = REGRET) -
         rounds: The horizon :math:`T`: a whole number from 1 to 1e12, or an array of them. At most
             24 are solved, and the others get what those imply.
         goal: `jd.goals.Regret()` or `jd.goals.PAC()`.
+        policies: What algorithms may play on a class of MDPs: `"all"` Markov policies, or only the
+            `"listed"` ones. The default is as in `dec`. With over 256 deterministic policies, the
+            lower bound for all of them compares only two models, so it may be much weaker.
 
     Returns:
         A `MinimaxRegret`: a certified bracket with the shape of `rounds`, the witness of its lower
@@ -135,8 +152,16 @@ def minimax_regret(models: ModelClass, rounds: ArrayLike, goal: Goal = REGRET) -
         >>> print(found.lower.round(3), found.upper.round(3))
         0.744 0.744
     """
-    table = GapTable.checked(models, goal)
+    table, problem = GapTable.checked(models, goal), None
     given = checks.integers("rounds", rounds, least=1, most=10**12)
+    budget, covers = Budget.checked(policies, None), table.covers
+    if ranges_over_all_policies(table.models, goal, "hellinger", False, policies):
+        problem = Problem.checked(table.models, goal, "hellinger", False, Resources.checked())
+        # A random Markov policy is a mixture of deterministic ones, and shows no more than they do.
+        every = problem.models.planner().few_deterministic(_MAX_LISTED)
+        listed = problem.models if every is None else problem.models.with_policies(every)
+        table, covers = GapTable.checked(listed.replace(policy_names=None), goal), ALL_POLICIES
+        problem = problem if every is None else None
     checks.memory("The witnesses", 32.0 * given.size * len(table.gaps), "Use fewer horizons.")
     horizons, positions = np.unique(given, return_inverse=True)
     solved = horizons
@@ -144,7 +169,7 @@ def minimax_regret(models: ModelClass, rounds: ArrayLike, goal: Goal = REGRET) -
         wanted = np.geomspace(horizons[0], horizons[-1], _MOST_SOLVED).round()
         solved = np.unique(horizons[np.searchsorted(horizons, wanted).clip(max=len(horizons) - 1)])
 
-    search, blind = ChangeOfMeasure(table), table.blind_game
+    blind = table.blind_game
     uppers, tree = upper_bounds(table, horizons), CountTree(table, horizons[-1])
     lowers = [] if table.is_pac else [_LowerBound(float(blind.lower), 1, "first round", blind.nu)]
     exact = uppers["dynamic programming"] = np.full(len(horizons), np.inf)
@@ -158,7 +183,11 @@ def minimax_regret(models: ModelClass, rounds: ArrayLike, goal: Goal = REGRET) -
         np.minimum(exact, repeats * found.upper, out=exact)
     upper_table = np.array(list(uppers.values()))
     upper = upper_table.min(axis=0)
-    lowers += _changes_of_measure(search, solved, upper[np.isin(horizons, solved)], lowers)
+    if problem is None:
+        search = ChangeOfMeasure(table)
+        lowers += _changes_of_measure(search, solved, upper[np.isin(horizons, solved)], lowers)
+    else:  # algorithms that keep to the list give upper bounds, but their lower bounds fail
+        lowers = _bounds_for_all_policies(problem, table, solved, budget)
 
     lower_table = np.array([bound.at(horizons, table.is_pac) for bound in lowers])
     positions = positions.reshape(given.shape)
@@ -175,7 +204,28 @@ def minimax_regret(models: ModelClass, rounds: ArrayLike, goal: Goal = REGRET) -
         np.array(list(uppers))[upper_table.argmin(axis=0)[positions]],
         references,
         solved_at,
+        covers,
     )
+
+
+def _bounds_for_all_policies(
+    problem: Problem, table: GapTable, horizons: Int[np.ndarray, " horizons"], budget: Budget
+) -> list[_LowerBound]:
+    """Returns the first round's bound, and that of the hardest pair at each horizon."""
+    size = len(table.gaps)
+    with problem.resources.in_use():
+        # A DEC is at most the regret of a round that knows nothing, and nears it as gamma falls.
+        reference = np.eye(1, size)[0]
+        first = generate(
+            problem, _TINY_GAMMA, reference, DEFAULTS, budget, budget.share(2)
+        ).solution
+        pairs = hard_pairs(problem, table, horizons)
+    found = [_LowerBound(0 if table.is_pac else float(first.lower), 1, "first round", first.nu)]
+    for rounds in horizons.tolist() if pairs else []:
+        pair = max(pairs, key=lambda pair: pair.loss(rounds, table.is_pac))
+        prior = np.bincount(pair.models, minlength=size) / 2
+        found.append(_LowerBound(pair.loss(rounds, table.is_pac), rounds, "two models", prior))
+    return found
 
 
 def _changes_of_measure(

@@ -1,7 +1,6 @@
 """The papers' dec(M): the supremum of a G-DEC over its references (Definition 8)."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 
 import jax
@@ -9,13 +8,13 @@ import numpy as np
 from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 
-from jaxdec.complexity.all_policies.dec import checked_budget
-from jaxdec.complexity.all_policies.problem import Problem
+from jaxdec.complexity.all_policies.budget import Budget
+from jaxdec.complexity.all_policies.problem import Problem, ranges_over_all_policies
 from jaxdec.complexity.all_policies.worst_case import worst_case_over_all_policies
 from jaxdec.complexity.continuous.dec import is_continuous
 from jaxdec.complexity.continuous.worst_case import continuous_worst_case
 from jaxdec.complexity.landscape import Landscape
-from jaxdec.complexity.sampling_error import standard_error
+from jaxdec.complexity.sampling_error import worst_case_with_sampling_error
 from jaxdec.complexity.worst_case.ascent import Ascent
 from jaxdec.complexity.worst_case.search import Search, WorstCase, checked_ascent, checked_atol
 from jaxdec.complexity.worst_case.structure import Structure
@@ -43,7 +42,7 @@ def worst_case_dec(
     divergence: Divergence = "rl",
     mixture: bool = False,
     *,
-    policies: str = "listed",
+    policies: str | None = None,
     search_budget: float | None = None,
     norm_bound: float | None = None,
     draws: int | None = None,
@@ -74,19 +73,19 @@ def worst_case_dec(
     for each built-in goal. Other settings may have only the minimax loss, which does not decay.
 
     Args:
-        models: A class of N models and K policies. If it is a Monte Carlo class, both bounds are
-            for the game of its estimates. For a whole continuous class, the hardest reference is
-            one model's parameters.
+        models: A class of N models and K policies. If it is a Monte Carlo class, both bounds allow
+            for the sampling error, as in `dec`. For a whole continuous class, the hardest
+            reference is one model's parameters.
         gamma: The price of information: a positive number, or an array of them.
         goal: One of `jd.goals`.
         divergence: `"rl"`, `"hellinger"` or a function, as in `dec`. A function must never be
             negative. With `mixture` it gets no branch and bound, which needs convexity.
         mixture: Whether to measure the divergence to the reference's mixture, as in `dec`.
         policies: `"listed"` for the class's list, or `"all"` for every Markov policy of a class of
-            MDPs, as in `dec`. With `"all"`, the search runs on a growing list that holds every
-            model's optimal policy, so its upper bounds hold over all policies. The lower bound is
-            certified over all policies, at the witness.
-        search_budget: With `policies="all"`, the budget for each witness, as in `dec`.
+            MDPs, with the same default as in `dec`. Over all policies, the search runs on a growing
+            list that holds every model's optimal policy, so its upper bounds hold over all of them.
+            The lower bound is certified over all policies, at the witness.
+        search_budget: The work for the whole search over policies, as in `dec`.
         norm_bound: For `linear_gaussian`, the most that the Euclidean norm of theta may be. By
             default theta is free.
         draws: For a continuous class, solve on so many draws from its prior instead, which gives
@@ -120,8 +119,8 @@ def worst_case_dec(
     ascent = checked_ascent(starts, steps, seed)
     goal, atol = checked_goal(goal), checked_atol(atol)
     divergence, mixture = checked_divergence(divergence), checks.flag("mixture", mixture)
-    budget = checked_budget(policies, search_budget)
-    if is_continuous(models, policies, norm_bound, draws):
+    budget = Budget.checked(policies, search_budget)
+    if is_continuous(models, policies, search_budget, norm_bound, draws):
         shared = gammas, goal, divergence, mixture, ascent, atol, Resources.checked(device, memory)
         return continuous_worst_case(models, *shared, norm_bound=norm_bound, draws=draws)
     models = checked_class("models", models)
@@ -129,17 +128,13 @@ def worst_case_dec(
     def search_on(listed: ModelClass) -> Search:
         return dec_search(listed, goal, divergence, mixture, ascent, atol, device, memory)
 
-    if budget is not None:
+    if ranges_over_all_policies(models, goal, divergence, mixture, policies, search_budget):
         resources = Resources.checked(device, memory)
         problem = Problem.checked(models, goal, divergence, mixture, resources)
         return worst_case_over_all_policies(problem, search_on, gammas, atol, budget)
     search = search_on(models)
-    found, landscape = search.at(gammas), search.landscape
-    with landscape.resources.in_use():
-        error = standard_error(
-            landscape.models, goal, divergence, gammas, found.reference, found.solution
-        )
-    return replace(found, solution=found.solution.replace(standard_error=error))
+    found = search.at(gammas)
+    return worst_case_with_sampling_error(search, gammas, found) if models.replicates() else found
 
 
 def dec_search(

@@ -64,6 +64,7 @@ class WorstCase:
               whole continuous class. `"none"` says that a class's draws prove no upper bound.
         closed: Whether `upper - lower` is at most `atol`. The bracket holds either way.
         solution: The whole `Solution` at `reference`.
+        covers: What the bracket holds for, as in `Solution`.
 
     Example:
         >>> import jaxdec as jd
@@ -79,6 +80,10 @@ class WorstCase:
     upper_from: Shaped[np.ndarray, " *batch"]
     closed: Bool[np.ndarray, " *batch"]
     solution: Solution[np.ndarray] = field(repr=False)
+    covers: str = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "covers", self.solution.covers)
 
 
 @dataclass(frozen=True, eq=False)

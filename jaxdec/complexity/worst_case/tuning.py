@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 
+from jaxdec.complexity.coverage import coverage
 from jaxdec.complexity.worst_case.dec import dec_search
 from jaxdec.complexity.worst_case.search import Search, checked_ascent
 from jaxdec.core import checks
@@ -36,6 +37,7 @@ class SampleComplexity:
             epsilon, and infinite if no gamma up to 1e12 is proved enough.
         of_sample: Whether the class is a sample of an infinite one, from `jd.models.from_counts` or
             a continuous class's `draws`. The infinite class may need far more than `upper`.
+        covers: What the bracket holds for, as in `Solution`.
 
     Example:
         >>> import jaxdec as jd
@@ -47,6 +49,7 @@ class SampleComplexity:
 
     lower: Float[np.ndarray, " *batch"]
     upper: Float[np.ndarray, " *batch"]
+    covers: str
     of_sample: bool = False
 
 
@@ -156,7 +159,7 @@ def sample_complexity(
     gammas = np.concatenate([[0], curve[0], [np.inf]])
     free = search.upper_bounds(np.inf, None)["minimax loss"] <= epsilons
     upper = np.where(free, 0, gammas[enough + 1])[()]
-    return SampleComplexity(gammas[short + 1], upper, of_sample)
+    return SampleComplexity(gammas[short + 1], upper, coverage(search.landscape.models), of_sample)
 
 
 @follows_user_code

@@ -60,8 +60,10 @@ def plan_batch(models: ContinuousClass, batch: int, *, goal: Goal = REGRET) -> B
     Russo and Van Roy's "Learning to Optimize via Information-Directed Sampling". For finding the
     best arm, it maximises the information. It is a heuristic with measured results, and no bound.
 
-    Nothing is sampled or compiled. The split is rounded by the largest remainders, so identical
-    arms get trials within one of each other, and the arms' order matters only among those.
+    Each arm's share is rounded up with the chance of its remainder, so a small share gets its
+    trials over many batches. The total of the counts seeds that rounding, so the same counts give
+    the same plan. Identical arms get trials within one of each other, and the arms' order matters
+    only among those. Nothing is compiled.
 
     Args:
         models: A `beta_bernoulli`, whose alpha and beta include the counts so far.
@@ -106,7 +108,8 @@ def plan_batch(models: ContinuousClass, batch: int, *, goal: Goal = REGRET) -> B
         trials = batch * chance.round()
     else:
         trials = arms.least_ratio(gaps, max(simple_regret, _NEXT_TO_NOTHING), batch)
-    allocation = rounded(trials[kind_of], kind_of, batch)
+    # Each batch adds to the counts, so the next one is rounded afresh.
+    allocation = rounded(trials[kind_of], kind_of, batch, seed=round(copies @ weight))
     return BatchPlan(allocation, mean[kind_of], chance[kind_of], simple_regret, error)
 
 

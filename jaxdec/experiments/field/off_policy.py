@@ -8,13 +8,15 @@ from scipy.special import stdtrit
 
 from jaxdec.core import checks
 from jaxdec.experiments.field import betting
-from jaxdec.experiments.field.logs import Log
+from jaxdec.experiments.field.logs import Log, lined_up
 from jaxdec.experiments.field.scores import Column, gamblers, running_means, scores
 
 _METHODS = ("doubly_robust", "inverse_propensity")
 # An estimate is withheld if missing arms could move it by more than this part of the interval.
 _TOLERATED_BIAS = 0.1
 _FEWEST_ROUNDS = 10
+# Cochran's rule for the normal approximation, that n exceed 25 times the squared skewness.
+_MAX_SKEWNESS = 0.2
 
 
 @dataclass(frozen=True)
@@ -22,8 +24,9 @@ class OffPolicyValue:
     """A policy's mean reward in one round, as `jd.off_policy_value` estimates it from a log.
 
     Attributes:
-        estimate: The point estimate, which may lie outside the interval when a few weights are
-            large. It is None if the log misses too much of the target for an estimate to be fair.
+        estimate: The point estimate. It is within `reward_range`, but may lie outside the interval
+            when a few weights are large. It is None if the log misses too much of the target for
+            an estimate to be fair.
         lower: The lower end of the confidence interval.
         upper: Its upper end.
         confidence: The probability with which the interval covers the value.
@@ -72,6 +75,9 @@ def off_policy_value(
     Order the rounds by the time of their decisions, whenever their rewards came. The target must be
     chosen without looking at the log, and its value must not change with time.
 
+    Pandas arguments are lined up by their labels. If a table's header names the arms, `target` and
+    `played` may use those names.
+
     Args:
         target: The policy to judge. It is one arm's number, or one distribution [arms]. A policy
             that sees contexts gives its arm [rounds] or distribution [rounds, arms] in each round.
@@ -99,7 +105,8 @@ def off_policy_value(
 
     Raises:
         ValueError: If the arrays do not fit together, if a reward is outside `reward_range`, or if
-            the rewards are unbounded and the log misses some of the target.
+            `played` contradicts `probabilities`. Also if the rewards are unbounded, and the log
+            misses some of the target or rests on a few large rewards.
 
     Example:
         >>> import jaxdec as jd
@@ -114,6 +121,9 @@ def off_policy_value(
     is_robust = checks.choice("method", method, _METHODS) == "doubly_robust"
     if predictions is not None and not is_robust:
         raise ValueError("predictions is given, but only method='doubly_robust' uses it.")
+    target, played, rewards, probabilities, predictions = lined_up(
+        target, played, rewards, probabilities, predictions
+    )
     given = None if predictions is None else checks.array("predictions", predictions, "..., arms")
     log = Log.checked(
         target, played, probabilities, floor, None if given is None else given.shape[-1]
@@ -133,12 +143,12 @@ def off_policy_value(
     elif given is None:
         first = low if reward_range is None else (low + high) / 2
         guesses = running_means(log, paid, first, contextual=contextual)
-    elif given.shape in (log.target.shape, log.target.shape[1:]):
-        guesses = np.broadcast_to(given, log.target.shape)
+    elif given.shape in ((len(paid), log.arms), (log.arms,)):
+        guesses = log.in_columns(given)
     else:
         raise ValueError(
-            f"predictions has shape {given.shape}, but must be {log.target.shape} for these rounds "
-            "and arms, or one row for all rounds."
+            f"predictions has shape {given.shape}, but must be {len(paid), log.arms} for these "
+            "rounds and arms, or one row for all rounds."
         )
 
     values, emphasis = scores(log, paid, guesses), _emphasis(log, scaled, reward_range is None)
@@ -154,9 +164,7 @@ def off_policy_value(
                 f"next to no chance, and the rest amount to {effective:.3g} rounds. That is too "
                 "little for unbounded rewards. Give a reward_range, or log more, with a floor."
             )
-        error = np.linalg.norm(emphasis * (values - estimate))
-        margin = float(error * stdtrit(effective - 1, (1 + confidence) / 2))
-        ends = estimate - margin, estimate + margin
+        ends = _normal_interval(log, paid, values, emphasis, effective, confidence)
         return OffPolicyValue(estimate, *ends, confidence, "asymptotic", unsupported, effective)
 
     unit, risk = high - low, (1 - confidence) / 2
@@ -172,9 +180,37 @@ def off_policy_value(
     # An arm out of reach counts as its prediction, or as zero, which may lie outside the range.
     bias = omitted * (max(high, guesses.max()) - min(low, guesses.min()))
     is_thin = unsupported > _TOLERATED_BIAS and effective < _FEWEST_ROUNDS
-    fair = None if is_thin or bias > _TOLERATED_BIAS * (upper - lower) else estimate
+    is_unfair = is_thin or bias > _TOLERATED_BIAS * (upper - lower)
+    fair = None if is_unfair else min(max(estimate, low), high)
     guarantee = "anytime" if anytime else "finite-sample"
     return OffPolicyValue(fair, lower, upper, confidence, guarantee, unsupported, effective)
+
+
+def _normal_interval(
+    log: Log, rewards: Column, values: Column, emphasis: Column, effective: float, confidence: float
+) -> tuple[float, float]:
+    """Returns Student's interval from the scores in `values`, or refuses if it would not cover."""
+    estimate, shares = float(emphasis @ values), emphasis * log.weights
+    deviations, seen = emphasis * (values - estimate), rewards[shares > 0]
+    spread = shares * (rewards - np.average(rewards, weights=shares))
+    if not np.ptp(seen) or abs(_skewness(spread)) > _MAX_SKEWNESS:
+        raise ValueError(
+            f"target is not covered by the log: its {len(seen):,} rewards are all equal, or a few "
+            "of them outweigh the rest, as with rare purchases. That says too little of unbounded "
+            "rewards. Give a reward_range, or log more."
+        )
+    quantile = float(stdtrit(effective - 1, (1 + confidence) / 2))
+    # A sample that missed the long tail also looks too precise. This is Edgeworth's correction.
+    lean = _skewness(deviations) * (2 * quantile**2 + 1) / 6
+    error = float(np.linalg.norm(deviations))
+    return estimate - error * (quantile - min(lean, 0)), estimate + error * (
+        quantile + max(lean, 0)
+    )
+
+
+def _skewness(deviations: Column) -> float:
+    """Returns that of the sum of independent terms, from each one's deviation from its mean."""
+    return float(np.sum((deviations / (np.linalg.norm(deviations) or 1)) ** 3))
 
 
 def _require_no_contexts(log: Log) -> None:
@@ -183,7 +219,7 @@ def _require_no_contexts(log: Log) -> None:
             "contextual is False, which needs each round's whole distribution. Give probabilities "
             "the shape [rounds, arms], or leave contextual out."
         )
-    if (log.target != log.target[0]).any():
+    if np.ptp(log.target if log.chosen_arms is None else log.chosen_arms, axis=0).any():
         raise ValueError("contextual is False, but target changes with the round. Leave it out.")
 
 
@@ -209,7 +245,7 @@ def _emphasis(log: Log, scaled: bool, steadied: bool) -> Column:
     elif steadied:
         precisions = log.precisions() if log.is_whole else np.zeros(len(shares))
         squares = np.divide(1, precisions, out=log.weights**2, where=precisions > 0)
-        shares = betting.recent_mean(squares, log.target.shape[1]) ** -0.5
+        shares = betting.recent_mean(squares, log.arms) ** -0.5
     return shares / (shares.sum() or 1)
 
 

@@ -9,6 +9,7 @@ from jaxtyping import Int, PyTree
 from numpy.typing import ArrayLike
 
 from jaxdec.core import checks
+from jaxdec.core.labels import Labels, NumberName
 from jaxdec.core.shapes import method_name
 from jaxdec.core.warnings import warn
 from jaxdec.experiments import shape_checks
@@ -39,7 +40,10 @@ def checked_context(
         return None
     if context is None:
         raise ValueError("context is missing. On a stream, pass the round's features as context.")
-    units, features = stream.units, checks.numbers("context", context)
+    units, labels = stream.units, Labels(arms=stream.policy_names)
+    context = labels.aligned("context", context, "arms, d" if units.for_each_arm else "rounds, d")
+    available = labels.aligned("available", available, "rounds, arms")
+    features = checks.numbers("context", context)
     shape, known, given = units.feature_shape, stream.feature_names, column_names(context)
     if known and given and known != given:
         if sorted(known) != sorted(given) or len(set(known)) < len(known):
@@ -59,6 +63,17 @@ def checked_context(
     is_near = abs(features - units.centre) <= _FARTHEST / units.factor
     checks.entries("context", features, is_near, "is far outside the stream's features")
     return Context(features, offered)
+
+
+def by_round(**arguments: PyTree) -> list[PyTree]:
+    """Returns the arguments of `observe`, with the rounds of those from pandas in one order."""
+    labels, lined_up = Labels(), []
+    for name, value in arguments.items():
+        is_table = name in ("context", "available")
+        is_batch = np.ndim(arguments["policy"]) == 1
+        layout = f"rounds, {name}" if is_table or getattr(value, "ndim", 1) == 2 else "rounds"
+        lined_up.append(labels.aligned(name, value, layout) if is_batch else value)
+    return lined_up
 
 
 def context_count(shown: Context | None) -> int | None:
@@ -107,18 +122,36 @@ def checked_log(
     return Played(policies, jax.tree.map(lambda *parts: np.array(parts), *feedbacks), shown)
 
 
-def checked_policies(models: ModelClass, policy: object, last: int) -> Int[np.ndarray, "*rounds"]:
-    """Returns the numbers of the policies that were played, which may be given by name."""
+def checked_policies(
+    models: ModelClass, policy: object, last: int, drawn: Int[np.ndarray, "*count"] | None
+) -> Int[np.ndarray, "*rounds"]:
+    """Returns the numbers of the policies that were played, which may be given by name.
+
+    `drawn` is what `act` last returned, which is sure to be numbers and not names.
+    """
     given, names = np.asarray(policy, object), models.policy_names
     if names is not None and all(isinstance(each, str) for each in given.flat):
         number_of = {
             name: names.index(checks.choice("policy", name, names)) for name in set(given.flat)
         }
         policy = np.vectorize(number_of.__getitem__)(given)
+    elif names is not None and not (drawn is not None and np.array_equal(given, drawn)):
+        _refuse_numbers_that_are_names(names, {str(each) for each in given.flat})
     policies = checks.integers("policy", policy, most=last)
     if policies.ndim > 1:
         raise ValueError(f"policy has shape {policies.shape}, but must be one number or a list.")
     return policies
+
+
+def _refuse_numbers_that_are_names(names: tuple[str, ...], given: set[str]) -> None:
+    positions = set(map(str, range(len(names))))
+    for position, name in enumerate(names):
+        if isinstance(name, NumberName) and name in given & positions and int(name) != position:
+            raise ValueError(
+                f"policy has {name}, which could be the arm labelled {name} or the arm at position "
+                f"{name}, counted from 0. Pass the labels as strings. For an arm that act "
+                "returned, that is agent.models.policy_names[arm]."
+            )
 
 
 def require_fitting(stream: Stream | None, played: Played) -> None:

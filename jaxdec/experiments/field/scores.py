@@ -1,13 +1,13 @@
 """Each round's estimate of a target's value, and the bets that turn these scores into a bound."""
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from jaxdec.experiments.field.betting import Gambler, Scores, recent_mean, sums_before
 from jaxdec.experiments.field.logs import Log
 
 Column = Float[np.ndarray, " rounds"]
-Table = Float[np.ndarray, "rounds arms"]
+Table = Float[np.ndarray, "rounds columns"]
 
 # The parts of the risk that are kept for a log that stops playing the target, and for one that
 # always misses part of it.
@@ -27,13 +27,27 @@ def scores(log: Log, rewards: Column, predictions: Table) -> Column:
 
 
 def running_means(log: Log, rewards: Column, first: float, *, contextual: bool) -> Table:
-    """Returns each arm's mean reward in the rounds before each, with `first` as one more reward.
+    """Returns each column's mean reward in the rounds before each, with `first` as one more reward.
 
     With contexts, the weights make it the mean where the target plays the arm.
     """
+    if log.choices is not None:
+        counts = log.weights if contextual else log.weights > 0
+        sums = _sums_before_by_arm(np.column_stack([counts * rewards, counts]), log.chosen_arms)
+        return (first + sums[:, :1]) / (1 + sums[:, 1:])
     counts = np.zeros(log.target.shape)
     counts[np.arange(len(counts)), log.played] = log.weights if contextual else 1
     return (first + sums_before(counts * rewards[:, None])) / (1 + sums_before(counts))
+
+
+def _sums_before_by_arm(values: Table, arms: Int[np.ndarray, " rounds"] | None) -> Table:
+    """Returns each round's sums over the earlier rounds that have the same arm."""
+    if arms is None:
+        return sums_before(values)
+    order, sums = np.argsort(arms, kind="stable"), np.empty(values.shape)
+    for rounds in np.split(order, np.flatnonzero(np.diff(arms[order])) + 1):
+        sums[rounds] = sums_before(values[rounds])
+    return sums
 
 
 def gamblers(

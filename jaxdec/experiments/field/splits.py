@@ -61,9 +61,16 @@ class Arms(NamedTuple):
 
 
 def rounded(
-    trials: Float[np.ndarray, " arms"], ranks: Int[np.ndarray, " arms"], batch: int
+    trials: Float[np.ndarray, " arms"], ranks: Int[np.ndarray, " arms"], batch: int, seed: int
 ) -> Int[np.ndarray, " arms"]:
-    """Rounds trials that sum to `batch` by the largest remainders. Ties go to the lowest rank."""
-    whole = np.floor(trials).astype(np.int64)
-    whole[np.lexsort((ranks, whole - trials))[: batch - whole.sum()]] += 1
+    """Rounds trials that sum to `batch`, each upwards with the chance of its remainder.
+
+    This is systematic sampling, with the arms in the order of `ranks`. Rounding to the nearest
+    would give a small share no trial in any batch, and so drop its arm for good.
+    """
+    whole, order = np.floor(trials).astype(np.int64), np.argsort(ranks, kind="stable")
+    if spare := batch - whole.sum():
+        ends = np.cumsum((trials - whole)[order])
+        points = (np.random.default_rng(seed).random() + np.arange(spare)) * (ends[-1] / spare)
+        np.add.at(whole, order[np.searchsorted(ends[:-1], points, side="right")], 1)
     return whole

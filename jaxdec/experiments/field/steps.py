@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Bool, Float, Int, Key, PyTree
+from jaxtyping import Bool, Float, Int, PyTree
 
 from jaxdec.core.arithmetic import draw_index
 from jaxdec.core.shapes import checked_state, method_name
@@ -61,13 +61,26 @@ def chunks(count: int) -> Iterator[tuple[Int[np.ndarray, " chunk"], int]]:
 
 
 @jax.jit
+def reseeded(fixtures: Fixtures, state: PyTree) -> PyTree:
+    """Returns the state with keys that also depend on the seed."""
+    # Done twice, so that no seed gets the keys of another draw within a round.
+    once = fixtures.learner.with_fresh_key(state, jnp.zeros((), jnp.uint32))
+    return fixtures.learner.with_fresh_key(once, jnp.asarray(fixtures.seed))
+
+
+@partial(jax.jit, static_argnums=0)
 def decide(
-    fixtures: Fixtures, learned: Learned, shown: Context | None
+    renews_keys: bool,
+    fixtures: Fixtures,
+    learned: Learned,
+    number: Int[Array, ""],
+    shown: Context | None,
 ) -> tuple[Decision, Int[Array, ""], PyTree]:
-    """Returns the coming round's decision, the policy drawn, and the state to learn from."""
-    decision, state = _decision(fixtures, learned.state, shown)
-    uniform, _ = _draws(fixtures, learned)
-    return decision, draw_index(jnp.asarray(decision.p), uniform), state
+    """Returns one of the coming round's decisions, its policy, and the state to learn from."""
+    state = learned.state
+    state = fixtures.learner.with_fresh_key(state, number) if renews_keys else state
+    decision, state = _decision(fixtures, state, shown)
+    return decision, draw_index(jnp.asarray(decision.p), _uniform(fixtures, learned, number)), state
 
 
 @partial(jax.jit, static_argnums=0)
@@ -78,8 +91,7 @@ def decide_afresh(
     numbers: Int[Array, " decisions"],
     shown: Context | None,
 ) -> tuple[Decision, Int[Array, " decisions"]]:
-    """Returns independent decisions and their policies. Number 0 is the one of `decide`."""
-    first_uniform, key = _draws(fixtures, learned)
+    """Returns independent decisions and their policies. Each is that of `decide`."""
 
     def one(number: Int[Array, ""], shown: Context | None) -> tuple[Decision, Int[Array, ""]]:
         def unless_first(first: Array, later: Array) -> Array:
@@ -88,9 +100,8 @@ def decide_afresh(
         # Arrays without a key stay as they are, so that their work is done once for all numbers.
         fresh = fixtures.learner.with_fresh_key(learned.state, number)
         state = jax.tree.map(unless_first, learned.state, fresh)
-        uniform = unless_first(first_uniform, jax.random.uniform(jax.random.fold_in(key, number)))
         decision, _ = _decision(fixtures, state, shown)
-        return decision, draw_index(jnp.asarray(decision.p), uniform)
+        return decision, draw_index(jnp.asarray(decision.p), _uniform(fixtures, learned, number))
 
     return jax.vmap(one, (0, 0 if has_own_contexts else None))(numbers, shown)
 
@@ -140,8 +151,10 @@ def replay(
     )
 
 
-def _draws(fixtures: Fixtures, learned: Learned) -> tuple[Float[Array, ""], Key[Array, ""]]:
-    return rounds.round_draws(jnp.asarray(fixtures.seed), jnp.asarray(learned.round + 1))
+def _uniform(fixtures: Fixtures, learned: Learned, number: Int[Array, ""]) -> Float[Array, ""]:
+    """Returns what picks the policy of one of the round's draws. The first is that of `jd.run`."""
+    first, key = rounds.round_draws(jnp.asarray(fixtures.seed), jnp.asarray(learned.round + 1))
+    return jnp.where(number == 0, first, jax.random.uniform(jax.random.fold_in(key, number)))
 
 
 def _decision(fixtures: Fixtures, state: PyTree, shown: Context | None) -> tuple[Decision, PyTree]:

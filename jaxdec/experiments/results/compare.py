@@ -1,4 +1,4 @@
-"""`compare`: paired differences between learners, with intervals that hold all together."""
+"""`compare`: paired differences between learners, and what their seeds cannot show."""
 
 import functools
 import itertools
@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
+from numpy.typing import ArrayLike
 
 from jaxdec.core import checks
 from jaxdec.core.warnings import RuledOutWarning, warn
@@ -51,6 +52,11 @@ class _Pair(NamedTuple):
     baseline_mean: float
     difference: float
     standard_error: float
+    won: int
+    lost: int
+    learner_worst: float
+    baseline_worst: float
+    worst_seed: int
     unshared: int
     stopped: int
 
@@ -65,10 +71,13 @@ def compare(
 ) -> Comparison:
     """Estimates the differences between learners, seed by seed.
 
-    Each pair gets Student's interval for the mean of its differences, with Bonferroni's correction
-    for the number of pairs. So all the intervals hold together with probability `confidence` or
-    more, if the means are close to normal. That takes more seeds if a few seeds have most of the
-    regret. Regret and sub-optimality are in the units of the original rewards.
+    It gives no verdict, since no test can see a failure that the seeds missed. A learner that fails
+    badly on 3% of seeds looks flawless in over a third of all tables of 32. So each pair shows the
+    seeds won and lost, the worst seed, and how rare a failure could have been missed.
+
+    The interval is Student's for the mean of the differences, with Bonferroni's correction for the
+    number of pairs. It is approximate, and too narrow if a few seeds have most of the regret.
+    Regret and sub-optimality are in the units of the original rewards.
 
     Seeds are matched by number, in any order. A pair uses those that both learners played and that
     neither had stopped in, and the notes say if any were left out. A seed that was played against
@@ -85,7 +94,7 @@ def compare(
             upper bound on the round's DEC.
         round: The round at which to compare, counted from 1. By default, the last that every
             learner recorded.
-        confidence: The chance that all the intervals hold, between 0 and 1.
+        confidence: The level of all the intervals together, between 0 and 1.
 
     Returns:
         The `jd.Comparison`, which prints as a table and also writes CSV and LaTeX. With one seed,
@@ -107,7 +116,7 @@ def compare(
         >>> found.learner, bool(found.upper[0] < 0)
         (('E2D',), True)
     """
-    from scipy.special import stdtr, stdtrit
+    from scipy.special import stdtrit
 
     confidence = checks.number("confidence", checks.probability("confidence", confidence))
     groups = {title: settings(named, field) for title, named in by_class(runs).items()}
@@ -120,12 +129,11 @@ def compare(
         for first, second in _pairs([_scores(own, field, round) for own in group], baseline, title)
     ]
     titles, learners, baselines, pairs = zip(*rows, strict=True)
-    seeds, means, baseline_means, difference, error, *_ = map(np.array, zip(*pairs, strict=True))
+    columns = _Pair._make(map(np.array, zip(*pairs, strict=True)))._asdict()
+    seeds, difference, error = (columns[key] for key in ("seeds", "difference", "standard_error"))
     # With one seed the error is infinite, and any degrees of freedom give the same answer.
     freedom = np.maximum(seeds - 1, 1)
     margin = -stdtrit(freedom, (1 - confidence) / (2 * len(pairs))) * error
-    certain = np.where(difference == 0, 0, np.inf)
-    statistic = np.divide(np.abs(difference), error, out=certain, where=error > 0)
     if any(pair.stopped for pair in pairs):
         warn(f"{_stopped_note(pairs)} Compare an earlier round to keep them.", RuledOutWarning)
     return Comparison(
@@ -135,16 +143,17 @@ def compare(
         classes=None if None in groups else titles,
         learner=learners,
         baseline=baselines,
-        seeds=seeds,
-        learner_mean=means,
-        baseline_mean=baseline_means,
-        difference=difference,
-        standard_error=error,
         lower=difference - margin,
         upper=difference + margin,
-        p_value=np.minimum(2 * len(pairs) * stdtr(freedom, -statistic), 1),
+        missed_rate=_missed_rate(seeds, confidence),
         notes=_notes(pairs, [own.runs for own in every], field, round, confidence),
+        **{key: column for key, column in columns.items() if key not in ("unshared", "stopped")},
     )
+
+
+def _missed_rate(seeds: ArrayLike, confidence: float) -> Float[np.ndarray, "..."]:
+    """Returns the rate of a failure that so many seeds all miss with chance 1 - confidence."""
+    return -np.expm1(np.log1p(-confidence) / np.asarray(seeds))
 
 
 def _within(title: str | None) -> str:
@@ -224,7 +233,8 @@ def _paired(first: _Scores, second: _Scores) -> _Pair:
         raise ValueError(f"{names} have no seed in common. Run them with the same seeds.")
     _check_truths(first.runs, second.runs, shared, names)
     values = np.stack([first.values[here], second.values[there]])
-    values = values[:, np.isfinite(values).all(axis=0)]
+    survived = np.isfinite(values).all(axis=0)
+    values = values[:, survived]
     if not (count := values.shape[1]):
         raise ValueError(
             f"{names} have no seed in which both were still running. See failed_at, and compare "
@@ -240,6 +250,11 @@ def _paired(first: _Scores, second: _Scores) -> _Pair:
         baseline_mean=values[1].mean(),
         difference=mean if np.abs(differences).max() > noise else 0.0,
         standard_error=error,
+        won=int((differences < -noise).sum()),
+        lost=int((differences > noise).sum()),
+        learner_worst=values[0].max(),
+        baseline_worst=values[1].max(),
+        worst_seed=shared[survived][values[0].argmax()],
         unshared=len(first.seeds) + len(second.seeds) - 2 * len(shared),
         stopped=len(shared) - count,
     )
@@ -274,10 +289,16 @@ def _notes(
 ) -> tuple[str, ...]:
     seeds, level = span(pair.seeds for pair in pairs), f"{100 * confidence:.10g}%"
     method = (
-        f"Student's intervals and p-values have Bonferroni's correction for {len(pairs):,} "
-        f"comparisons, so the intervals hold together with {level} confidence."
+        f"The intervals are Student's, at {level} for all {len(pairs):,} comparisons together, by "
+        "Bonferroni's correction."
         if len(pairs) > 1
-        else f"The interval is Student's, with {level} confidence."
+        else f"The interval is Student's, at {level}."
+    )
+    fewest = min(pair.seeds for pair in pairs)
+    blind_spot = (
+        "That is approximate, and cannot allow for a failure that no seed met. One that strikes "
+        f"{100 * _missed_rate(fewest, confidence):.3g}% of seeds is missed by "
+        f"{100 * (1 - confidence):.3g}% of all sets of {fewest:,}, and a rarer one more often."
     )
     horizons = {runs.rounds[-1] for runs in results}
     is_rescaled = field in SCORES and any(runs.reward_scale != 1 for runs in results)
@@ -294,7 +315,9 @@ def _notes(
     }
     return (
         f"Mean difference in {_QUANTITIES[field]} at round {round:,}, learner minus baseline, "
-        f"paired over {seeds} seed{'s' * (seeds != '1')}.",
+        f"paired over {seeds} seed{'s' * (seeds != '1')}. The learner wins a seed in which it has "
+        "less. Worst is the largest value in any seed.",
         method,
+        blind_spot,
         *(note for note, applies in cautions.items() if applies),
     )

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 
 from jaxdec.core.text import printable
 from jaxdec.experiments.results import typesetting
@@ -19,9 +19,9 @@ if TYPE_CHECKING:
 
 _NUMBERS = (
     *("seeds", "learner_mean", "baseline_mean", "difference", "standard_error"),
-    *("lower", "upper", "p_value", "significant"),
+    *("lower", "upper", "won", "lost", "learner_worst", "baseline_worst", "worst_seed"),
+    "missed_rate",
 )
-_LEAST_P = 0.001
 _LINE = 92
 
 
@@ -29,12 +29,12 @@ _LINE = 92
 class Comparison:
     """What `jd.compare` returns: paired differences, with an entry for each pair of learners.
 
-    Print it to see a table. The differences are estimates, and their intervals hold all together.
+    Print it to see a table. The differences are estimates, and their intervals are approximate.
 
     Attributes:
         field: What was compared.
         round: The round at which it was compared.
-        confidence: The chance that every interval holds its true difference.
+        confidence: The level of all the intervals together.
         classes: For a sweep, each pair's class. Otherwise None.
         learner: Each pair's first learner, with its setting if it has a batch of them.
         baseline: The learner that it is compared with.
@@ -45,7 +45,13 @@ class Comparison:
         standard_error: That of the difference, from the pairs. It is infinite with one seed.
         lower: The interval's lower end.
         upper: The interval's upper end.
-        p_value: That of the two-sided paired t-test, times the number of pairs, and at most 1.
+        won: In how many seeds the learner had less than the baseline.
+        lost: In how many it had more. The rest are ties.
+        learner_worst: The learner's largest value in any seed.
+        baseline_worst: The baseline's largest.
+        worst_seed: The seed in which the learner had its largest.
+        missed_rate: How common a failure these seeds could have missed. One that strikes this share
+            of all seeds goes unseen with probability 1 - `confidence`, and a rarer one more often.
         notes: Sentences for a caption, which say what was compared and what was left out.
 
     Example:
@@ -56,7 +62,7 @@ class Comparison:
         >>> found.learner, found.baseline, found.seeds.tolist()
         (('E2D, gamma=3',), ('E2D, gamma=30',), [4])
         >>> found.to_frame().shape
-        (1, 14)
+        (1, 18)
     """
 
     field: str
@@ -72,13 +78,13 @@ class Comparison:
     standard_error: Float[np.ndarray, " pairs"]
     lower: Float[np.ndarray, " pairs"]
     upper: Float[np.ndarray, " pairs"]
-    p_value: Float[np.ndarray, " pairs"]
+    won: Int[np.ndarray, " pairs"]
+    lost: Int[np.ndarray, " pairs"]
+    learner_worst: Float[np.ndarray, " pairs"]
+    baseline_worst: Float[np.ndarray, " pairs"]
+    worst_seed: Int[np.ndarray, " pairs"]
+    missed_rate: Float[np.ndarray, " pairs"]
     notes: tuple[str, ...]
-
-    @property
-    def significant(self) -> Bool[np.ndarray, " pairs"]:
-        """Whether each interval leaves out zero."""
-        return (self.lower > 0) | (self.upper < 0)
 
     def __repr__(self) -> str:
         return self.to_text()
@@ -102,15 +108,14 @@ class Comparison:
             path: A file in which to save it too.
 
         Returns:
-            The text. A star marks each interval that leaves out zero.
+            The text. Where a cell has two numbers, the learner's comes first.
         """
         names = {key: list(map(printable, column)) for key, column in self._names().items()}
         numbers = self._rounded()
         columns = [_padded([key, *cells], "<") for key, cells in names.items()]
         columns += [_padded([key, *cells], ">") for key, cells in numbers.items()]
-        columns.append(["", *("*" * int(star) for star in self.significant)])
         rows = ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
-        notes = self._caption("A star marks an interval that leaves out zero.")
+        notes = " ".join(self.notes)
         return _saved("\n".join([*rows, "", *_lines(printable(notes)), ""]), path)
 
     def to_csv(self, path: str | PathLike[str] | None = None) -> str:
@@ -135,9 +140,9 @@ class Comparison:
             path: A file in which to save it too, in UTF-8.
 
         Returns:
-            The text, with the notes in comments above it, ready for a caption. Names are escaped,
-            and a difference is bold if its interval leaves out zero. To save width, a sweep's
-            classes are subheadings, and a baseline that every row shares is a heading.
+            The text, with the notes in comments above it, ready for a caption. Names are escaped.
+            To save width, a sweep's classes are subheadings, and a baseline that every row shares
+            is a heading.
         """
         escape = typesetting.latex_text
         columns = {"Learner": list(map(escape, self.learner))}
@@ -145,14 +150,9 @@ class Comparison:
             columns["Baseline"] = list(map(escape, self.baseline))
         alignment = "l" * len(columns)
         for key, cells in self._rounded().items():
-            heading = "$p$" if key == "p" else escape(key.capitalize())
-            columns[heading] = list(map(typesetting.latex_number, cells))
-        columns["Difference"] = [
-            rf"{{\boldmath{cell}}}" if bold else cell
-            for cell, bold in zip(columns["Difference"], self.significant, strict=True)
-        ]
+            columns[escape(key.capitalize())] = list(map(typesetting.latex_number, cells))
         count = len(columns)
-        caption = self._caption("A difference is bold if its interval leaves out zero.")
+        caption = " ".join(self.notes)
         lines = [
             r"% Needs \usepackage{booktabs}. For the caption:",
             *(f"% {line}" for line in _lines(escape(caption))),
@@ -181,15 +181,22 @@ class Comparison:
     def _rounded(self) -> dict[str, list[str]]:
         shown = list(map(typesetting.with_interval, self.difference, self.lower, self.upper))
         columns = {
+            "means": _side_by_side(self.learner_mean, self.baseline_mean),
             "difference": [difference for difference, _ in shown],
             f"{100 * self.confidence:.10g}% interval": [interval for _, interval in shown],
-            "p": [f"<{_LEAST_P}" if p < _LEAST_P else f"{p:.3f}" for p in self.p_value],
+            "won / lost": [
+                f"{won} / {lost}" for won, lost in zip(self.won, self.lost, strict=True)
+            ],
+            "worst": _side_by_side(self.learner_worst, self.baseline_worst),
         }
         # A count that every row shares is in the notes.
         return columns | ({"seeds": list(map(str, self.seeds))} if np.ptp(self.seeds) else {})
 
-    def _caption(self, key: str) -> str:
-        return " ".join([*self.notes, *[key] * bool(self.significant.any())])
+
+def _side_by_side(
+    own: Float[np.ndarray, " pairs"], other: Float[np.ndarray, " pairs"]
+) -> list[str]:
+    return [" / ".join(map(typesetting.short, pair)) for pair in zip(own, other, strict=True)]
 
 
 def _lines(text: str) -> list[str]:

@@ -7,9 +7,23 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Decimal
 
 from jaxdec.core.text import printable
 
-_FORMULA_STARTS = ("=", "+", "-", "@")
+# A spreadsheet may begin a cell after any of these separators, even inside quotes.
+_BEFORE_FORMULA = re.compile(r"""(?:^|(?<=[;\t\r\n]))(?=[\s"]*[=+\-@])|^(?=[\t\r])""")
 _MOST_DIGITS = 6
 _GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"
+_SYMBOLS = {
+    **{"ϵ": r"\epsilon", "ε": r"\varepsilon", "ϕ": r"\phi", "φ": r"\varphi", "ς": r"\varsigma"},
+    **{"ϑ": r"\vartheta", "\u2113": r"\ell", "∞": r"\infty", "√": r"\surd", "∇": r"\nabla"},
+    **{"≤": r"\leq", "≥": r"\geq", "≠": r"\neq", "≈": r"\approx", "∝": r"\propto", "∈": r"\in"},
+    **{"±": r"\pm", "·": r"\cdot", "→": r"\to", "←": r"\gets", "°": r"{}^\circ", "∆": r"\Delta"},
+    **{"\N{MULTIPLICATION SIGN}": r"\times", "\N{MINUS SIGN}": "-", "\N{PRIME}": "{}'"},
+    **{mark: f"{{}}^{digit}" for digit, mark in enumerate("⁰¹²³⁴⁵⁶⁷⁸⁹")},
+    **{mark: f"{{}}_{digit}" for digit, mark in enumerate("₀₁₂₃₄₅₆₇₈₉")},
+}
+# What pdfLaTeX prints as it is without any package, besides ASCII and most accented letters.
+_KNOWN = "ßæÆœŒøØłŁ¡¿£€§©®™…—“”\N{EN DASH}\N{LEFT SINGLE QUOTATION MARK}\u2019"
+_MARKS = "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327"
+_ACCENTS = dict(zip(_MARKS, "`'^~=u.\"rHvc", strict=True))
 
 
 def _greek(letter: str) -> str:
@@ -17,7 +31,7 @@ def _greek(letter: str) -> str:
     return f"$\\{name.lower() if letter.islower() else name.title()}$"
 
 
-_LATEX = str.maketrans(
+_LATEX = (
     {special: f"\\{special}" for special in "#$%&_{}"}
     # At the start of a row, these would be read as arguments of the line break before it.
     | {special: f"{{{special}}}" for special in "[]*"}
@@ -31,28 +45,43 @@ _LATEX = str.maketrans(
         "`": r"\textasciigrave{}",
         '"': r"\texttt{\char34}",
     }
-    # pdfLaTeX stops at a Greek letter in text.
     | {letter: _greek(letter) for letter in _GREEK}
+    | {symbol: f"${command}$" for symbol, command in _SYMBOLS.items()}
 )
 
 
 def spreadsheet_text(name: str) -> str:
-    """Returns `name`, after an apostrophe if a spreadsheet would take it for a formula."""
-    is_formula = name.startswith(("\t", "\r")) or name.lstrip().startswith(_FORMULA_STARTS)
-    return f"'{name}" if is_formula else name
+    """Returns `name`, with an apostrophe wherever a spreadsheet could see a formula begin."""
+    return _BEFORE_FORMULA.sub("'", name)
 
 
 def latex_text(name: str) -> str:
-    """Returns LaTeX that prints `name` as it is."""
-    escaped = unicodedata.normalize("NFC", printable(name)).translate(_LATEX)
+    """Returns LaTeX that prints `name`. A character that pdfLaTeX lacks becomes its code point."""
+    escaped = "".join(map(_latex_character, unicodedata.normalize("NFC", printable(name))))
     # Doubled, these would join into a dash or a quotation mark.
     return re.sub(r"([-',])(?=\1)", r"\1{}", escaped)
+
+
+def _latex_character(character: str) -> str:
+    if character in _LATEX or character.isascii() or character in _KNOWN:
+        return _LATEX.get(character, character)
+    letter, *marks = unicodedata.normalize("NFD", character)
+    if letter.isascii() and letter.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
+        return f"\\{_ACCENTS[marks[0]]}{{{letter}}}"
+    if (plain := unicodedata.normalize("NFKC", character)) != character:
+        return "".join(map(_latex_character, plain))
+    return f"(U+{ord(character):04X})"
 
 
 def latex_number(text: str) -> str:
     """Returns numbers from `with_interval` in math mode."""
     powers = re.sub(r"e\+?(-?\d+)", r" \\times 10^{\1}", text)
     return "$" + powers.replace("inf", r"\infty") + "$"
+
+
+def short(number: float) -> str:
+    """Returns a number to three digits, or to the nearest whole one if it has a few more."""
+    return _shown(Decimal(f"{number:.0f}" if 100 <= abs(number) < 1e6 else f"{number + 0.0:.3g}"))
 
 
 def with_interval(estimate: float, lower: float, upper: float) -> tuple[str, str]:

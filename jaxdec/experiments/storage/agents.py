@@ -12,7 +12,7 @@ from jaxdec.core.struct import Tree
 from jaxdec.experiments.storage import files, format_2, states
 from jaxdec.experiments.storage.fields import under
 from jaxdec.experiments.storage.files import StorageError
-from jaxdec.experiments.storage.fingerprint import Identity, described
+from jaxdec.experiments.storage.recognition import Mismatch, Prober, Recogniser, Signature
 from jaxdec.models.misfit.base import MisfitState
 
 _KIND = "jaxdec-agent"
@@ -35,6 +35,8 @@ class SavedAgent(NamedTuple):
     # On a stream, the context that awaits feedback.
     features: np.ndarray | None = None
     available: np.ndarray | None = None
+    # Whether its oracle learned from features on the scale of all values, the wild ones included.
+    keeps_wild_scale: bool = True
 
 
 def layout_of(state: object) -> dict[str, str]:
@@ -44,7 +46,7 @@ def layout_of(state: object) -> dict[str, str]:
 def write_agent(
     path: Path,
     saved: SavedAgent,
-    arguments: Mapping[str, object],
+    signature: Signature,
     state: object,
     first_layout: Mapping[str, str],
     misfit: MisfitState | None,
@@ -53,12 +55,12 @@ def write_agent(
     leaves = states.named_leaves(without_keys(state))
     fields = {f"state.{index}": np.asarray(leaf) for index, leaf in enumerate(leaves.values())}
     fields |= {_MISFIT + name: np.asarray(a) for name, a in states.named_leaves(misfit).items()}
-    about = {"sketches": Identity(arguments).sketches, "leaves": [*leaves], "layout": first_layout}
+    about = signature.fields() | {"leaves": [*leaves], "layout": first_layout}
     files.write_archive(path, _KIND, fields | saved._asdict() | about, follow_links=True)
 
 
 class AgentFile:
-    """What `write_agent` wrote, in this format or in format 2."""
+    """What `write_agent` wrote, in any format from 2 on."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -67,19 +69,17 @@ class AgentFile:
             fields = SavedAgent._field_defaults | self._fields
             self.saved = SavedAgent._make(fields[name] for name in SavedAgent._fields)
 
-    def require_made_with(self, arguments: Mapping[str, object]) -> None:
-        hint = ""
-        if "sketches" in self._fields:
-            changed = Identity(arguments).differences(self._fields["sketches"])
-        else:
-            changed = format_2.differences(arguments, self._fields["identity"])
-            hint = format_2.rounding_hint(changed)
-        if changed:
-            name = next(iter(changed))
+    def require_made_with(self, recogniser: Recogniser, probe: Prober) -> None:
+        """Refuses other arguments than the agent's. What it learned outlives a mend of its rule."""
+        stored = Signature.read(self._fields)
+        try:
+            recogniser.require_same_fields(stored)
+            recogniser.require_same_outputs(stored, probe)
+        except Mismatch as how:
             raise StorageError(
-                f"{name} is not what the agent in {self._path} was made with: it differs in "
-                f"{described(changed)}. Pass the same {name}.{hint}"
-            )
+                f"{how.argument} is not what the agent in {self._path} was made with: {how} Pass "
+                f"the same {how.argument}."
+            ) from None
 
     def state_like(self, first: Tree) -> Tree:
         """The saved state, in the structure of the learner's first one."""

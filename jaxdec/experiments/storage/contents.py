@@ -54,13 +54,21 @@ def parts(value: object) -> tuple[str, list[object]]:
     return getattr(value, "__name__", type(value).__name__), [public]
 
 
+def is_users_code(value: object) -> bool:
+    """Whether it can be called, and is more than a library's function or a class."""
+    if not callable(value) or isinstance(value, type | np.ufunc):
+        return False
+    function = inspect.unwrap(value, stop=_is_users)
+    return _is_users(function) or not isinstance(function, FunctionType)
+
+
 def _is_users(function: object) -> bool:
-    return isinstance(function, FunctionType) and not _in_library(
+    return isinstance(function, FunctionType) and not in_library(
         function.__globals__.get("__name__")
     )
 
 
-def _in_library(module: object) -> bool:
+def in_library(module: object) -> bool:
     return str(module).partition(".")[0] in _LIBRARIES
 
 
@@ -85,7 +93,7 @@ def _function_parts(function: FunctionType) -> list[object]:
 
 def _settings(owner: object, code: CodeType) -> dict[str, object]:
     """The data that `code` may read from a class or module, which otherwise counts by its name."""
-    if not (isinstance(owner, type) or inspect.ismodule(owner)) or _in_library(owner.__name__):
+    if not (isinstance(owner, type) or inspect.ismodule(owner)) or in_library(owner.__name__):
         return {}
     found = {name: getattr(owner, name, None) for name in _names(code, "LOAD_ATTR")}
     return {name: data for name, data in found.items() if data is not None and not callable(data)}

@@ -1,5 +1,6 @@
 """Claiming a directory: one experiment in it, and one writer for each shard."""
 
+import math
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,11 +13,11 @@ from filelock import FileLock, Timeout
 
 from jaxdec.core.resources import Resources
 from jaxdec.experiments.results.runs import Seeds
-from jaxdec.experiments.storage import drafts, files, format_2
+from jaxdec.experiments.storage import drafts, files
 from jaxdec.experiments.storage.fields import flattened, prefixed, under, unflattened
 from jaxdec.experiments.storage.files import StorageError
-from jaxdec.experiments.storage.fingerprint import Identity, Stored, described
-from jaxdec.experiments.storage.parts import Mark
+from jaxdec.experiments.storage.parts import Mark, read_lanes
+from jaxdec.experiments.storage.recognition import Mismatch, Prober, Recogniser, Signature
 
 RUNS, EXPERIMENT, SWEEP = "jaxdec-runs", "jaxdec-experiment", "jaxdec-sweep"
 # For a directory of directories: the manifest's list of names, and the stem of each one's path.
@@ -49,14 +50,10 @@ class Writer(NamedTuple):
 
 
 class Common(NamedTuple):
-    """What a directory of runs holds apart from its lanes.
-
-    Attributes:
-        sketches: Of its experiment. Format 2 has none, and its mark is a digest of each argument.
-    """
+    """What a directory of runs holds apart from its lanes."""
 
     mark: Mark
-    sketches: Stored | None
+    signature: Signature
     batch: tuple[int, ...]
     seeds: Seeds
     fields: dict[str, object]
@@ -66,7 +63,7 @@ def read_common(directory: Path) -> Common:
     with files.reading(path := directory / _COMMON):
         flat = files.read_archive(path, "jaxdec-common")
         seeds, fields = Seeds(**under("seeds.", flat)), unflattened(under("runs.", flat))
-        return Common(flat["identity"], flat.get("sketches"), tuple(flat["batch"]), seeds, fields)
+        return Common(flat["identity"], Signature.read(flat), tuple(flat["batch"]), seeds, fields)
 
 
 def member(directory: Path, kind: str, index: int) -> Path:
@@ -79,7 +76,7 @@ def check_group(directory: Path, kind: str, names: list[str]) -> None:
     manifest, key = _usable_manifest(directory), GROUPS[kind][0]
     is_same = manifest is None or (manifest["format"], manifest.get(key)) == (kind, names)
     if not is_same and any(directory.rglob(_COMMON)):
-        raise _different(directory, f"its {key} differ")
+        raise _different(directory, f"its {key} differ.")
 
 
 def claim_group(directory: Path, kind: str, names: list[str], configuration: str) -> None:
@@ -87,30 +84,55 @@ def claim_group(directory: Path, kind: str, names: list[str], configuration: str
     files.write_manifest(directory, kind, {GROUPS[kind][0]: names, "configuration": configuration})
 
 
-def check_runs(directory: Path, identity: Identity, seeds: Seeds) -> None:
-    """Refuse a directory that holds anything but this experiment."""
-    if (stored := _matching_common(directory, identity)) is not None:
-        _all_seeds(directory, stored.seeds, seeds)
+def check_runs(directory: Path, recogniser: Recogniser, seeds: Seeds) -> str | None:
+    """Refuses a directory that holds anything but this experiment, without running any code.
+
+    Returns:
+        What has been mended since its runs were played, if anything. It then has them all.
+    """
+    if (stored := _matching_common(directory, recogniser)) is None:
+        return None
+    _all_seeds(directory, stored.seeds, seeds)
+    if not (mends := recogniser.later_mends(stored.signature)):
+        return None
+    wanted = np.arange(math.prod(stored.batch) * len(seeds.numbers))
+    parts = read_lanes((directory / PARTS).glob("*.npz"), stored.mark, seeds, wanted)
+    changes = ", and ".join(mend.change for mend in mends)
+    if not np.isin(wanted, [lane for part in parts for lane in part.lanes]).all():
+        raise StorageError(
+            f"out {str(directory)!r} holds runs from before a mend: {changes}. New runs must not "
+            "sit beside them. Name a new directory. jd.load still opens this one."
+        )
+    return changes
 
 
-def _matching_common(directory: Path, identity: Identity) -> Common | None:
+def _matching_common(
+    directory: Path, recogniser: Recogniser, probe: Prober | None = None
+) -> Common | None:
     manifest = _usable_manifest(directory)
     if manifest is not None and manifest["format"] != RUNS:
-        raise _different(directory, "it has several learners")
+        raise _different(directory, "it has several learners.")
     # Without the common file, reading it names what is missing.
     if manifest is None or not any(
         (directory / name).exists() for name in (_COMMON, PARTS, CHECKPOINTS)
     ):
         return None
-    stored, hint = read_common(directory), ""
-    if stored.sketches is None:
-        changed = format_2.differences(identity.arguments, stored.mark)
-        hint = format_2.rounding_hint(changed)
-    else:
-        changed = identity.differences(stored.sketches)
-    if changed:
-        raise _different(directory, f"it differs in {described(changed)}", hint)
+    stored = read_common(directory)
+    try:
+        recogniser.require_same_fields(stored.signature)
+        if probe is not None:
+            recogniser.require_same_outputs(stored.signature, probe)
+    except Mismatch as how:
+        raise _different(directory, str(how)) from None
     return stored
+
+
+def _signed(
+    directory: Path, recogniser: Recogniser, probe: Prober
+) -> tuple[Common | None, Signature]:
+    """Returns what is stored and the signature to write, or refuses code that has changed."""
+    stored = _matching_common(directory, recogniser, probe)
+    return stored, recogniser.signature(probe, None if stored is None else stored.signature)
 
 
 def _all_seeds(directory: Path, stored: Seeds, seeds: Seeds) -> Seeds:
@@ -118,7 +140,7 @@ def _all_seeds(directory: Path, stored: Seeds, seeds: Seeds) -> Seeds:
         return seeds
     fresh = seeds.take(~np.isin(seeds.labels, stored.labels))
     if np.isin(fresh.numbers, stored.numbers).any():
-        raise _different(directory, "it gives some seeds another truth")
+        raise _different(directory, "it gives some seeds another truth.")
     pairs = zip(stored, fresh, strict=True)
     return Seeds._make(
         None if old is None or new is None else np.append(old, new) for old, new in pairs
@@ -128,22 +150,23 @@ def _all_seeds(directory: Path, stored: Seeds, seeds: Seeds) -> Seeds:
 @contextmanager
 def claimed(
     directory: Path,
-    identity: Identity,
+    recogniser: Recogniser,
+    probe: Prober,
     batch: tuple[int, ...],
     seeds: Seeds,
     fields: dict[str, object],
     writer: Writer,
 ) -> Iterator[Mark]:
     """Be the one writer of a shard. The system drops the lock of a process that dies."""
+    _signed(directory, recogniser, probe)  # the slow part, for which other shards need not wait
     drafts.make_directory(locks := directory / _LOCKS)
     shard_lock = FileLock(locks / f"{writer.name}.lock", blocking=False)
     try:
         with FileLock(locks / "claim"):
-            mark, sketches = {"experiment": identity.digest()}, dict(identity.sketches)
-            if (stored := _matching_common(directory, identity)) is not None:
-                # The first sketches stay, or roundings could add up from one call to the next.
-                mark, sketches = stored.mark, {**sketches, **(stored.sketches or {})}
-                seeds = _all_seeds(directory, stored.seeds, seeds)
+            stored, signature = _signed(directory, recogniser, probe)
+            mark = {"experiment": recogniser.identity.digest()}
+            if stored is not None:
+                mark, seeds = stored.mark, _all_seeds(directory, stored.seeds, seeds)
             try:
                 for rival in (
                     path for path in locks.glob("*.lock") if not writer.is_colleague(path)
@@ -161,7 +184,7 @@ def claimed(
             about = {"learner": fields["learner"], "device": writer.device}
             files.write_manifest(directory, RUNS, about | {"seeds": len(seeds.numbers)})
             flat = prefixed("seeds.", seeds._asdict()) | prefixed("runs.", flattened(fields))
-            flat |= {"identity": mark, "sketches": sketches, "batch": batch}
+            flat |= {"identity": mark, "batch": batch} | signature.fields()
             files.write_archive(directory / _COMMON, "jaxdec-common", flat)
         yield mark
     finally:
@@ -189,8 +212,8 @@ def _usable_manifest(directory: Path) -> files.Contents | None:
     return manifest
 
 
-def _different(directory: Path, how: str, hint: str = "") -> StorageError:
+def _different(directory: Path, how: str) -> StorageError:
     return StorageError(
-        f"out {str(directory)!r} already holds a different experiment: {how}. Only the seeds may "
-        f"change. Name a new directory.{hint}"
+        f"out {str(directory)!r} already holds a different experiment: {how} Only the seeds may "
+        "change. Name a new directory."
     )

@@ -20,7 +20,7 @@ from jaxdec.experiments.storage.drafts import drafting
 Contents = dict[str, Any]
 """What a file holds: arrays and JSON values by name, whose types only its reader knows."""
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 MANIFEST = "manifest.json"
 _HEADER = "header.json"
 _DAMAGE = (

@@ -19,6 +19,7 @@ from jaxdec.core.snapshot import Snapshot
 from jaxdec.experiments.storage import contents, names
 from jaxdec.experiments.storage.sketch import Sketch, Sketcher
 from jaxdec.models.mdps.one_step import OneStepMDP
+from jaxdec.models.streams.functions import FunctionStream
 
 Stored = Mapping[str, Any]
 """`Identity.sketches`, after a trip through JSON."""
@@ -31,6 +32,8 @@ _SLACK = {
     ("NonlinearControl", "spread"): 1e-9,
     ("NonlinearControl", "whitening"): 1e-9,
 }
+# Fields that a user's function computed, in a precision of its own. Its outputs stand for them.
+_COMPUTED = {(FunctionStream, "units")}
 _OUTPUTS_SLACK = 4e-8  # a few of a function's outputs may round the other way
 
 
@@ -39,10 +42,13 @@ class Identity:
 
     Attributes:
         sketches: By path, as in "learner.estimator.eta_p".
+        with_code: The arguments that hold a function or a class of the user's. The sketches say
+            nothing of what those compute, unless `reads_code` is set.
     """
 
-    def __init__(self, arguments: Mapping[str, object]) -> None:
-        self.arguments = arguments
+    def __init__(self, arguments: Mapping[str, object], *, reads_code: bool = False) -> None:
+        """With `reads_code`, a function counts by its text and the data in its reach."""
+        self._reads_code, self.with_code = reads_code, set[str]()
         self.sketches: dict[str, Sketch] = {}
         self._parents: dict[str, str] = {}
         self._is_at_default: dict[str, Callable[[], bool]] = {}
@@ -89,12 +95,16 @@ class Identity:
         elif (link := names.link_name(value)) is not None:
             sketcher.add_text(f"link {link}")
         elif isinstance(value, Snapshot):
+            self._note_code(path)
             sketcher.add_text("function of a class")
             outputs = f"{self._record_path(path)}.outputs"
             self._add_field(outputs, value.outputs, _OUTPUTS_SLACK, within)
             self._parents[outputs], self._is_at_default[outputs] = path, lambda: False
         elif names.is_named_tuple(value) or dataclasses.is_dataclass(type(value)):
             self._add_record(path, sketcher, value, within)
+        elif not self._reads_code and contents.is_users_code(value):
+            self._note_code(path)
+            sketcher.add_text("code")
         else:
             kind, parts = contents.parts(value)
             sketcher.add_text(f"{kind} {len(parts)}")
@@ -106,13 +116,20 @@ class Identity:
     ) -> None:
         kind, stem = type(record), self._record_path(path)
         sketcher.add_text("jaxdec." * (kind in names.CLASSES) + names.class_name(kind))
+        if not contents.in_library(kind.__module__):
+            self._note_code(path)
         for attribute in names.field_defaults(record):
+            if not self._reads_code and (kind, attribute) in _COMPUTED:
+                continue
             name = names.field_name(kind, attribute)
             slack = _SLACK.get((names.CLASSES.get(kind, ""), name), sketcher.slack)
             child = f"{stem}.{name}"
             self._add_field(child, getattr(record, attribute), slack, within)
             self._parents[child] = path
             self._is_at_default[child] = partial(_is_at_default, record, attribute)
+
+    def _note_code(self, path: str) -> None:
+        self.with_code.add(path.partition(".")[0])
 
     def _record_path(self, path: str) -> str:
         """A list or a function may hold several records. Those after the first are numbered."""
@@ -123,7 +140,7 @@ class Identity:
 
 def fingerprint(value: object) -> str:
     """For comparisons on one machine. Unlike an `Identity`, it makes no allowance for rounding."""
-    return Identity({"value": value}).digest()
+    return Identity({"value": value}, reads_code=True).digest()
 
 
 def described(differences: dict[str, list[str]]) -> str:

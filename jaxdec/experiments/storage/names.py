@@ -38,7 +38,7 @@ from jaxdec.models.outcomes.finite import Finite
 from jaxdec.models.outcomes.monitoring import PartialMonitoring
 from jaxdec.models.pomdps.process import POMDP, Process
 from jaxdec.models.streams import functions, live, tables
-from jaxdec.models.streams.base import Units
+from jaxdec.models.streams.units import Bulk, Units
 from jaxdec.objectives.goals.model_estimation import ModelEstimation
 from jaxdec.objectives.goals.preference import Preference
 from jaxdec.objectives.goals.regret import PAC, Regret
@@ -78,6 +78,7 @@ CLASSES: dict[type, str] = {
     functions.FunctionStream: "FunctionStream",
     live.LiveStream: "LiveStream",
     Units: "Units",
+    Bulk: "Bulk",
     Ridge: "Ridge",
     Network: "Network",
     MLP: "MLP",

@@ -21,7 +21,8 @@ from jaxdec.learners.capabilities import Rounds
 from jaxdec.learners.core import Decision
 from jaxdec.models.base import Feedback, ModelClass
 from jaxdec.models.continuous.base import ContinuousClass
-from jaxdec.models.streams.base import Context, Stream, Units
+from jaxdec.models.streams.base import Context, Stream, blank_context
+from jaxdec.models.streams.units import Units
 from jaxdec.oracles.base import Oracle
 from jaxdec.oracles.ridge import Ridge
 
@@ -172,7 +173,7 @@ class OnStream(Learner):
         return None  # the oracle needs the seed's key
 
     def with_key(self, state: None, key: Key[Array, ""]) -> _State:
-        (oracle_key, key), blank = jax.random.split(key), self.units.blank_context()
+        (oracle_key, key), blank = jax.random.split(key), blank_context(self.units)
         fit = self._oracle.init(oracle_key, jnp.asarray(blank.features), self.units.arms)
         return _State(fit, blank, jnp.asarray(_FIRST_SQUARED_ERROR), jnp.zeros((), jnp.uint32), key)
 

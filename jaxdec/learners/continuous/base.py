@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float, Int, Key, PyTree
 
+from jaxdec.core import checks
 from jaxdec.core.arithmetic import dot
 from jaxdec.core.struct import SHARED
 from jaxdec.estimators import Estimator, Vovk
@@ -18,11 +19,12 @@ from jaxdec.learners.capabilities import Rounds
 from jaxdec.learners.core import Decision
 from jaxdec.models.base import Feedback, ModelClass
 from jaxdec.models.continuous.base import ContinuousClass
+from jaxdec.models.continuous.hedges import Hedge
 from jaxdec.objectives.divergence import Divergence, average_divergence
 
 # Each draw of an MDP adds a policy as well as a model, so a round's cost grows with the square.
 _DRAWS_WITH_THEIR_OWN_POLICIES = 8
-_DECIDING, _UPDATING = 0, 1
+_DECIDING, _UPDATING, _HEDGING = 0, 1, 2
 # A round holds about so many tables with an entry for each draw and policy.
 _TABLES_PER_ROUND = 16
 
@@ -66,6 +68,10 @@ class PosteriorRule(Learner):
         """Returns how many models a round draws."""
         return 1
 
+    def hedges_prior(self) -> bool:
+        """Returns whether some rounds are decided under the flat prior of the class's `hedge`."""
+        return False
+
     def error_divergence(self) -> Divergence:
         """Returns the divergence in which `Runs.estimation_error` is measured."""
         return "rl"
@@ -81,7 +87,12 @@ class PosteriorRule(Learner):
                 f"goal is {type(goal).__name__}, but this continuous class serves only {allowed}. "
                 "Pass a finite sample of the class, such as models.draws(100)."
             )
-        return OnPosterior(self, models, goal=goal)
+        count, policies = self.draws_per_round(models), models.stand_in().shape[1]
+        entries = count * (policies if models.fixed_policies else count)
+        checks.memory(
+            f"A round of {count:,} draws", 8.0 * _TABLES_PER_ROUND * entries, "Lower draws."
+        )
+        return OnPosterior(self, models, models.hedge() if self.hedges_prior() else None, goal=goal)
 
 
 def draw_count(models: ContinuousClass, draws: int | None, default: int) -> int:
@@ -126,6 +137,7 @@ class OnPosterior(Learner):
 
     rule: PosteriorRule
     models: ContinuousClass = field(metadata=SHARED)
+    hedge: Hedge | None = field(metadata=SHARED)
 
     def prepare(self, models: ModelClass, rounds: Rounds = None) -> ModelClass:
         return models
@@ -186,4 +198,7 @@ class OnPosterior(Learner):
 
     def _knowledge(self, state: _State) -> Knowledge:
         key, number = state.key_for(_DECIDING), state.round.astype(float) + 1
-        return Knowledge(self.models, state.posterior, key, number, state.memory)
+        posterior = state.posterior
+        if self.hedge is not None:
+            posterior = self.hedge.drawn(posterior, state.key_for(_HEDGING))
+        return Knowledge(self.models, posterior, key, number, state.memory)

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from jaxdec.core import checks
 from jaxdec.core.arithmetic import as_float, dot
+from jaxdec.core.labels import Labels
 from jaxdec.core.struct import SHARED
 from jaxdec.core.types import Tensor
 from jaxdec.models.bandits.base import Bandit, clipped, is_mean
@@ -175,8 +176,10 @@ def bernoulli_bandit(
         >>> models.values.argmax(axis=1).tolist()  # each model's best arm
         [0, 1]
     """
+    labels = Labels(models=model_names, arms=policy_names)
+    means = labels.aligned("means", means, "models, arms")
     means = checks.unit_interval("means", checks.array("means", means, "models, arms"))
-    return BernoulliBandit(means).named(model_names, policy_names)
+    return BernoulliBandit(means).named(labels["models"], labels["arms"])
 
 
 def linear_bandit(
@@ -210,8 +213,9 @@ def linear_bandit(
         >>> jd.models.linear_bandit([[0.5], [1.0]], [[1.0], [0.5]]).values.tolist()
         [[0.5, 0.25], [1.0, 0.5]]
     """
-    thetas = checks.array("thetas", thetas, "models, d")
-    features = checks.array("features", features, "arms, d")
+    labels = Labels(models=model_names, arms=policy_names)
+    thetas = checks.array("thetas", labels.aligned("thetas", thetas, "models, d"), "models, d")
+    features = checks.array("features", labels.aligned("features", features, "arms, d"), "arms, d")
     if thetas.shape[1] != features.shape[1]:
         raise ValueError(
             f"features has {features.shape[1]} columns, but must have as many as thetas, "
@@ -227,7 +231,7 @@ def linear_bandit(
                 f"thetas[{first + model}] . features[{arm}] is {means[model, arm]:.12g}, but a "
                 "mean must lie in [0, 1]. Scale thetas down, or add a constant feature."
             )
-    return LinearBandit(thetas, features).named(model_names, policy_names)
+    return LinearBandit(thetas, features).named(labels["models"], labels["arms"])
 
 
 def from_counts(
@@ -267,12 +271,15 @@ def from_counts(
         >>> models.shape, models.values.mean(axis=0).round(1).tolist()
         ((200, 2), [0.1, 0.8])
     """
-    successes, trials = checked_counts(successes, trials)
+    labels = Labels(models=model_names, arms=policy_names)
+    successes, trials = checked_counts(
+        labels.aligned("successes", successes, "arms"), labels.aligned("trials", trials, "arms")
+    )
     size, seed = checks.integer("size", size, least=1), checks.integer("seed", seed)
     checks.memory(f"A class of size {size:,}", 8 * size * len(trials), "Lower size.")
     rng = np.random.default_rng(seed)
     means = rng.beta(1 + successes, 1 + trials - successes, (size, len(trials)))
-    return as_sample(BernoulliBandit(means).named(model_names, policy_names))
+    return as_sample(BernoulliBandit(means).named(labels["models"], labels["arms"]))
 
 
 def checked_counts(

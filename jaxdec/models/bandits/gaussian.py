@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 
 from jaxdec.core import checks
 from jaxdec.core.arithmetic import as_float
+from jaxdec.core.labels import Labels
 from jaxdec.core.struct import SHARED
 from jaxdec.core.types import Tensor
 from jaxdec.models.bandits.base import Bandit
@@ -146,8 +147,10 @@ def gaussian_bandit(
         >>> jd.models.gaussian_bandit([[0.7, 0.3], [0.4, 0.6]], sigma=0.5).values.tolist()
         [[0.7, 0.3], [0.4, 0.6]]
     """
+    labels = Labels(models=model_names, arms=policy_names)
+    means = labels.aligned("means", means, "models, arms")
     means = checks.unit_interval("means", checks.array("means", means, "models, arms"))
-    return GaussianBandit(means, checked_sigma(sigma)).named(model_names, policy_names)
+    return GaussianBandit(means, checked_sigma(sigma)).named(labels["models"], labels["arms"])
 
 
 def checked_sigma(sigma: object) -> float:

@@ -103,7 +103,7 @@ def glm_bandit(
         >>> models.values.round(2).tolist()
         [[0.5, 0.88], [0.5, 0.12]]
     """
-    axes = Axes()
+    axes = Axes(models=model_names, arms=policy_names)
     thetas = axes.array("thetas", thetas, "models, dimensions")
     features = axes.array("features", features, "arms, dimensions")
     function: Callable[[Array], Array]
@@ -115,4 +115,4 @@ def glm_bandit(
     if sigma is not None:
         models = GaussianGLMBandit(thetas, function, checked_sigma(sigma), features=features)
     require_means("link", models)
-    return models.named(model_names, policy_names)
+    return models.named(axes.labels["models"], axes.labels["arms"])

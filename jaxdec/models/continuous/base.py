@@ -13,9 +13,11 @@ from numpy.typing import ArrayLike
 
 from jaxdec.core import checks
 from jaxdec.core.devices import double_precision
+from jaxdec.core.labels import arm_names
 from jaxdec.core.struct import LABEL, Struct
 from jaxdec.core.types import Tensor
 from jaxdec.models.base import Feedback, ModelClass
+from jaxdec.models.continuous.hedges import Hedge
 from jaxdec.models.continuous.regions import Region
 from jaxdec.models.misfit.base import MisfitTest
 from jaxdec.models.samples import as_sample
@@ -133,6 +135,10 @@ class ContinuousClass(Struct, ABC, Generic[Posterior]):
         """Whether arrays of these shapes are one model's parameters, and not a batch of them."""
         return len(shapes[0]) == 1
 
+    def parameter_names(self) -> tuple[str, ...] | None:
+        """The names of one model's parameters, by which those in a pandas object are read."""
+        return None
+
     def region(self) -> Region | None:
         """The set of all its models' means, if the DEC of that whole set can be solved."""
         return None
@@ -148,6 +154,10 @@ class ContinuousClass(Struct, ABC, Generic[Posterior]):
     def is_empty(self, posterior: Posterior) -> Array:
         """Whether the data have ruled out every model."""
         return jnp.bool_(False)
+
+    def hedge(self) -> Hedge[Posterior] | None:
+        """A flat prior to keep beside this one, if there is a flatter one. It runs outside JAX."""
+        return None
 
     def misfit_test(self) -> MisfitTest | None:
         """The test of the whole class against the data, or None if it has none."""
@@ -199,7 +209,7 @@ class ContinuousClass(Struct, ABC, Generic[Posterior]):
     def named(self, policy_names: object) -> Self:
         """A copy with these names for its policies."""
         count = self.stand_in().shape[1]
-        return self.replace(policy_names=checks.names("policy_names", policy_names, count))
+        return self.replace(policy_names=arm_names("policy_names", policy_names, count))
 
     def _require_room(self, count: int) -> None:
         keys = jax.ShapeDtypeStruct((count,), np.uint32)

@@ -8,11 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.scipy.special import betaln
 from jaxtyping import Float, Int, Key
 from numpy.typing import ArrayLike
 
 from jaxdec.core import checks
 from jaxdec.core.arithmetic import as_float
+from jaxdec.core.labels import Labels
 from jaxdec.core.struct import STATIC
 from jaxdec.core.types import Tensor
 from jaxdec.models.bandits.bernoulli import BernoulliBandit
@@ -20,6 +22,7 @@ from jaxdec.models.base import Feedback, ModelClass
 from jaxdec.models.continuous.bandit import ContinuousBandit
 from jaxdec.models.continuous.base import ContinuousClass
 from jaxdec.models.continuous.gamma import log_gamma_draws
+from jaxdec.models.continuous.hedges import Hedge
 from jaxdec.models.continuous.quantiles import beta_upper_quantiles
 from jaxdec.models.continuous.regions import UnitBox
 from jaxdec.models.misfit.conjugate import BetaTest
@@ -30,6 +33,18 @@ _LEAST_COUNT, _MOST_COUNT = 1e-6, 1e12
 class BetaPosterior(NamedTuple):
     alpha: Float[Array, " arms"]
     beta: Float[Array, " arms"]
+
+
+class _UniformHedge(Hedge[BetaPosterior]):
+    """The flat prior is uniform on every arm's mean."""
+
+    prior: Float[Tensor, "2 arms"]
+
+    def under_flat_prior(self, posterior: BetaPosterior) -> tuple[BetaPosterior, Float[Array, ""]]:
+        counts, prior = jnp.stack(posterior), as_float(self.prior)
+        flat = 1 + (counts - prior).clip(0)
+        at_flat, at_counts, at_prior = betaln(*jnp.stack([flat, counts, prior], axis=1))
+        return BetaPosterior(*flat), (at_flat - (at_counts - at_prior)).sum()
 
 
 class BetaBernoulli(ContinuousBandit[BetaPosterior]):
@@ -77,12 +92,19 @@ class BetaBernoulli(ContinuousBandit[BetaPosterior]):
         checks.same_shape(name, means, "alpha", np.asarray(self.alpha))
         return BernoulliBandit(means[None])
 
+    def parameter_names(self) -> tuple[str, ...] | None:
+        return self.policy_names
+
     def stand_in(self) -> ModelClass:
         means = np.full((1, len(self.alpha)), 0.5)
         return BernoulliBandit(means, policy_names=self.policy_names)
 
     def summary(self, posterior: BetaPosterior) -> dict[str, Array]:
         return posterior._asdict()
+
+    def hedge(self) -> _UniformHedge | None:
+        prior = np.stack([self.alpha, self.beta])
+        return None if prior.max() <= 1 else _UniformHedge(prior)
 
     def misfit_test(self) -> BetaTest:
         return BetaTest(self._free_model(), np.column_stack([self.alpha, self.beta]))
@@ -122,10 +144,12 @@ def beta_bernoulli(
         >>> float(agent.posterior["alpha"][arm])
         2.0
     """
-    successes, failures = _checked_counts("alpha", alpha), _checked_counts("beta", beta)
+    labels = Labels(arms=policy_names)
+    successes = _checked_counts("alpha", labels.aligned("alpha", alpha, "arms"))
+    failures = _checked_counts("beta", labels.aligned("beta", beta, "arms"))
     checks.same_shape("beta", failures, "alpha", successes)
     below_one = bool(min(successes.min(), failures.min()) < 1)
-    return BetaBernoulli(successes, failures, below_one=below_one).named(policy_names)
+    return BetaBernoulli(successes, failures, below_one=below_one).named(labels["arms"])
 
 
 def _checked_counts(name: str, counts: ArrayLike) -> Float[np.ndarray, " arms"]:

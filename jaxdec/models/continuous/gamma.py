@@ -12,6 +12,8 @@ from jaxtyping import Bool, Float, Key
 
 # At most one proposal in twenty is rejected, so these nearly always replace all that are.
 _SPARE_SHARE, _LEAST_SPARES = 8, 3
+# Up to so many draws, products and an unrolled loop beat running sums and a search.
+_FEW_DRAWS = 256
 
 
 def log_gamma_draws(
@@ -43,9 +45,15 @@ def _log_draws_from_one(
         found, accepted = _proposals(jax.random.fold_in(key, attempt), shapes, count + spares)
         logs, missing = jnp.where(missing, found[:count], logs), missing & ~accepted[:count]
         turn, offered = _running_counts(missing), _running_counts(accepted[count:])
-        for spare in range(spares):
-            takes = missing & accepted[count + spare] & (turn == offered[spare])
-            logs = jnp.where(takes, found[count + spare], logs)
+        if count <= _FEW_DRAWS:
+            for spare in range(spares):
+                takes = missing & accepted[count + spare] & (turn == offered[spare])
+                logs = jnp.where(takes, found[count + spare], logs)
+        else:
+            chosen = jax.vmap(jnp.searchsorted, 1, 1)(offered.astype(turn.dtype), turn).clip(
+                max=spares - 1
+            )
+            logs = jnp.where(missing, jnp.take_along_axis(found[count:], chosen, axis=0), logs)
         return logs, missing & (turn > offered[-1]), attempt + 1
 
     blank = jnp.zeros((count, len(shapes)), shapes.dtype)
@@ -54,6 +62,8 @@ def _log_draws_from_one(
 
 
 def _running_counts(flags: Bool[Array, "rows cells"]) -> Array:
+    if len(flags) > _FEW_DRAWS:
+        return jnp.cumsum(flags, axis=0, dtype=jnp.int32)
     return jnp.tri(len(flags), dtype=jnp.float32) @ flags.astype(jnp.float32)
 
 

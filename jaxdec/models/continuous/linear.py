@@ -1,28 +1,35 @@
 """Every linear bandit with normal rewards, under a normal prior."""
 
 from collections.abc import Iterable
+from dataclasses import field
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.scipy.linalg import solve_triangular
 from jax.scipy.special import ndtri
 from jaxtyping import Float, Int, Key
 from numpy.typing import ArrayLike
 
 from jaxdec.core import checks
 from jaxdec.core.arithmetic import as_float, dot
+from jaxdec.core.labels import Labels
+from jaxdec.core.struct import LABEL
 from jaxdec.core.types import Tensor
 from jaxdec.models.base import Feedback, ModelClass
 from jaxdec.models.continuous.bandit import ContinuousBandit
 from jaxdec.models.continuous.base import ContinuousClass
+from jaxdec.models.continuous.hedges import Hedge
 from jaxdec.models.continuous.normal import LARGEST_SCALE, LEAST_SIGMA, UnboundedGaussian
 from jaxdec.models.continuous.regions import Span
 from jaxdec.models.misfit.conjugate import LinearTest
 
 # A covariance may be this far from symmetric or semi-definite, once scaled to a unit diagonal.
 _SLACK = 1e-6
+# A hedge's flat prior has so many times the covariance of the class's own.
+_WIDENING = 10
 
 
 class NormalPosterior(NamedTuple):
@@ -48,6 +55,37 @@ class NormalPosterior(NamedTuple):
         return jnp.linalg.norm(dot(features, self.root), axis=1)
 
 
+class _WideHedge(Hedge[NormalPosterior]):
+    """The flat prior is the class's own, with a wider covariance.
+
+    Attributes:
+        whitening: The pseudo-inverse of the prior's root, under which that prior is standard.
+        rank: The number of directions in which the prior is unsure.
+    """
+
+    prior: NormalPosterior
+    whitening: Float[Tensor, "d d"]
+    rank: int
+
+    def under_flat_prior(
+        self, posterior: NormalPosterior
+    ) -> tuple[NormalPosterior, Float[Array, ""]]:
+        """Widening the prior takes `lost` times the identity off the whitened precision."""
+        lost, whitening = 1 - 1 / _WIDENING, as_float(self.whitening)
+        shift, root = (
+            dot(whitening, posterior.mean - self.prior.mean),
+            dot(whitening, posterior.root),
+        )
+        factor = jnp.linalg.cholesky(jnp.eye(len(shift)) - lost * dot(root.T, root))
+        flat_root = solve_triangular(factor, posterior.root.T, lower=True).T
+        pull = lost * dot(shift, dot(whitening, flat_root))
+        log_factor = (
+            lost * dot(shift, shift) + dot(pull, pull) - self.rank * np.log(_WIDENING)
+        ) / 2
+        flat = NormalPosterior(posterior.mean + dot(flat_root, pull), flat_root)
+        return flat, log_factor - jnp.log(jnp.diag(factor)).sum()
+
+
 class LinearGaussian(ContinuousBandit[NormalPosterior]):
     """Arm k pays `features[k] . theta` plus normal noise, for a theta drawn from the prior."""
 
@@ -55,6 +93,9 @@ class LinearGaussian(ContinuousBandit[NormalPosterior]):
     mean: Float[Tensor, " d"]
     root: Float[Tensor, "d d"]
     sigma: Float[Tensor, ""] | float
+    feature_names: tuple[str, ...] | None = field(
+        default=None, kw_only=True, repr=False, metadata=LABEL
+    )
 
     def prior(self, key: Key[Array, ""]) -> NormalPosterior:
         return NormalPosterior(as_float(self.mean), as_float(self.root))
@@ -95,11 +136,22 @@ class LinearGaussian(ContinuousBandit[NormalPosterior]):
         checks.same_shape(name, theta, "mean", np.asarray(self.mean))
         return self.with_means((np.asarray(self.features) @ theta)[None])
 
+    def parameter_names(self) -> tuple[str, ...] | None:
+        return self.feature_names
+
     def stand_in(self) -> ModelClass:
         return self.model_at("mean", self.mean).replace(policy_names=self.policy_names)
 
     def summary(self, posterior: NormalPosterior) -> dict[str, Array]:
         return {"mean": posterior.mean, "covariance": dot(posterior.root, posterior.root.T)}
+
+    def hedge(self) -> _WideHedge:
+        root = np.asarray(self.root)
+        deviations = np.linalg.norm(root, axis=1)
+        units = np.where(deviations > 0, deviations, 1)
+        whitening = np.linalg.pinv(root / units[:, None], rtol=_SLACK) / units
+        prior = NormalPosterior(self.mean, self.root)  # type: ignore[arg-type]
+        return _WideHedge(prior, whitening, round(np.trace(whitening @ root)))
 
     def misfit_test(self) -> LinearTest:
         return LinearTest(self._free_model(), self)
@@ -148,6 +200,10 @@ def linear_gaussian(
         >>> round(float(agent.posterior["mean"][arm]), 6)
         60.0
     """
+    labels = Labels(arms=policy_names)
+    features = labels.aligned("features", features, "arms, d")
+    mean = labels.aligned("mean", mean, "d")
+    covariance = labels.aligned("covariance", covariance, "d, d")
     features = _moderate("features", checks.array("features", features, "arms, d"))
     mean = _moderate("mean", checks.array("mean", mean, "d"))
     if len(mean) != features.shape[1]:
@@ -157,7 +213,8 @@ def linear_gaussian(
         )
     sigma = checks.number("sigma", sigma, least=LEAST_SIGMA, most=LARGEST_SCALE)
     root = _checked_root(covariance, len(mean))
-    return LinearGaussian(features, mean, root, sigma).named(policy_names)
+    columns = checks.names("features' columns", labels["d"], len(mean))
+    return LinearGaussian(features, mean, root, sigma, feature_names=columns).named(labels["arms"])
 
 
 def _moderate(name: str, values: np.ndarray) -> np.ndarray:

@@ -24,12 +24,15 @@ from jaxdec.models.continuous import sequential
 from jaxdec.models.continuous.bandit import ContinuousBandit
 from jaxdec.models.continuous.normal import UnboundedGaussian
 from jaxdec.models.continuous.quantiles import upper_quantiles
+from jaxdec.models.misfit.likeliest import Likelihood
 from jaxdec.models.misfit.particles import ParticleTest
 
 # Even while their weights are healthy the particles are moved this often, so that a learner keeps
 # meeting new ones in the posterior's tails.
 _ROUNDS_BETWEEN_MOVES = 32
 _MOST_PARTS = 100
+_SEARCHED_DRAWS = 4096
+_LEAST_VARIANCE = 1e-12
 
 
 class Tally(NamedTuple):
@@ -164,6 +167,34 @@ class FromPrior(ContinuousBandit[Particles]):
 
     def misfit_test(self) -> ParticleTest:
         return ParticleTest(self._free_model(), self)
+
+    def with_likeliest(self, cloud: Particles, key: Key[Array, ""]) -> Particles:
+        """The cloud, with its first particle moved to the likeliest model that a search finds."""
+        plays, totals = cloud.tally
+
+        def log_likelihood(position: Array) -> Array:
+            total = self._log_likelihood(self._means(position), cloud.tally)
+            return jnp.where(
+                (self.log_prob(position) > -jnp.inf) & ~jnp.isnan(total), total, -jnp.inf
+            )
+
+        def precisions(means: Array) -> Array:
+            return (
+                plays / (means * (1 - means)).clip(_LEAST_VARIANCE) if self.sigma is None else plays
+            )
+
+        data = Likelihood(
+            log_likelihood, self._means, precisions, totals / jnp.where(plays > 0, plays, 1)
+        )
+        known = cloud.positions[self._log_likelihood(cloud.means, cloud.tally).argmax()]
+        best = data.likeliest(known, self._from_prior(key, _SEARCHED_DRAWS))
+        total = jnp.where(self.is_empty(cloud), 0, jax.nn.logsumexp(cloud.log_weights))
+        return cloud._replace(
+            positions=cloud.positions.at[0].set(best),
+            means=cloud.means.at[0].set(self._means(best)),
+            # It is worth all the others together, so that resampling keeps it.
+            log_weights=cloud.log_weights.at[0].set(total),
+        )
 
     def _refreshed(self, cloud: Particles, key: Key[Array, ""]) -> Particles:
         """Resampled and moved, if that is due."""

@@ -180,6 +180,17 @@ class MarkovPlanner(Planner):
 
     def all_deterministic(self) -> Float[np.ndarray, "policies steps states actions"]:
         """Returns every deterministic Markov policy, varied only in states that it can reach."""
+        if (policies := self.few_deterministic(MOST_DETERMINISTIC_POLICIES)) is None:
+            raise ValueError(
+                f"policies is 'all', but there are over {MOST_DETERMINISTIC_POLICIES:,} "
+                "deterministic policies. Leave policies out, or list your own."
+            )
+        return policies
+
+    def few_deterministic(
+        self, most: int
+    ) -> Float[np.ndarray, "policies steps states actions"] | None:
+        """Returns what `all_deterministic` does, or None if that is over `most` policies."""
         horizon, states, actions = self.layout
         moves = self._possible_moves()
         partial = [(np.zeros((0, states), int), np.flatnonzero((self.initial > 0).any(axis=0)))]
@@ -187,11 +198,8 @@ class MarkovPlanner(Planner):
             allowed = self._allowed(step)
             options = [np.flatnonzero(in_state) for in_state in allowed]
             count = sum(math.prod(len(options[state]) for state in here) for _, here in partial)
-            if count > MOST_DETERMINISTIC_POLICIES:
-                raise ValueError(
-                    f"policies is 'all', but there are over {MOST_DETERMINISTIC_POLICIES:,} "
-                    "deterministic policies. Leave policies out, or list your own."
-                )
+            if count > most:
+                return None
             longer = []
             for table, here in partial:
                 for choice in itertools.product(*(options[state] for state in here[::-1])):

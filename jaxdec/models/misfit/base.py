@@ -7,13 +7,13 @@ shared out evenly among the laws. See Wasserman, Ramdas and Balakrishnan, "Unive
 """
 
 from abc import ABC, abstractmethod
-from typing import Generic, NamedTuple, TypeVar
+from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Float, Int, PyTree
+from jaxtyping import Bool, Float, Int, PyTree
 
 from jaxdec.core.struct import Struct
 from jaxdec.models.base import Feedback, ModelClass
@@ -46,9 +46,14 @@ class MisfitTest(Struct, ABC, Generic[Fit]):
     """A test of one class. A subclass says how well that class can fit the data.
 
     Its methods take `models`, the prepared finite class or a continuous class's stand-in.
+
+    Attributes:
+        is_exact: Whether the class's largest likelihood is known, which proves the rate.
     """
 
     free: FreeModel
+
+    is_exact: ClassVar[bool] = True
 
     @abstractmethod
     def first_fit(self, models: ModelClass) -> Fit:
@@ -69,6 +74,10 @@ class MisfitTest(Struct, ABC, Generic[Fit]):
     @abstractmethod
     def log_likelihoods(self, fit: Fit) -> Float[Array, "laws candidates"]:
         """Returns each law's log-likelihood so far, under every model that may be the best."""
+
+    def searched(self, state: MisfitState, is_doubted: Bool[Array, ""]) -> MisfitState:
+        """Returns the state with any likelier model that can be found, if the class is doubted."""
+        return state
 
     def start(self, models: ModelClass) -> MisfitState:
         """Returns the state before any round, which is the same for every seed."""
@@ -95,9 +104,14 @@ class MisfitTest(Struct, ABC, Generic[Fit]):
         )
         fit = self.refitted(state.fit, policy, feedback, events)
         state = MisfitState(state.rejected_at, rounds + 1, forecasters, fit)
+        state = self.searched(state, self._rejects_anew(state))
+        return state._replace(
+            rejected_at=jnp.where(self._rejects_anew(state), number, state.rejected_at)
+        )
+
+    def _rejects_anew(self, state: MisfitState) -> Bool[Array, ""]:
         # An outcome that the law does not allow, such as NaN, leaves NaN here, and rejects too.
-        is_held = (state.rejected_at >= 0) | (self.log_evidence(state) < -np.log(FALSE_ALARM_RATE))
-        return state._replace(rejected_at=jnp.where(is_held, state.rejected_at, number))
+        return (state.rejected_at < 0) & ~(self.log_evidence(state) < -np.log(FALSE_ALARM_RATE))
 
     def log_evidence(self, state: MisfitState) -> Float[Array, ""]:
         """Returns the logarithm of the e-value against the class."""

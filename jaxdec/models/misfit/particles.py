@@ -1,23 +1,20 @@
 """The test of a class from `from_prior`, whose largest likelihood cannot be computed.
 
-It uses the likeliest of a cloud of particles that follow the posterior. While that likelihood is at
-least the evidence, which is the likelihood's mean under the prior, the test's ratio is at most a
-Bayes factor. The false-alarm rate then holds on average over the prior. One exact draw from the
-posterior falls below the evidence by a factor c with probability under 1 / c, so the best of many
-falls short only if the particles have lost the posterior. An estimate of the evidence itself would
-be too low half of the time.
+It uses the likeliest of a cloud of particles. Before the class is rejected, a search looks for a
+likelier model that the particles have missed. The false-alarm rate holds if that search finds one
+as likely as the truth. Nothing can prove so for an arbitrary function, and the warning says that.
 """
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jaxtyping import Float, Int, Key
+from jaxtyping import Bool, Float, Int, Key
 
 from jaxdec.core.struct import apply_if
 from jaxdec.models.base import Feedback, ModelClass
-from jaxdec.models.misfit.base import MisfitTest
+from jaxdec.models.misfit.base import MisfitState, MisfitTest
 from jaxdec.models.misfit.laws import Events
 
 if TYPE_CHECKING:
@@ -41,6 +38,8 @@ class ParticleTest(MisfitTest[_Cloud]):
     """It keeps particles of its own, since a learner such as UCB has none."""
 
     parametric: "FromPrior"
+
+    is_exact: ClassVar[bool] = False
 
     def first_fit(self, models: ModelClass) -> _Cloud:
         particles, rounds = self.parametric.prior(_key(0)), jnp.zeros((), jnp.uint32)
@@ -69,6 +68,14 @@ class ParticleTest(MisfitTest[_Cloud]):
             fit.log_likelihoods + law.log_likelihoods(seen)[:, 0],
         )
         return _Cloud(particles, totals, shared, rounds)
+
+    def searched(self, state: MisfitState, is_doubted: Bool[Array, ""]) -> MisfitState:
+        def search(fit: _Cloud) -> _Cloud:
+            particles = self.parametric.with_likeliest(fit.particles, _key(~fit.rounds))
+            totals = fit.shared + self._at_averages(particles.means, particles.tally)
+            return fit._replace(particles=particles, log_likelihoods=totals)
+
+        return state._replace(fit=apply_if(is_doubted, search, state.fit))
 
     def log_likelihoods(self, fit: _Cloud) -> Float[Array, "1 particles"]:
         return fit.log_likelihoods[None]

@@ -165,14 +165,15 @@ def partial_monitoring(
         >>> models.values.round(2).tolist()
         [[0.7, 0.3], [0.4, 0.6]]
     """
-    axes = Axes()
+    axes = Axes(models=model_names, actions=policy_names)
     probs = axes.distributions("outcome_probs", outcome_probs, "models, outcomes")
     rewards = checks.unit_interval("rewards", axes.array("rewards", rewards, "actions, outcomes"))
     symbols = checks.integers("feedback", axes.array("feedback", feedback, "actions, outcomes"))
     count = int(symbols.max()) + 1
     checks.memory("The symbols", 8.0 * symbols.size * count, "Number them from 0, without gaps.")
     signals = (symbols[..., None] == np.arange(count)).astype(float)
-    return PartialMonitoring(probs, rewards, signals).named(model_names, policy_names)
+    names = axes.labels["models"], axes.labels["actions"]
+    return PartialMonitoring(probs, rewards, signals).named(*names)
 
 
 def _events(models: PartialMonitoring, policy: Int[Array, ""], feedback: Feedback) -> tuple[Events]:

@@ -11,13 +11,13 @@ from jaxtyping import Bool, Float, Int, Key
 from numpy.typing import ArrayLike
 
 from jaxdec.core import checks
-from jaxdec.core.struct import LABEL, STATIC, Struct
+from jaxdec.core.labels import arm_names
+from jaxdec.core.struct import LABEL, Struct
 from jaxdec.core.types import Tensor
 from jaxdec.models.base import ModelClass
 from jaxdec.models.continuous.normal import UnboundedGaussian
+from jaxdec.models.streams.units import Units
 
-# A feature that varies by less than this share of its size is constant, but for rounding.
-_LEAST_VARIATION = 1e-12
 # The range of rewards leaves out this share of the rounds at each end.
 _OUTLYING = 0.01
 
@@ -41,57 +41,17 @@ class Context(NamedTuple):
     available: Bool[Tensor, " arms"]
 
 
+def blank_context(units: Units) -> Context:
+    """Returns a context in the shape of a stream's, with every arm on offer."""
+    return Context(jnp.zeros(units.feature_shape), jnp.ones(units.arms, bool))
+
+
 class Offer(NamedTuple):
     """One round of a stream: its context, and what each arm pays on average and this time."""
 
     context: Context
     means: Float[Array, " arms"]
     rewards: Float[Array, " arms"]
-
-
-class Units(Struct):
-    """The shape of a stream's contexts, and how to make its features and rewards unitless.
-
-    Attributes:
-        centre: The mean of each feature.
-        factor: One over its standard deviation, or one for a constant feature.
-        least_reward: With `reward_span`, the range of the mean rewards.
-        for_each_arm: Whether each arm has features of its own.
-    """
-
-    centre: Float[Tensor, " d"]
-    factor: Float[Tensor, " d"]
-    least_reward: float | Float[Tensor, ""]
-    reward_span: float | Float[Tensor, ""]
-    arms: int = field(metadata=STATIC)
-    for_each_arm: bool = field(metadata=STATIC)
-
-    @classmethod
-    def of(
-        cls,
-        features: Float[np.ndarray, "rows *arms d"],
-        available: Bool[np.ndarray, "rows arms"],
-        least: float,
-        most: float,
-    ) -> "Units":
-        """From a sample of contexts, and the range of the rewards."""
-        rows = features[available] if features.ndim == 3 else features
-        size = np.maximum(abs(rows).max(axis=0), np.finfo(float).tiny)
-        shrunk = rows / size  # so that no square overflows
-        spread = shrunk.std(axis=0)
-        factor = 1 / np.where(spread > _LEAST_VARIATION, spread * size, np.maximum(size, 1))
-        shape = available.shape[1], features.ndim == 3
-        return cls(shrunk.mean(axis=0) * size, factor, least, (most - least) or 1.0, *shape)
-
-    @property
-    def feature_shape(self) -> tuple[int, ...]:
-        return (self.arms,) * self.for_each_arm + (len(self.centre),)
-
-    def blank_context(self) -> Context:
-        return Context(jnp.zeros(self.feature_shape), jnp.ones(self.arms, bool))
-
-    def standardised(self, features: Float[Tensor, "*arms d"]) -> Float[Array, "*arms d"]:
-        return (jnp.asarray(features) - self.centre) * self.factor
 
 
 class Stream(Struct, ABC):
@@ -137,7 +97,7 @@ class Stream(Struct, ABC):
 
     def named(self, policy_names: object) -> Self:
         """A copy with these names for its arms."""
-        names = checks.names("policy_names", policy_names, self.units.arms)
+        names = arm_names("policy_names", policy_names, self.units.arms)
         return self.replace(policy_names=names)
 
 

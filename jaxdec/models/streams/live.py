@@ -3,20 +3,22 @@
 from collections.abc import Iterable
 from typing import NoReturn
 
+import numpy as np
 from jax import Array
 from jaxtyping import Int, Key
 from numpy.typing import ArrayLike
 
 from jaxdec.core import checks
+from jaxdec.core.labels import Labels, arm_names
 from jaxdec.core.types import Tensor
 from jaxdec.models.streams.base import (
     Stream,
-    Units,
     checked_available,
     checked_features,
     checked_range,
     column_names,
 )
+from jaxdec.models.streams.units import Units
 
 
 class LiveStream(Stream):
@@ -40,7 +42,8 @@ def live_stream(
     Args:
         examples: Typical contexts, of shape [rows, d], or [rows, arms, d] if each arm has features
             of its own. They need no rewards, and serve only to put the features on one scale.
-        arms: The most arms that a round offers, or their names.
+            Later values far outside theirs are compressed, and keep their order.
+        arms: The most arms that a round offers, or their names, as strings.
         reward_range: The least and the largest mean reward that you expect. Single rewards may lie
             outside it.
 
@@ -57,10 +60,14 @@ def live_stream(
         0.5
     """
     table = checks.finite("examples", checked_features("examples", examples))
-    names = list(arms) if isinstance(arms, Iterable) and not isinstance(arms, str) else None
+    names = Labels(arms=arms)["arms"] if np.iterable(arms) and not isinstance(arms, str) else None
     count = checks.integer("arms", arms if names is None else len(names), least=1)
     if table.ndim == 3 and table.shape[1] != count:
         raise ValueError(f"examples has features for {table.shape[1]} arms, but there are {count}.")
     ends = checked_range(reward_range)
-    units = Units.of(table, checked_available(None, (len(table), count)), *ends)
-    return LiveStream(units, feature_names=column_names(examples)).named(names)
+    offered = checked_available(None, (len(table), count))
+    return LiveStream(
+        Units.of(table, offered, *ends, is_representative=False),
+        policy_names=arm_names("arms", names, count),
+        feature_names=column_names(examples),
+    )

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Hashable, Iterable
 from dataclasses import field
+from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
@@ -13,13 +14,13 @@ from numpy.typing import ArrayLike
 
 from jaxdec.core import checks
 from jaxdec.core.devices import double_precision
+from jaxdec.core.labels import Labels
 from jaxdec.core.struct import STATIC
 from jaxdec.core.types import Tensor
 from jaxdec.models.streams.base import (
     Context,
     Offer,
     Stream,
-    Units,
     checked_available,
     checked_features,
     checked_on_offer,
@@ -28,6 +29,10 @@ from jaxdec.models.streams.base import (
     usual_range,
 )
 from jaxdec.models.streams.shuffling import shuffled_row
+from jaxdec.models.streams.units import Units
+
+if TYPE_CHECKING:
+    import pandas
 
 _LARGEST_SEED = 2**32 - 1
 
@@ -142,8 +147,10 @@ def classification(
         >>> bool(runs.suboptimality[:, -1].mean() < 0.1)
         True
     """
+    axes = Labels()
+    features = axes.aligned("features", features, "rows, d")
     table = checks.array("features", checked_features("features", features), "rows, d")
-    distinct, numbers = _numbered(labels, len(table))
+    distinct, numbers = _numbered(axes.aligned("labels", labels, "rows"), len(table))
     units = Units.of(table, checked_available(None, (len(table), len(distinct))), 0.0, 1.0)
     stream = Classification(units, table, checks.flag("shuffle", shuffle), numbers)
     return stream.replace(feature_names=column_names(features)).named(distinct)
@@ -187,8 +194,10 @@ def table_stream(
         >>> np.unique(runs.played).tolist()
         [0, 1]
     """
-    table = checked_features("features", features)
-    paid = checks.numbers("rewards", rewards, "rows, arms")
+    labels = Labels(arms=policy_names)
+    table = checked_features("features", labels.aligned("features", features, "rows, d"))
+    paid = checks.numbers("rewards", labels.aligned("rewards", rewards, "rows, arms"), "rows, arms")
+    available = labels.aligned("available", available, "rows, arms")
     if table.shape[:-1] != paid.shape[: table.ndim - 1]:
         raise ValueError(
             f"features has shape {table.shape}, but rewards has shape {paid.shape}. Give both the "
@@ -201,10 +210,10 @@ def table_stream(
     ends = usual_range(paid, offered) if reward_range is None else checked_range(reward_range)
     units = Units.of(table, offered, *ends)
     stream = RewardTable(units, table, checks.flag("shuffle", shuffle), paid, offered)
-    return stream.replace(feature_names=column_names(features)).named(policy_names)
+    return stream.replace(feature_names=column_names(features)).named(labels["arms"])
 
 
-def _numbered(labels: object, rows: int) -> tuple[list[Hashable], Int[np.ndarray, " rows"]]:
+def _numbered(labels: object, rows: int) -> tuple["pandas.Index", Int[np.ndarray, " rows"]]:
     """Returns the distinct labels in order, and each row's place among them."""
     import pandas
 
@@ -228,4 +237,4 @@ def _numbered(labels: object, rows: int) -> tuple[list[Hashable], Int[np.ndarray
         raise ValueError(f"labels cannot be put in order: {error}. Pass them as text.") from None
     if len(distinct) < 2:
         raise ValueError(f"labels holds only {distinct[0]!r}, but needs at least two labels.")
-    return distinct.tolist(), numbers.astype(np.int32)
+    return distinct, numbers.astype(np.int32)

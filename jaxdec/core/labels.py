@@ -1,0 +1,101 @@
+"""Names on the axes of users' tables, which count for more than the order of the entries."""
+
+import numbers
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from jaxdec.core import checks
+
+
+class NumberName(str):
+    """The name of an arm that a table labelled with a whole number, which is not its position."""
+
+
+class Labels:
+    """Puts pandas arguments in one order along each axis that they share.
+
+    An axis takes its order from the names that are given here, or else from the first argument
+    that has labels on it. Plain arrays, and labels with nothing in common, are read by position.
+    """
+
+    def __init__(self, **names: object) -> None:
+        self._given = {axis: _reusable(given) for axis, given in names.items() if given is not None}
+        self._known: dict[str, tuple[list[object], str]] = {
+            axis: (list(given), f"the {axis}' names")
+            for axis, given in self._given.items()
+            if isinstance(given, Iterable) and not isinstance(given, str)
+        }
+
+    def __getitem__(self, axis: str) -> Any:
+        """Returns the axis's names as they were given, or else a table's if they are all text."""
+        found = self._known.get(axis, ([], ""))[0]
+        is_text = bool(found) and all(isinstance(label, str) for label in found)
+        return self._given.get(axis, found if is_text else None)
+
+    def aligned(self, name: str, value: Any, layout: str) -> Any:
+        """Returns `value` in the known orders. `layout` names its last axes, as in "rows, arms"."""
+        if not hasattr(value, "iloc"):
+            return value
+        positions = reversed(range(value.ndim))
+        for position, axis in zip(positions, reversed(layout.split(", ")), strict=False):
+            own = value.axes[position].tolist()
+            known, source = self._known.setdefault(axis, (own, name))
+            if (order := _order(name, own, source, known)) is not None:
+                value = value.take(order, axis=position)
+        return value
+
+
+def in_order(name: str, value: Any, axis: str, names: Sequence[str] | None) -> Any:
+    """Returns `value` with its last axis in the order of `names`, if it has labels there."""
+    return Labels(**{axis: names}).aligned(name, value, axis)
+
+
+def arm_names(name: str, given: object, count: int) -> tuple[str, ...] | None:
+    """Returns `count` names, or refuses numbers that could be taken for other arms' positions.
+
+    A table's labels are what they are, so they are only marked as `NumberName`s.
+    """
+    given = _reusable(given)
+    if (names := checks.names(name, given, count)) is None:
+        return None
+    assert isinstance(given, Iterable)
+    pairs = list(zip(given, names, strict=True))
+    for position, (label, text) in enumerate(pairs):
+        is_confusing = _is_whole(label) and label != position and 0 <= label < count
+        if is_confusing and not hasattr(given, "get_loc"):
+            raise ValueError(
+                f"{name} has the number {text}, which is also the position of another arm, counted "
+                "from 0. Give the names as strings, as in list(map(str, names))."
+            )
+    return tuple(
+        NumberName(text) if _is_whole(label) or isinstance(label, NumberName) else text
+        for label, text in pairs
+    )
+
+
+def _is_whole(label: Any) -> bool:
+    return isinstance(label, numbers.Integral) and not isinstance(label, bool)
+
+
+def _reusable(names: object) -> object:
+    return list(names) if isinstance(names, Iterable) and not hasattr(names, "__len__") else names
+
+
+def _order(name: str, own: list[object], source: str, known: list[object]) -> list[int] | None:
+    """Returns where each of the `known` labels stands among `own`, or None to go by position."""
+    if own == known or len(own) != len(known):
+        return None
+    texts, wanted, counted = list(map(str, own)), list(map(str, known)), list(range(len(own)))
+    places = {text: place for place, text in enumerate(texts)}
+    if all(text == other for text, other in zip(texts, wanted, strict=True) if other in places):
+        return None
+    is_permuted = len(places) == len(texts) and places.keys() == set(wanted)
+    if counted not in (own, known) and is_permuted:
+        return [places[text] for text in wanted]
+    # Pandas numbers an axis that was given no labels, so these may mean nothing.
+    if counted in (own, known) and not is_permuted:
+        return None
+    raise ValueError(
+        f"{name} has the labels {own!s:.100}, which do not line up with {source}, {known!s:.100}. "
+        f"Give both the same labels in the same order, or pass {name}.to_numpy() to go by position."
+    )

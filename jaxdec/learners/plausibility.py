@@ -1,0 +1,26 @@
+"""How unlikely a model may be before a DEC learner stops guarding against it.
+
+A model that is left out may never be tested again, so a fixed bar would give up the truth for good.
+The posterior ever falls to x times the truth's prior weight with probability at most x. So if the
+bar falls as 1 / t, the truth is below it in O(log T) of T rounds, on average.
+"""
+
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Float
+
+# The rounds after which the bar has halved. A share of a few draws is a noisy weight, and clears
+# a bar by luck, so that bar can fall later.
+HALVING_FOR_WEIGHTS, HALVING_FOR_DRAWS = 500, 2000
+# An oracle's confidence set reaches so many standard errors, until after so many rounds it grows.
+FIRST_CONFIDENCE, STEADY_ROUNDS = 2, 2000
+
+
+def bar_share(rounds: Float[Array, ""], halving: int) -> Float[Array, ""]:
+    """Returns the share of the first round's bar that a model must clear after so many rounds."""
+    return 1 / (1 + rounds / halving)
+
+
+def confidence(rounds: Float[Array, ""]) -> Float[Array, ""]:
+    """Returns a number of standard errors beyond which the normal density falls as 1 / t."""
+    return jnp.sqrt(FIRST_CONFIDENCE**2 + 2 * jnp.log((rounds / STEADY_ROUNDS).clip(1)))
