@@ -116,7 +116,6 @@ _HOMES = {
     "solve_game": "solvers.eager",
     "Solution": "solvers.solution",
 }
-_INNER_PACKAGES = ("complexity", "experiments", "objectives", "solvers")
 
 if TYPE_CHECKING:
     from jaxdec import (
@@ -177,10 +176,6 @@ else:
             globals()[name] = getattr(import_module(f"jaxdec.{_HOMES[name]}"), name)
         elif name in __all__ and name not in globals():
             import_module(f"jaxdec.{name}")
-        elif name in _INNER_PACKAGES:
-            # Their modules become attributes as the public names import them.
-            for public in __all__:
-                __getattr__(public)
         if name not in globals():
             raise AttributeError(f"module 'jaxdec' has no attribute {name!r}")
         return globals()[name]

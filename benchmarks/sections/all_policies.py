@@ -54,7 +54,7 @@ def report(quick: bool) -> list[Table]:
         *("Closed", "Most CPU seconds"),
     )
     for name, models, gamma, count in workloads(quick):
-        listed = jd.dec(models, gamma, np.eye(len(models)))
+        listed = jd.dec(models, gamma, np.eye(len(models)), policies="listed")
         hardest = np.argsort(-listed.value, kind="stable")[:count]
         solved, seconds = zip(*(_timed_dec(models, gamma, model) for model in hardest), strict=True)
         value, found = listed.lower[hardest[0]], solved[0]

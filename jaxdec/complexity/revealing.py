@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
+from jaxdec.complexity.coverage import FINITE_CLASS
 from jaxdec.core import checks
 from jaxdec.core.warnings import warn_if_unconverged
 from jaxdec.models.arguments import required_form
@@ -38,6 +39,15 @@ class RevealingCoefficient(NamedTuple):
 
     lower: Float[np.ndarray, " models"]
     upper: Float[np.ndarray, " models"]
+
+    @property
+    def covers(self) -> str:
+        """What the bounds hold for, as in `jd.Solution`."""
+        return FINITE_CLASS
+
+    def __repr__(self) -> str:
+        fields = f"lower={self.lower!r}, upper={self.upper!r}, covers={self.covers!r}"
+        return f"RevealingCoefficient({fields})"
 
 
 def revealing_coefficient(models: ModelClass, steps: int = 1) -> RevealingCoefficient:

@@ -93,6 +93,7 @@ class AnytimeE2D(DecLearner):
         draws: On a continuous class, how many fresh draws from the posterior each round's game is
             built from. The default is 32 for bandits, and 8 for MDPs. "all" solves the game of the
             whole class instead, which explores far more. The reference is the posterior's mean.
+            If you raise the number, lower `delta` in proportion, or unlikely arms wait longer.
         oracle: On a stream, one of `jd.oracles`. The default is `jd.oracles.Ridge()`.
         goal: What the output is scored on: any of `jd.goals`. The default is regret.
         solver: How each round's game is solved, as in `jd.solve_game`.

@@ -81,7 +81,7 @@ BAD_FILES = {
     "line 2, column 1 is 'nan'": b"0.1,0.2\nnan,0.5\n",
     "line 2 has 1 columns": b"0.1,0.2\n0.3\n",
     "is empty": b"a,b\n",
-    "not UTF-8": "a,b\n0.1,0.2\n".encode("utf-16"),
+    "not UTF-8": "é,b\n0.1,0.2\n".encode("cp1252"),
     "Check the quotes": b'a,"b\n0.1,0.2\n',
 }
 

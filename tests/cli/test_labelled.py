@@ -42,12 +42,20 @@ def test_each_way_to_save_a_table_gives_the_same_stream(tmp_path, text, options)
 
 
 def test_words_alone_and_numbers_that_are_categories(tmp_path):
-    assert read(tmp_path, "a;kind\nx;NA\ny;none\n").policy_names == ("NA", "none")
+    assert read(tmp_path, "a;kind\nx;NA\ny;none\n", keep="NA").policy_names == ("NA", "none")
     stream = read(tmp_path, "zip,kind\n7,10\n5,9\n7,9.0\n", categorical="zip")
     assert (stream.features.tolist(), stream.policy_names) == (
         [[0, 1], [1, 0], [0, 1]],
         ("9", "10"),
     )
+
+
+@pytest.mark.parametrize("heading", ["", "Unnamed: 0", "row id"])
+@pytest.mark.parametrize("numbers", [(0, 1, 3), (7, 2, 40)])
+def test_a_saved_index_is_no_feature(tmp_path, heading, numbers):
+    with pytest.warns(UserWarning, match="counts the rows"):
+        stream = read(tmp_path, heading + ",x,kind\n{},2,a\n{},5,a\n{},4,b\n".format(*numbers))
+    assert stream.features.tolist() == [[2], [5], [4]]
 
 
 def test_gaps_are_marked_and_row_numbers_left_out(tmp_path):
@@ -74,6 +82,8 @@ def test_doubtful_categories_get_a_warning(tmp_path, values, message):
         (CLEAN.replace("2.25", "2.2S"), {}, "line 3, column 'weight' is '2.2S'.*categorical"),
         (CLEAN.replace("2.25", "inf"), {}, "must be a finite number"),
         (CLEAN.replace("pear", ""), {}, "line 3 has no label"),
+        (CLEAN.replace("pear", "NA"), {}, "line 3 has no label.*keep = 'NA'"),
+        ("kind,x\na,1\nb,2\nGrand total,3\n", {}, "line 4 .* named like a total"),
         (CLEAN + CLEAN, {}, "line 5 repeats the header"),
         (CLEAN, {"labels": "knd"}, "Did you mean 'kind'"),
         (CLEAN, {"successes": "weight"}, "cannot be given with labels"),

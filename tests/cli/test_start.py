@@ -1,7 +1,6 @@
 """What the command line imports, shows and caches."""
 
 import ast
-import inspect
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -49,7 +48,6 @@ def test_type_checkers_see_the_names_that_programs_do():
     del declared["__builtins__"]
     assert declared == {name: getattr(jd, name) for name in jd.__all__ if name != "__version__"}
     assert set(jd.__all__) <= set(dir(jd))
-    assert inspect.ismodule(jd.complexity.worst_case.tuning)
     assert not hasattr(jd, "absent")
 
 

@@ -234,7 +234,24 @@ def test_a_refusal_names_its_cause(text, options, message):
         read(text, **options)
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+def test_a_byte_order_mark_names_the_encoding(encoding):
+    data = ("\ufeff" + TABLE.replace("sunny", "été").replace("\n", "\r\n")).encode(encoding)
+    assert read(data).model_names == ("été", "cloudy")
+    assert read(gzip.compress(data), "table.csv.gz").values.tolist() == MEANS
+
+
+def test_totals_of_parts_are_no_arms():
+    totals = "Total: all,12150,15\nTotal - phones,5000,4\nTotal (the whole shop),90000,70\n"
+    with pytest.warns(UserWarning, match="summarises the others") as caught:
+        np.testing.assert_array_equal(counts(HEAD + ARMS + totals), drawn())
+    assert len(caught) == 3
+    with pytest.raises(ValueError, match=r"line 4 .* not the sum of the others"):
+        counts(HEAD + ARMS + "Total,90000,70\n")
+    assert counts(HEAD + ARMS + "Total Recall,90000,70\n").shape == (3, 3)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "mac_roman"])
 def test_an_encoding_is_named_and_never_guessed(encoding):
     data = TABLE.replace("sunny", "été").encode(encoding)
     with pytest.raises(ValueError, match="--encoding"):

@@ -183,8 +183,8 @@ def test_close_mdps_close_and_the_policies_found_lower_the_listed_dec():
     assert found.duality_gap <= 1e-3 * found.upper
     longer = models.with_extra_policies(found.policies)
     assert longer.shape[1] > models.shape[1]
-    assert_overlap(found, jd.dec(longer, 3, 0))
-    assert found.upper < jd.dec(models, 3, 0).lower
+    assert_overlap(found, jd.dec(longer, 3, 0, policies="listed"))
+    assert found.upper < jd.dec(models, 3, 0, policies="listed").lower
 
 
 @pytest.mark.slow
@@ -276,7 +276,7 @@ LOCKS = jd.models.combination_lock(length=2)
         ({"policies": "every"}, "policies"),
         ({"policies": LOCKS.policies}, "with_extra_policies"),
         ({"search_budget": 0}, "search_budget"),
-        ({"policies": "listed", "search_budget": 10}, "Pass policies='all'"),
+        ({"policies": "listed", "search_budget": 10}, "policies is 'listed'"),
     ],
 )
 def test_what_cannot_be_served_is_refused_by_name(call, options, message):

@@ -10,13 +10,13 @@ import pytest
 import scipy.stats
 
 import jaxdec as jd
-from jaxdec.experiments.results.typesetting import latex_text, with_interval
+from jaxdec.experiments.results.typesetting import latex_text, spreadsheet_text, with_interval
 from tests.support.results import runs_with
 
 NAMES = [
     r"a_b & 50% {of} $x^2$ #1 ~\input{/x}",
     '[1] <a|b> --- "q" !`',
-    "*ε-greedy, Γ=λ é",
+    "*ε-greedy, Γ=λ é ϵ ≤ x² ñ ą 汉 Я 🙂",
     "=1+1",
     "\t@SUM(A1)",
     "red\x1b[31m\x9b\nnext",
@@ -37,12 +37,15 @@ def assert_matches_scipy(found, index, first, second, confidence=0.95):
     test, count = scipy.stats.ttest_rel(first, second), len(found.learner)
     interval = test.confidence_interval(1 - (1 - confidence) / count)
     assert (found.lower[index], found.upper[index]) == pytest.approx(tuple(interval), rel=1e-9)
-    assert found.p_value[index] == pytest.approx(min(1, count * test.pvalue), rel=1e-9)
     assert found.difference[index] / found.standard_error[index] == pytest.approx(test.statistic)
     assert found.learner_mean[index] == pytest.approx(np.mean(first))
     assert found.baseline_mean[index] == pytest.approx(np.mean(second))
     assert found.seeds[index] == len(first)
-    assert found.significant[index] == (found.p_value[index] < 1 - confidence)
+    assert (found.won[index], found.lost[index]) == (sum(first < second), sum(first > second))
+    worst = found.learner_worst[index], found.baseline_worst[index]
+    assert worst == pytest.approx((max(first), max(second)))
+    missed = scipy.stats.binom.pmf(0, len(first), found.missed_rate[index])
+    assert missed == pytest.approx(1 - confidence)
 
 
 def test_every_pair_matches_scipy():
@@ -120,11 +123,11 @@ def test_stopped_seeds_are_left_out_of_their_own_pairs_with_a_warning():
 def test_one_seed_and_no_variance_give_no_nan():
     one = jd.compare(named([[3], [1]]))
     assert (one.difference[0], one.lower[0], one.upper[0]) == (2, -np.inf, np.inf)
-    assert one.p_value[0] == 1 and r"$[-\infty, \infty]$" in one.to_latex()
+    assert r"$[-\infty, \infty]$" in one.to_latex()
     base = np.array([0.1, 0.7, 1.3])
     flat = jd.compare(named([base, base + 0.2, base + 0.3 - 0.3]), baseline="a")
     assert flat.lower.tolist() == flat.upper.tolist() == [pytest.approx(0.2), 0]
-    assert flat.p_value.tolist() == [0, 1] and flat.significant.tolist() == [True, False]
+    assert (flat.won.tolist(), flat.lost.tolist()) == ([0, 0], [3, 0])
     assert "no width" in " ".join(flat.notes)
 
 
@@ -149,6 +152,29 @@ def test_one_seed_and_no_variance_give_no_nan():
 def test_what_cannot_be_compared_is_refused(other, options, message):
     with pytest.raises(ValueError, match=message):
         jd.compare({"first": runs_with([3, 5], truth=[0, 1]), "second": other}, **options)
+
+
+def test_a_clear_lead_gets_no_verdict_but_shows_what_the_seeds_could_miss():
+    lucky, steady = np.linspace(1, 2, 32), np.linspace(5, 7, 32)
+    lucky[4] = 5.5
+    found = jd.compare(named([lucky, steady]))
+    assert found.upper[0] < 0 and found.worst_seed[0] == 4
+    text = " ".join(str(found).split())
+    assert "1.62 / 6 " in text and " 31 / 1 5.5 / 7 " in text and "strikes 8.94% of seeds" in text
+    assert "*" not in text and "bold" not in found.to_latex()
+
+
+@pytest.mark.parametrize(
+    ("name", "written"),
+    [
+        ("a;=1+1", "a;'=1+1"),
+        ('a; "@x";b', """a;' "@x";b"""),
+        ("a\t-1", "a\t'-1"),
+        ("x=1;y", "x=1;y"),
+    ],
+)
+def test_no_separator_lets_a_formula_begin(name, written):
+    assert spreadsheet_text(name) == written
 
 
 def test_one_learner_is_refused():
@@ -203,11 +229,11 @@ def test_names_stay_text_in_a_terminal_and_a_spreadsheet(tmp_path):
 
 def test_names_stay_text_in_latex():
     assert latex_text("[a_1] 5% & $ε--\\") == (
-        r"{[}a\_1{]} 5\% \& \$$\epsilon$-{}-\textbackslash{}"
+        r"{[}a\_1{]} 5\% \& \$$\varepsilon$-{}-\textbackslash{}"
     )
     table = jd.compare(named(regrets(6), NAMES)).to_latex()
     rows = [line for line in table.splitlines() if line.endswith(r"\\")]
-    assert len(rows) == 16 and {len(re.findall(r"(?<!\\)&", row)) for row in rows} == {4}
+    assert len(rows) == 16 and {len(re.findall(r"(?<!\\)&", row)) for row in rows} == {6}
 
 
 @pytest.mark.slow
@@ -218,6 +244,7 @@ def test_the_latex_compiles(tmp_path):
         jd.compare(runs).to_latex(),
         jd.compare({NAMES[0]: runs, NAMES[1]: runs}, baseline=NAMES[2]).to_latex(),
         jd.compare(named([[3], [1]])).to_latex(),
+        *(latex_text(chr(code)) + r" \par" for code in range(0x2300)),
     ]
     body = "\n".join([r"\begin{document}", *tables, r"\end{document}"])
     (tmp_path / "paper.tex").write_text(r"\documentclass{article}\usepackage{booktabs}" + body)

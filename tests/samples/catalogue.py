@@ -5,6 +5,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 import jaxdec as jd
 from jaxdec import adversaries, estimators, goals
@@ -97,6 +98,10 @@ MUS = laws(3, 2, 2).swapaxes(1, 2)
 SPREAD = ("spread", "whitening")
 
 FAMILIES = {
+    # Before format 4, a table's labels did not become names.
+    "bernoulli_bandit-frame": Sample(
+        lambda: M.bernoulli_bandit(pd.DataFrame(bandit().values).rename(str, axis=1)), since=3
+    ),
     "apple_tasting": Sample(lambda: M.apple_tasting(3)),
     "bandit_cover": Sample(lambda: M.bandit_cover(0, [1, 1], 2, features=laws(3, 2)).build()),
     "bernoulli_bandit": Sample(
@@ -291,7 +296,12 @@ STREAMS = {
 LIVE = {
     "live_stream": Sample(
         lambda: M.live_stream(streams.points()[0], 3), L.SquareCB(oracle=streams.LINEAR), since=3
-    )
+    ),
+    "live_stream-wild": Sample(
+        lambda: M.live_stream(np.vstack([streams.points()[0], streams.points()[0][0] + 1e6]), 3),
+        L.SquareCB(oracle=streams.LINEAR),
+        since=3,
+    ),
 }
 
 SAMPLES = FAMILIES | LEARNERS | TRUTHS | STREAMS

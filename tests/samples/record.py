@@ -1,8 +1,8 @@
 """Writes the samples of the jaxdec that is imported, once for each released format.
 
-    python -m tests.samples.record tests/data/format-N/samples.tar.xz
+    python -m tests.samples.record tests/data/format-N/samples.tar.xz [NAME ...]
 
-Samples that the archive already holds are kept as they are, and only new ones are added.
+Without names it writes them all. Samples that the archive already holds are kept as they are.
 Format 2's came from commit 3ca73bf, with this folder as it was when they were added. A sample's
 folder holds:
 
@@ -126,7 +126,7 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as root:
         if Path(sys.argv[1]).exists():
             unpack(sys.argv[1], Path(root))
-        for name in SAMPLES | LIVE:
+        for name in sys.argv[2:] or SAMPLES | LIVE:
             if not Path(root, name).exists():
                 (record_live if name in LIVE else record)(name, Path(root, name))
         pack(Path(root), sys.argv[1])

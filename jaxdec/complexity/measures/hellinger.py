@@ -7,7 +7,12 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jaxdec.complexity.measures import mdps
-from jaxdec.complexity.measures.measure import Measure, largest, reference_numbers
+from jaxdec.complexity.measures.measure import (
+    Measure,
+    largest,
+    over_listed_policies,
+    reference_numbers,
+)
 from jaxdec.complexity.measures.quadratic import Faces, Quadratic
 from jaxdec.core import checks
 from jaxdec.models.base import ModelClass
@@ -19,6 +24,7 @@ _ROUNDING = 1e-13
 _TURNS = 4
 
 
+@over_listed_policies
 def hellinger_decoupling(
     models: ModelClass,
     reference: int | str | None = None,

@@ -14,7 +14,13 @@ from jaxdec.complexity.measures.functions import (
     length_ceiling,
     longest,
 )
-from jaxdec.complexity.measures.measure import Measure, largest, numerical_rank, reference_numbers
+from jaxdec.complexity.measures.measure import (
+    Measure,
+    largest,
+    numerical_rank,
+    over_listed_policies,
+    reference_numbers,
+)
 from jaxdec.core import checks
 from jaxdec.models.arguments import checked_class, required_form
 from jaxdec.models.base import ModelClass
@@ -28,6 +34,7 @@ _MOST_ENTRIES = 2**29
 Matrices: TypeAlias = Callable[[int], Float[np.ndarray, "steps rows columns"]]
 
 
+@over_listed_policies
 def coverability(
     models: ModelClass, reference: int | str | None = None
 ) -> Measure[Float[np.ndarray, "steps states actions"]]:
@@ -70,6 +77,7 @@ def coverability(
     return Measure(value, value, laws, int(references[index]), int(step))
 
 
+@over_listed_policies
 def occupancy_rank(
     models: ModelClass, reference: int | str | None = None
 ) -> Measure[Float[np.ndarray, "policies states"]]:

@@ -1,12 +1,14 @@
 """What every measure returns, and how the largest of several is found."""
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Generic, TypeVar
+from typing import Concatenate, Generic, ParamSpec, TypeVar
 
 import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped
 
+from jaxdec.complexity.coverage import FINITE_CLASS, coverage
 from jaxdec.models.arguments import model_number
 from jaxdec.models.base import ModelClass
 
@@ -15,6 +17,7 @@ TIE = 1e-9
 _MOST_SEARCHES = 64
 
 Witness = TypeVar("Witness")
+Rest = ParamSpec("Rest")
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +36,7 @@ class Measure(Generic[Witness]):
         reference: The number of the model or function that the witness is for, or None if the
             measure has no reference.
         step: The step that the witness is for, counted from 0, or None if the measure has no steps.
+        covers: What the bounds hold for, as in `jd.Solution`.
 
     Example:
         >>> import jaxdec as jd
@@ -46,6 +50,7 @@ class Measure(Generic[Witness]):
     witness: Witness = field(repr=False)
     reference: int | Int[np.ndarray, " *batch"] | None = None
     step: int | Int[np.ndarray, " *batch"] | None = None
+    covers: str = FINITE_CLASS
 
     @property
     def exact(self) -> bool | Bool[np.ndarray, " *batch"]:
@@ -69,6 +74,18 @@ class Measure(Generic[Witness]):
                 f"and upper ({upper:g})."
             )
         return self.lower
+
+
+def over_listed_policies(
+    measure: Callable[Concatenate[ModelClass, Rest], Measure[Witness]],
+) -> Callable[Concatenate[ModelClass, Rest], Measure[Witness]]:
+    """Makes a measure that reads the class's list of policies say so in its `covers`."""
+
+    @functools.wraps(measure)
+    def covered(models: ModelClass, *rest: Rest.args, **named: Rest.kwargs) -> Measure[Witness]:
+        return replace(measure(models, *rest, **named), covers=coverage(models))
+
+    return covered  # type: ignore[return-value]
 
 
 def at_each(

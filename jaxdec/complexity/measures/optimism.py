@@ -10,7 +10,13 @@ from jax import Array
 from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 
-from jaxdec.complexity.measures.measure import Measure, at_each, largest, reference_numbers
+from jaxdec.complexity.measures.measure import (
+    Measure,
+    at_each,
+    largest,
+    over_listed_policies,
+    reference_numbers,
+)
 from jaxdec.complexity.measures.quadratic import Quadratic
 from jaxdec.core import checks
 from jaxdec.core.devices import double_precision
@@ -27,6 +33,7 @@ _LOADS_TRIED = 48
 
 
 @follows_user_code
+@over_listed_policies
 def psc(
     models: ModelClass,
     gamma: ArrayLike,
@@ -84,6 +91,7 @@ def psc(
 
 
 @follows_user_code
+@over_listed_policies
 def mlec(
     models: ModelClass,
     gamma: ArrayLike,

@@ -84,6 +84,9 @@ def lower_bound(gamblers: Iterable[Gambler]) -> float:
         padded = np.pad(np.column_stack([values, depths, rates]), ((0, length - rounds), (0, 0)))
         with double_precision():
             table = jax.device_put(padded)
+            # No mean exceeds one, so a gambler that rejects even that has only been lucky.
+            if _rejects(table, rounds, risk, goal, high):
+                continue
             candidate = low + step
             while high - low > step:
                 rejected = _rejects(table, rounds, risk, goal, candidate)

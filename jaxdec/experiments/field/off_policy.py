@@ -175,8 +175,8 @@ def off_policy_value(
         )
         for side, guess in ((gains, hopes), (1 - gains, 1 - hopes))
     )
-    # The ends cross only when one of them is wrong.
-    lower, upper = sorted([low + unit * below, high - unit * above])
+    # The ends cross only when one of them is wrong, and nothing says which.
+    lower, upper = (low + unit * below, high - unit * above) if below + above <= 1 else (low, high)
     # An arm out of reach counts as its prediction, or as zero, which may lie outside the range.
     bias = omitted * (max(high, guesses.max()) - min(low, guesses.min()))
     is_thin = unsupported > _TOLERATED_BIAS and effective < _FEWEST_ROUNDS

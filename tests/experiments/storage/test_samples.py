@@ -18,7 +18,11 @@ from jaxdec.experiments.storage import directories
 from tests.samples.catalogue import FAMILIES, LEARNERS, LIVE, SAMPLES, SAVED_ROUNDS, STREAMS, run
 from tests.samples.record import finish_live_round, play_round, posterior_of, unpack
 
-FORMATS = [2, 3]
+FORMATS = [2, 3, 4]
+# Format 4 changed how code and revisions are known, so it has samples of those.
+IN_FORMAT_4 = ["own_learner", "E2D-own_parts", "nonlinear_control", "function_stream", "AnytimeE2D"]
+# Earlier formats hold these from before a mend to their rule.
+MENDED = ["AnytimeE2D", "AnytimeE2D-continuous"]
 PLAYED = ["E2D", "own_learner", "drawn", "Switching", "beta_bernoulli", "classification-late"]
 PLAYED = list(SAMPLES) if os.environ.get("JAXDEC_ALL_SAMPLES") else PLAYED
 
@@ -67,6 +71,7 @@ def archive(archives, version):
 def in_each_format(names):
     """Runs a test for each of these samples, in each format that holds it."""
     pairs = [(v, name) for v in FORMATS for name in names if SAMPLES[name].since <= v]
+    pairs = [(v, name) for v, name in pairs if v < 4 or name in IN_FORMAT_4]
     return pytest.mark.parametrize(("version", "name"), pairs)
 
 
@@ -110,9 +115,14 @@ def test_the_same_experiment_is_recognised(archive, name, monkeypatch):
 
     monkeypatch.setattr(directories, "check_runs", check_and_stop)
     sample, models = SAMPLES[name], archive.models(name)
-    with pytest.raises(Recognised):
+    is_mended = name in MENDED and archive.version < 4
+    with (
+        pytest.raises(ValueError, match="before a mend") if is_mended else pytest.raises(Recognised)
+    ):
         run(sample, models, 3, archive.root / name / "interrupted")
     other = "UCB" if name == "Uniform" else "Uniform"
+    if archive.version == 4:
+        other = IN_FORMAT_4[IN_FORMAT_4.index(name) - 1]
     with pytest.raises(ValueError, match="different experiment"):
         run(sample, models, 3, archive.root / other / "interrupted")
 
@@ -125,7 +135,7 @@ def edit_archive(path, change):
 
 
 @pytest.mark.slow
-@in_each_format(PLAYED)
+@in_each_format([name for name in PLAYED if name not in MENDED])
 def test_a_checkpoint_resumes_and_takes_more_seeds(archive, name, tmp_path):
     out = shutil.copytree(archive.root / name / "interrupted", tmp_path / "out")
     expected = archive.expected(name, "runs.")
@@ -169,3 +179,20 @@ def test_a_live_agent_takes_the_feedback_that_it_awaited(archives, name):
     agent = jd.Agent.load(archive.root / name / "agent.npz", sample.learner, sample.models())
     expected = archive.expected(name, "agent.")["next_p"]
     np.testing.assert_allclose(finish_live_round(agent), expected, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "name", [IN_FORMAT_4[0], *(pytest.param(n, marks=pytest.mark.slow) for n in IN_FORMAT_4[1:])]
+)
+def test_stored_outputs_are_those_of_this_jax_and_this_release(archives, name, tmp_path):
+    out = shutil.copytree(archives[4].root / name / "finished", tmp_path / "out")
+    runs = run(SAMPLES[name], archives[4].models(name), 1, out)
+    np.testing.assert_array_equal(runs.played, archives[4].expected(name, "runs.")["played"][:1])
+
+
+def test_an_agent_that_learned_on_a_wild_scale_keeps_it_when_saved_again(archives, tmp_path):
+    name, again = "live_stream-wild", tmp_path / "agent.npz"
+    given = LIVE[name].learner, LIVE[name].models()
+    jd.Agent.load(archives[3].root / name / "agent.npz", *given).save(again)
+    expected = archives[3].expected(name, "agent.")["next_p"]
+    np.testing.assert_allclose(finish_live_round(jd.Agent.load(again, *given)), expected, atol=1e-9)
