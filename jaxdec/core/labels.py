@@ -8,7 +8,7 @@ from jaxdec.core import checks
 
 
 class NumberName(str):
-    """The name of an arm that a table labelled with a whole number, which is not its position."""
+    """A name that a table gave as a whole number, which need not be its position."""
 
 
 class Labels:
@@ -27,10 +27,11 @@ class Labels:
         }
 
     def __getitem__(self, axis: str) -> Any:
-        """Returns the axis's names as they were given, or else a table's if they are all text."""
+        """Returns the axis's names as they were given, or else a table's, unless it only counts."""
         found = self._known.get(axis, ([], ""))[0]
-        is_text = bool(found) and all(isinstance(label, str) for label in found)
-        return self._given.get(axis, found if is_text else None)
+        if axis in self._given or found == list(range(len(found))):
+            return self._given.get(axis)
+        return list(map(_as_name, found))
 
     def aligned(self, name: str, value: Any, layout: str) -> Any:
         """Returns `value` in the known orders. `layout` names its last axes, as in "rows, arms"."""
@@ -47,11 +48,12 @@ class Labels:
 
 def in_order(name: str, value: Any, axis: str, names: Sequence[str] | None) -> Any:
     """Returns `value` with its last axis in the order of `names`, if it has labels there."""
-    return Labels(**{axis: names}).aligned(name, value, axis)
+    positions = range(value.shape[-1]) if hasattr(value, "iloc") else None
+    return Labels(**{axis: names or positions}).aligned(name, value, axis)
 
 
-def arm_names(name: str, given: object, count: int) -> tuple[str, ...] | None:
-    """Returns `count` names, or refuses numbers that could be taken for other arms' positions.
+def checked_names(name: str, given: object, count: int) -> tuple[str, ...] | None:
+    """Returns `count` names, or refuses numbers that could be taken for the positions of others.
 
     A table's labels are what they are, so they are only marked as `NumberName`s.
     """
@@ -64,17 +66,18 @@ def arm_names(name: str, given: object, count: int) -> tuple[str, ...] | None:
         is_confusing = _is_whole(label) and label != position and 0 <= label < count
         if is_confusing and not hasattr(given, "get_loc"):
             raise ValueError(
-                f"{name} has the number {text}, which is also the position of another arm, counted "
-                "from 0. Give the names as strings, as in list(map(str, names))."
+                f"{name} has the number {text}, which is also the position of another, counted "
+                "from 0. Give the names as strings, or put them in the order of their numbers."
             )
-    return tuple(
-        NumberName(text) if _is_whole(label) or isinstance(label, NumberName) else text
-        for label, text in pairs
-    )
+    return tuple(_as_name(label) for label, _ in pairs)
+
+
+def _as_name(label: object) -> str:
+    return NumberName(label) if _is_whole(label) or isinstance(label, NumberName) else str(label)
 
 
 def _is_whole(label: Any) -> bool:
-    return isinstance(label, numbers.Integral) and not isinstance(label, bool)
+    return isinstance(label, numbers.Real) and not isinstance(label, bool) and label % 1 == 0
 
 
 def _reusable(names: object) -> object:

@@ -52,7 +52,8 @@ class MisfitWarning(UserWarning):
 
     The test is anytime-valid: if the truth is in the class, a seed or an agent ever rejects with
     probability at most 0.001. An agent warns when it rejects. `jd.run` warns once, if so many seeds
-    reject that false alarms would reach that number with probability at most 0.01.
+    reject that false alarms would reach that number with probability at most 0.01. For
+    `from_prior` the rate rests on a search for the likeliest model, and is not proved.
 
     Example:
         Both arms pay far more often than either model says.

@@ -92,10 +92,12 @@ class Agent:
                 f"learner has parameters of batch shape {batch}, but an Agent plays one setting. "
                 "Give each parameter one number."
             )
-        self._match = match = Match.checked(learner, models, prior)
+        match = Match.checked(learner, models, prior)
         self._rounds = None if rounds is None else checks.integer("rounds", rounds, least=1)
         self._given: dict[str, Any] = {"learner": learner, "models": match.given_models}
-        self._seed = checks.integer("seed", seed, most=LARGEST_SEED)
+        if match.stream is not None:
+            match = Match.checked(learner, match.stream.for_live_contexts(), None)
+        self._match, self._seed = match, checks.integer("seed", seed, most=LARGEST_SEED)
         self._deployment = Deployment.checked(match, 1, 0, floor)
         self.round, self._revision, self._keeps_wild_scale = 0, object(), False
         with self._computing():
@@ -140,7 +142,8 @@ class Agent:
         Returns:
             The policy's number, or an array of them for a `count` or for several contexts. For
             MDPs, `policies[number]` is the table to follow. Each call draws afresh, and an
-            `observe` without `policy` belongs to the latest call.
+            `observe` without `policy` belongs to the latest call. On `dirichlet_mdp`, all the draws
+            of a round are among the same `policies`.
 
         Raises:
             ValueError: If the learner's `p` is not a distribution over the policies.
@@ -405,8 +408,9 @@ class Agent:
     def misfit_at(self) -> int | None:
         """The round at which the data rejected every model of the class, or -1 if none has.
 
-        If the truth is in the class, an agent ever rejects with probability at most 0.001. It is
-        None for a family that has no test. See `jd.MisfitWarning`.
+        If the truth is in the class, an agent ever rejects with probability at most 0.001. For
+        `from_prior` that rests on a search, and is not proved. It is None for a family that has no
+        test. See `jd.MisfitWarning`.
         """
         return None if self._misfit is None else int(np.asarray(self._misfit.rejected_at))
 

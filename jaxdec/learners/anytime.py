@@ -22,7 +22,7 @@ from jaxdec.learners.continuous.contenders import contenders_game
 from jaxdec.learners.core import Decision
 from jaxdec.learners.dec_learner import DecLearner
 from jaxdec.learners.gamma_search import GAMMAS, GammaChoice, Search, cold_starts, is_open
-from jaxdec.learners.plausibility import HALVING_FOR_WEIGHTS, bar_share
+from jaxdec.learners.plausibility import bar_share
 from jaxdec.models.base import ModelClass
 from jaxdec.objectives.dec import Objective
 from jaxdec.solvers.solution import WarmStart
@@ -69,9 +69,8 @@ class AnytimeE2D(DecLearner):
     brackets cover that game alone. In place of :math:`\mathrm{radius}^2 / t` stands
     :math:`(\mathrm{radius} / 0.2)^2` times the contenders' mean divergence from the reference, each
     at its own best policy, so the rewards' units do not matter. A contender is plausible if its
-    share of the draws is at least :math:`\delta / (1 + t / 2000)`, or if too little would be
-    left without it. `beta_bernoulli` and `linear_gaussian` are hedged against a wrong prior, as in
-    `E2D`.
+    share of the draws is at least :math:`\delta / \sqrt{1 + t / 1000}`, or if too little would be
+    left without it. On bandits it hedges against a wrong prior, as `E2D` does.
 
     With `draws="all"`, gamma is :math:`\sqrt t / (20 \sigma \cdot \mathrm{radius})`, for rewards of
     deviation :math:`\sigma`. That minimises the sum above if the DEC is :math:`d / (4 \gamma)`, and
@@ -154,7 +153,7 @@ class AnytimeE2D(DecLearner):
         weights = self.posterior(state)
         gammas = jnp.asarray(GAMMAS, weights.dtype)
         prices = (gammas * self.radius**2 / (state.round + 1)).astype(weights.dtype)
-        plausible = weights > state.floor * bar_share(state.round, HALVING_FOR_WEIGHTS)
+        plausible = weights > state.floor * bar_share(state.round)
         return GammaChoice(context.at(weights, plausible), gammas, prices)
 
     def first_memory(self, knowledge: Knowledge) -> PyTree:

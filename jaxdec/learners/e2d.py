@@ -42,8 +42,8 @@ class E2D(DecLearner):
     brackets give `jd.Runs.regret_bound`. This is Algorithms 1 to 3, 5 and 7 to 9 of Chen, Mei and
     Bai, "Unified Algorithms for RL with Decision-Estimation Coefficients".
 
-    On `beta_bernoulli` and `linear_gaussian` it hedges against a wrong prior. A flatter prior
-    starts with a tenth of the weight, which the data move, and decides that share of the rounds.
+    On a continuous class of bandits it hedges against a wrong prior. A wider one starts with a
+    tenth of the weight, which then moves with the data, and decides that share of the rounds.
 
     On a stream of contexts, each round solves the DEC of that context, at the oracle's prediction.
     The models are the members of its ensemble, or else all means within two standard errors.

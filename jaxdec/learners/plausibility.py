@@ -9,16 +9,15 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
-# The rounds after which the bar has halved. A share of a few draws is a noisy weight, and clears
-# a bar by luck, so that bar can fall later.
-HALVING_FOR_WEIGHTS, HALVING_FOR_DRAWS = 500, 2000
+# After so many rounds, the bar for a model's weight has halved.
+_HALVING_ROUNDS = 500
 # An oracle's confidence set reaches so many standard errors, until after so many rounds it grows.
 FIRST_CONFIDENCE, STEADY_ROUNDS = 2, 2000
 
 
-def bar_share(rounds: Float[Array, ""], halving: int) -> Float[Array, ""]:
+def bar_share(rounds: Float[Array, ""]) -> Float[Array, ""]:
     """Returns the share of the first round's bar that a model must clear after so many rounds."""
-    return 1 / (1 + rounds / halving)
+    return 1 / (1 + rounds / _HALVING_ROUNDS)
 
 
 def confidence(rounds: Float[Array, ""]) -> Float[Array, ""]:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxdec.core import checks
-from jaxdec.core.labels import arm_names
+from jaxdec.core.labels import checked_names
 from jaxdec.core.struct import LABEL, Struct
 from jaxdec.models.capabilities.core import Core, Feedback
 from jaxdec.models.capabilities.costs import Memory, Rounding
@@ -150,8 +150,8 @@ class ModelClass(
         """
         size, policies = self.shape
         return self.replace(
-            model_names=checks.names("model_names", model_names, size),
-            policy_names=arm_names("policy_names", policy_names, policies),
+            model_names=checked_names("model_names", model_names, size),
+            policy_names=checked_names("policy_names", policy_names, policies),
         )
 
     def mismatch(self, other: "ModelClass") -> str | None:

@@ -50,7 +50,7 @@ def test_words_alone_and_numbers_that_are_categories(tmp_path):
     )
 
 
-@pytest.mark.parametrize("heading", ["", "Unnamed: 0", "row id"])
+@pytest.mark.parametrize("heading", ["", "Unnamed: 0", "row id", "...1"])
 @pytest.mark.parametrize("numbers", [(0, 1, 3), (7, 2, 40)])
 def test_a_saved_index_is_no_feature(tmp_path, heading, numbers):
     with pytest.warns(UserWarning, match="counts the rows"):
@@ -83,7 +83,9 @@ def test_doubtful_categories_get_a_warning(tmp_path, values, message):
         (CLEAN.replace("2.25", "inf"), {}, "must be a finite number"),
         (CLEAN.replace("pear", ""), {}, "line 3 has no label"),
         (CLEAN.replace("pear", "NA"), {}, "line 3 has no label.*keep = 'NA'"),
-        ("kind,x\na,1\nb,2\nGrand total,3\n", {}, "line 4 .* named like a total"),
+        ("kind,x\na,1\nb,2\nGrand total,3\n", {}, "line 4 .* named like a summary"),
+        ("kind,x\na,1\na Total,1\nb,2\n", {}, "line 3 .* named like a summary"),
+        ("kind,x\na,1\nb,2\nAverage,1.5\n", {}, "line 4 .* named like a summary"),
         (CLEAN + CLEAN, {}, "line 5 repeats the header"),
         (CLEAN, {"labels": "knd"}, "Did you mean 'kind'"),
         (CLEAN, {"successes": "weight"}, "cannot be given with labels"),

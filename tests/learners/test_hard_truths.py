@@ -15,6 +15,16 @@ L = jd.learners
 SAFE_OR_RISKY = [[0.5, 0.6], [0.5, 0.4]]
 
 
+class Skewed:
+    """One uniform mean, and one from Beta(1, 12)."""
+
+    def sample(self, key):
+        return jax.random.beta(key, 1.0, jnp.array([1.0, 12]))
+
+    def log_prob(self, means):
+        return jax.scipy.stats.beta.logpdf(means, 1, jnp.array([1.0, 12]))
+
+
 def stuck_seeds(learner, models, truth, gap, rounds, seeds):
     """How many seeds spend most of the last tenth of their rounds on the worse arm."""
     regret = jd.run(learner, models, truth, rounds, seeds, record_every=rounds // 10).regret
@@ -49,6 +59,7 @@ def test_in_long_runs_it_sticks_no_more_than_thompson_sampling():
     [
         (jd.models.beta_bernoulli([1, 1], [1, 15]), [0.35, 0.7], 0.35),
         (jd.models.linear_gaussian(np.eye(2), [0, -3], np.eye(2), 1), [0, 1], 1),
+        (jd.models.from_prior(Skewed(), lambda means: means), np.array([0.4, 0.7]), 0.3),
     ],
 )
 @pytest.mark.parametrize("learner", [L.AnytimeE2D(), L.E2D(3)])
@@ -114,14 +125,14 @@ def test_the_normal_hedge_is_bayes_rule_under_a_wider_prior(float64, rank):
 
 
 def test_a_small_share_of_a_batch_gets_its_trials_over_many_batches():
-    def plan(trials, batch):
-        arms = jd.models.beta_bernoulli([1 + trials / 2, 4], [1 + trials / 2, 9])
-        return jd.plan_batch(arms, batch).allocation
+    def plan(lead):
+        arms = jd.models.beta_bernoulli([40_000 + lead, 4], [40_000 - lead, 9])
+        return jd.plan_batch(arms, 4).allocation
 
-    plans = np.array([plan(80_000 + 4 * number, 4) for number in range(150)])
+    plans = np.array([plan(lead) for lead in range(150)])  # even the total stays the same
     assert (plans.sum(axis=1) == 4).all() and plans[:, 1].max() == 1
     assert 5 <= plans[:, 1].sum() <= 40
-    np.testing.assert_array_equal(plan(80_000, 4), plans[0])
+    np.testing.assert_array_equal(plan(0), plans[0])
 
 
 def test_too_many_draws_are_refused_at_once():

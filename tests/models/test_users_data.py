@@ -37,6 +37,28 @@ def test_labels_that_cannot_be_lined_up_are_refused():
     assert part.labels.tolist() == [0, 1]
 
 
+def test_whole_number_labels_are_not_taken_for_positions():
+    counts = pd.Series([2, 2, 2, 0, 0, 1]).value_counts()
+    assert M.beta_bernoulli(counts, [1, 1, 1]).policy_names == ("2", "0", "1")
+    with pytest.raises(ValueError, match="labels of target"):
+        jd.off_policy_value(counts / 6, [0, 1, 2, 2], [0, 1, 1, 0], np.full(4, 1 / 3))
+    learner, numbered = jd.learners.ThompsonSampling(), M.bernoulli_bandit(MEANS.set_axis([20, 10]))
+    agent = jd.Agent(learner, numbered, prior=pd.Series({10: 1.0, 20: 0.0}))
+    assert agent.posterior.tolist() == [0, 1]
+    with pytest.raises(ValueError, match="prior has the labels"):
+        jd.Agent(learner, M.bernoulli_bandit(MEANS.to_numpy()), prior=pd.Series({1: 1.0, 0: 0.0}))
+    with pytest.raises(ValueError, match="labelled 1 or the arm at position 1"):
+        jd.Agent(learner, M.bernoulli_bandit(MEANS.set_axis([1, 2], axis=1))).observe(
+            reward=[1], policy=pd.Series([1.0])
+        )
+
+
+def test_a_truth_with_the_arms_in_another_order_is_refused():
+    truth = M.bernoulli_bandit(MEANS.iloc[:1, ::-1])
+    with pytest.raises(ValueError, match="Build both in one order"):
+        jd.run(jd.learners.Uniform(), M.bernoulli_bandit(MEANS), truth, 1, 1)
+
+
 def test_weights_and_results_are_read_by_name():
     prior, models = pd.Series({"wet": 0.9, "dry": 0.1}), M.bernoulli_bandit(MEANS)
     agent = jd.Agent(jd.learners.ThompsonSampling(), models, prior=prior)
@@ -105,3 +127,14 @@ def test_a_placeholder_does_not_blind_a_learner():
     labels, rows[::500, 0] = rows[:, 0] > 40, 999_999
     runs = jd.run(jd.learners.SquareCB(), M.classification(rows, labels), None, 1500, 2)
     assert runs.suboptimality[:, -1].max() < 0.05
+
+
+@pytest.mark.slow
+def test_a_wild_live_context_does_not_blind_an_agent_on_a_table():
+    ages = np.random.default_rng(2).normal(40, 10, (5, 256, 1))
+    agent = jd.Agent(jd.learners.SquareCB(), M.classification(ages[0], ages[0, :, 0] > 40))
+    ages[1, :4] = 999_999
+    for seen in ages[1:]:
+        arms = agent.act(context=seen)
+        agent.observe(reward=(right := arms == (seen[:, 0] > 40)), policy=arms, context=seen)
+    assert right.mean() > 0.9

@@ -12,7 +12,7 @@ from jaxdec.cli.tables.grid import Grid, read_grid
 from jaxdec.cli.tables.headers import heads_labels, is_counted
 from jaxdec.cli.tables.notation import is_missing, is_number, number, proven_decimal
 from jaxdec.cli.tables.source import Row, Source, any_named, folded, words
-from jaxdec.cli.tables.summaries import is_total
+from jaxdec.cli.tables.summaries import is_total, may_summarise
 from jaxdec.core import checks
 
 # A column of text with more values than this, and than half its rows, names the rows instead.
@@ -36,7 +36,7 @@ def read_labelled(source: Source) -> dict[str, object]:
         if grid.header is not None and row.cells == grid.header.cells:
             remedy = source.option("skip", row.place)
             raise source.error(row.place, f"repeats the header. Leave it out with {remedy}.")
-    _refuse_totals(grid)
+    _refuse_totals(grid, labels)
     categorical = {grid.column("categorical", name) for name in source.categorical}
     columns = [k for k in grid.columns if k != labels and not _numbers_rows(grid, k)]
     if not columns:
@@ -94,6 +94,7 @@ def _heads_index(grid: Grid, column: int) -> bool:
     """Whether the heading is one that pandas, R or a person gives to the rows' numbers."""
     heading = grid.heading(column)
     is_unnamed = not words(heading) or words(heading)[0] == "unnamed"
+    is_unnamed |= column == 0 and heading in ("X", "...1")  # what R calls a column with no name
     is_named_so = heads_labels(heading) or folded(heading) in _INDEX_HEADINGS
     return grid.header is not None and (is_unnamed or is_named_so or words(heading)[-1] == "id")
 
@@ -106,17 +107,18 @@ def _are_row_numbers(cells: list[str]) -> bool:
     return len(set(cells)) == len(cells) or rises >= _RISING_SHARE * len(cells)
 
 
-def _refuse_totals(grid: Grid) -> None:
+def _refuse_totals(grid: Grid, labels: int) -> None:
     """A total's numbers would become a row's features, and its name a label or a category."""
     for column in grid.columns:
         for cell, count in Counter(grid.cells(column)).items():
-            if count <= _RARE_SHARE * len(grid.rows) + 1 and is_total(cell):
+            is_lone_label = column == labels and count == 1 and may_summarise(cell)
+            if is_lone_label or (count <= _RARE_SHARE * len(grid.rows) + 1 and is_total(cell)):
                 place = grid.rows[grid.cells(column).index(cell)].place
                 skip, keep = grid.source.option("skip", place), grid.source.option("keep", cell)
                 if not grid.source.keeps(cell, place):
                     raise grid.source.error(
                         f"{place} ({cell!r})",
-                        f"is named like a total. Give {skip} to leave it out, or else {keep}.",
+                        f"is named like a summary. Give {skip} to drop it, or else {keep}.",
                     )
 
 

@@ -2,7 +2,7 @@
 
 import re
 
-_MISSING = ("", "na", "n/a", "#n/a", "null", "none", "-", "?")
+_MISSING = ("", "na", "n/a", "#n/a", "<na>", "null", "none", "-", "?")
 _GAPS = " '\u00a0\u2009\u2019\u202f"
 _PATTERNS = {
     decimal: re.compile(

@@ -101,6 +101,12 @@ def is_total(label: str) -> bool:
     return _says_total(_heading(label))
 
 
+def may_summarise(label: str) -> bool:
+    """Returns whether the label is like "Average", "All" or "Apples total"."""
+    parts = words(label)
+    return bool(parts) and (_is_plain(label) or parts == ["all"] or _says_total(parts[-1]))
+
+
 def _says_total(label: str) -> bool:
     parts = set(words(label))
     return not parts.isdisjoint(_SUMS.split()) and parts <= {*_SUMS.split(), *_QUALIFIERS}

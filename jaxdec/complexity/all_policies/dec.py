@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
+from jaxdec.complexity.all_policies import costs
 from jaxdec.complexity.all_policies.budget import Budget
 from jaxdec.complexity.all_policies.generation import Generated, bound_from_heaviest, generate
 from jaxdec.complexity.all_policies.problem import Problem
@@ -43,8 +44,8 @@ def dec_over_all_policies(
         checks.memory(f"{gammas.size:,} solutions", size, "Split the batch.")
         games: list[Generated] = []
         for gamma, reference in zip(gammas.tolist(), references, strict=True):
-            listing = problem.evaluation_work(problem.models.shape[1], reference)
-            if listing + problem.overhead > budget.left:
+            listing = costs.evaluating(problem, problem.models.shape[1], reference)
+            if listing + costs.looping(problem) > budget.left:
                 break
             work = budget.share(len(gammas) - len(games))
             games.append(generate(problem, gamma, reference, settings, budget, work))

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
+from jaxdec.complexity.all_policies import costs
 from jaxdec.complexity.all_policies.best_reply import Reply
 from jaxdec.complexity.all_policies.budget import Budget
 from jaxdec.complexity.all_policies.problem import Problem
@@ -52,7 +53,7 @@ def generate(
     lower = 0.0 if np.count_nonzero(reference) == 1 else -np.inf
     witness = np.outer(reference, np.eye(1, problem.optima.shape[1])).ravel()
     upper, steps, width, replies = np.inf, 0, _FIRST_WIDTH, list[Reply]()
-    spent = problem.evaluation_work(len(known), reference)
+    spent = costs.evaluating(problem, len(known), reference)
     most_entries = min(_STEP_SHARE * budget, problem.resources.memory / _ENTRY_BYTES)
     grew, floor = True, 0.0
     for turn in itertools.count():
@@ -63,7 +64,7 @@ def generate(
             if not turn or listed.upper <= upper:
                 upper, best = float(listed.upper), listed.replace(policies=columns.policies)
         nu = listed.nu.reshape(problem.optima.shape)
-        building, least = problem.setup_work(nu, reference)
+        building, least = costs.searching(problem, nu, reference)
         # The first search gives most of the lower bound, so it may take the others' shares too.
         if spent + building + least > (budget if turn else shared.left):
             grew = True
@@ -96,7 +97,7 @@ def generate(
 
         fresh = _fresh_policies(problem, replies, known)
         if grew := bool(fresh):
-            spent += problem.evaluation_work(len(fresh), reference)
+            spent += costs.evaluating(problem, len(fresh), reference)
             columns = columns.joined(problem.columns(np.stack(fresh), reference))
         elif width == widest or all(reply.complete for reply in replies):
             break

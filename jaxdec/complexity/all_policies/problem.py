@@ -34,17 +34,11 @@ from jaxdec.solvers.solve import Settings
 _OUTPUT_HOOKS = "decision_class", "output", "planning_rewards"
 _PAYOFF_HOOKS = "losses", "prepare", "game", "lower_tables"
 # Each shape compiles, so policies are evaluated in chunks, and lists are padded to a few lengths.
-_CHUNK, _SHORTEST_LIST, _LIST_GROWTH = 16, 64, 4
+CHUNK, _SHORTEST_LIST, _LIST_GROWTH = 16, 64, 4
 # The game on a list may use this share of the width that the whole bracket is allowed.
 _LIST_SHARE = 0.25
-# An entry of a recursion costs this share of an entry of the search, or less if it is compiled.
-_RECURSION_COST, _COMPILED_COST = 0.1, 0.02
-# A step of a search costs as much as so many entries for each state, however narrow it is.
-_STEP_OVERHEAD = 2000
-# A narrow search visits about so many nodes at each step.
-_LEAST_NODES = 64
-# Past so much work in planning for every model, a class keeps to its list unless asked.
-_MAX_PLANNING = 1e8
+# If planning in every model computes more entries, a class keeps to its list unless asked.
+_MAX_PLANNING = 1e9
 _ENTRIES_AT_ONCE = 2**22
 
 
@@ -113,28 +107,6 @@ class Problem:
         roundings = 2 * (self.models.value_roundings() + self.optima.size)
         return roundings * math.ulp(1) * float(self.optima.max())
 
-    def evaluation_work(self, policies: int, reference: Float[np.ndarray, " models"]) -> float:
-        """Returns the work of `columns` for so many policies."""
-        terms = len(self.models) * (np.count_nonzero(reference) + self.optima.shape[1])
-        padded = _CHUNK * math.ceil(policies / _CHUNK)
-        return _COMPILED_COST * padded * terms * recursions.term_size(self.models)
-
-    def setup_work(
-        self, nu: Float[np.ndarray, "models rewards"], reference: Float[np.ndarray, " models"]
-    ) -> tuple[float, float]:
-        """Returns the work of building the searches against `nu`, and of a narrow run of them."""
-        terms = np.count_nonzero(nu.any(axis=1)) * (
-            np.count_nonzero(reference) + 1
-        ) + np.count_nonzero(nu)
-        building = _RECURSION_COST * terms * recursions.term_size(self.models) + self.overhead
-        return building, _LEAST_NODES * terms * math.prod(self.models.layout)
-
-    @property
-    def overhead(self) -> float:
-        """The work of a search's loops, on top of its entries."""
-        horizon, states, _ = self.models.layout
-        return _STEP_OVERHEAD * (16 + horizon * (8 + states * (horizon > 1)))
-
     def bound_without_search(
         self, model: int, gamma: float, reference: Float[np.ndarray, " models"]
     ) -> float:
@@ -177,8 +149,8 @@ class Problem:
         count, chunks = len(policies), []
         size = 32.0 * (self.optima.size + len(self.models)) * _padded_length(count)
         checks.memory("The policies' values", size, "Use fewer models or rewards.")
-        for first in range(0, count, _CHUNK):
-            chunk = self.models.with_policies(policies[(first + np.arange(_CHUNK)) % count])
+        for first in range(0, count, CHUNK):
+            chunk = self.models.with_policies(policies[(first + np.arange(CHUNK)) % count])
             chunks.append(_evaluate(chunk, self.reward_class, reference, self.divergence))
         values, divergences = (
             np.concatenate(parts, axis=-1)[..., :count] for parts in zip(*chunks, strict=True)
@@ -250,7 +222,7 @@ def ranges_over_all_policies(
     if mdps is None or not mdps.extendable or _obstacle(models, goal, divergence, mixture):
         return False
     terms = len(mdps) * (1 if rewards is None else len(rewards))
-    return _RECURSION_COST * terms * recursions.term_size(mdps) <= _MAX_PLANNING
+    return terms * recursions.term_size(mdps) <= _MAX_PLANNING
 
 
 def _obstacle(models: ModelClass, goal: Goal, divergence: Divergence, mixture: bool) -> str | None:

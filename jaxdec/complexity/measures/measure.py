@@ -85,7 +85,7 @@ def over_listed_policies(
     def covered(models: ModelClass, *rest: Rest.args, **named: Rest.kwargs) -> Measure[Witness]:
         return replace(measure(models, *rest, **named), covers=coverage(models))
 
-    return covered  # type: ignore[return-value]
+    return covered
 
 
 def at_each(
@@ -103,7 +103,8 @@ def at_each(
     places = {
         name: stacked(name) for name in ("reference", "step") if getattr(found[0], name) is not None
     }
-    return Measure(stacked("lower"), stacked("upper"), stacked("witness"), **places)
+    ends = stacked("lower"), stacked("upper")
+    return Measure(*ends, stacked("witness"), places.get("reference"), places.get("step"))
 
 
 def largest(

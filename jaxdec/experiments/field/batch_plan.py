@@ -1,5 +1,6 @@
 """Planning the next batch of trials on a Bernoulli bandit."""
 
+import zlib
 from dataclasses import dataclass
 
 import numpy as np
@@ -61,7 +62,7 @@ def plan_batch(models: ContinuousClass, batch: int, *, goal: Goal = REGRET) -> B
     best arm, it maximises the information. It is a heuristic with measured results, and no bound.
 
     Each arm's share is rounded up with the chance of its remainder, so a small share gets its
-    trials over many batches. The total of the counts seeds that rounding, so the same counts give
+    trials over many batches. The counts seed that rounding, so the same counts give
     the same plan. Identical arms get trials within one of each other, and the arms' order matters
     only among those. Nothing is compiled.
 
@@ -108,8 +109,9 @@ def plan_batch(models: ContinuousClass, batch: int, *, goal: Goal = REGRET) -> B
         trials = batch * chance.round()
     else:
         trials = arms.least_ratio(gaps, max(simple_regret, _NEXT_TO_NOTHING), batch)
-    # Each batch adds to the counts, so the next one is rounded afresh.
-    allocation = rounded(trials[kind_of], kind_of, batch, seed=round(copies @ weight))
+    # Each batch changes the counts, so the next one is rounded afresh.
+    seed = zlib.crc32(np.sort(pairs.round().astype("<i8"), axis=0).tobytes())
+    allocation = rounded(trials[kind_of], kind_of, batch, seed)
     return BatchPlan(allocation, mean[kind_of], chance[kind_of], simple_regret, error)
 
 

@@ -25,13 +25,14 @@ def require_consistent(
     chances: Float[np.ndarray, " rounds"],
     weights: Float[np.ndarray, " rounds"],
     distributions: Float[np.ndarray, "rounds arms"] | None,
+    floor: float,
 ) -> None:
     """Refuses a log that contradicts itself. `chances` are those of the arms that were played."""
     rounds = len(played)
     arms, which = np.unique(played, return_inverse=True)
     # Any arm that could have been played is a test, and all are numbered from zero.
     count = arms[-1] + 1 if distributions is None else distributions.shape[1]
-    bar = np.log((count + 1) * (len(_STAKES) + len(_TILTS)) / _FALSE_ALARM_RATE)
+    bar = np.log((count + 1) * (2 * len(_STAKES) + len(_TILTS)) / _FALSE_ALARM_RATE)
     if distributions is not None:
         plays, expected = np.bincount(played, minlength=count), distributions.sum(axis=0)
         allowed = expected * (1 + _SLACK * np.sign(_TILTS)[:, None])
@@ -41,9 +42,11 @@ def require_consistent(
                 f"played has arm {arm} in {plays[arm]:,} of {rounds:,} rounds, but probabilities "
                 f"implies about {expected[arm]:,.0f}. {_REMEDY}"
             )
-    # Inverse probabilities have a mean of at most one, for each arm and for the target.
+    # Inverse probabilities have a mean of at most one, for each arm and for the target. With a
+    # floor that mean is exactly one, and they are bounded, so a bet can go the other way too.
+    stakes = np.append(_STAKES, -floor * _STAKES) if floor else _STAKES
     for groups, ratios in ((which, 1 / chances), (np.zeros(rounds, int), weights)):
-        evidence = np.max([_log_wealth(groups, ratios, stake) for stake in _STAKES], axis=0)
+        evidence = np.max([_log_wealth(groups, ratios, stake) for stake in stakes], axis=0)
         if evidence[group := evidence.argmax()] > bar:
             whose = f"arm {arms[group]}" if groups is which else "the target's arms"
             raise ValueError(
@@ -55,6 +58,9 @@ def require_consistent(
 def _log_wealth(
     groups: Int[np.ndarray, " rounds"], ratios: Float[np.ndarray, " rounds"], stake: float
 ) -> Float[np.ndarray, " groups"]:
-    """Bets that each group's ratios, with zeros in the other groups' rounds, exceed one."""
-    gains = np.log1p(stake / (1 - stake) * ratios / (1 + _SLACK))
+    """Bets that each group's ratios, with zeros in the other groups' rounds, exceed one.
+
+    A negative stake bets that they fall short of it.
+    """
+    gains = np.log1p(stake / (1 - stake) * ratios / (1 + _SLACK * np.sign(stake)))
     return np.bincount(groups, gains) + len(ratios) * np.log1p(-stake)

@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jaxdec.core import checks
-from jaxdec.core.labels import Labels, arm_names
+from jaxdec.core.labels import Labels, checked_names
 from jaxdec.experiments.field.consistency import require_consistent
 
 # Less than this is a solver's rounding, and counts as zero.
@@ -84,7 +84,9 @@ class Log(NamedTuple):
         else:
             weights = np.broadcast_to(policy, least.shape)[numbers, taken] / chances
             column = least[:, 0] / policy.max()
-        require_consistent(taken, chances, weights, least if is_whole else None)
+        require_consistent(
+            taken, chances, weights, least if is_whole else None, max(lowest - _ROUNDING, 0)
+        )
         is_wide = policy.ndim == 1 and not is_whole and least.size > _MAX_ENTRIES
         if policy.dtype.kind == "i" or is_wide:
             ones, zeros = np.ones((rounds, 1)), np.zeros(rounds, int)
@@ -171,10 +173,10 @@ def lined_up(
     labels = Labels()
 
     def aligned(name: str, value: Any, lone_axis: str) -> Any:
-        is_table = getattr(value, "ndim", 1) == 2
-        if is_table and hasattr(value, "columns"):
-            arm_names(f"The header of {name}", list(value.columns), value.shape[1])
-        return labels.aligned(name, value, "rounds, arms" if is_table else lone_axis)
+        layout = "rounds, arms" if getattr(value, "ndim", 1) == 2 else lone_axis
+        if hasattr(value, "iloc") and layout.endswith("arms"):
+            checked_names(f"The labels of {name}", value.axes[-1].tolist(), value.shape[-1])
+        return labels.aligned(name, value, layout)
 
     played, rewards = aligned("played", played, "rounds"), aligned("rewards", rewards, "rounds")
     probabilities = aligned("probabilities", probabilities, "rounds")

@@ -136,17 +136,17 @@ def checked_policies(
         }
         policy = np.vectorize(number_of.__getitem__)(given)
     elif names is not None and not (drawn is not None and np.array_equal(given, drawn)):
-        _refuse_numbers_that_are_names(names, {str(each) for each in given.flat})
+        _refuse_numbers_that_are_names(names, checks.array("policy", policy))
     policies = checks.integers("policy", policy, most=last)
     if policies.ndim > 1:
         raise ValueError(f"policy has shape {policies.shape}, but must be one number or a list.")
     return policies
 
 
-def _refuse_numbers_that_are_names(names: tuple[str, ...], given: set[str]) -> None:
-    positions = set(map(str, range(len(names))))
+def _refuse_numbers_that_are_names(names: tuple[str, ...], given: np.ndarray) -> None:
+    doubtful = set(given[given < len(names)].tolist())
     for position, name in enumerate(names):
-        if isinstance(name, NumberName) and name in given & positions and int(name) != position:
+        if isinstance(name, NumberName) and float(name) in doubtful and float(name) != position:
             raise ValueError(
                 f"policy has {name}, which could be the arm labelled {name} or the arm at position "
                 f"{name}, counted from 0. Pass the labels as strings. For an arm that act "

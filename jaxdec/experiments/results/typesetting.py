@@ -65,7 +65,7 @@ def latex_text(name: str) -> str:
 def _latex_character(character: str) -> str:
     if character in _LATEX or character.isascii() or character in _KNOWN:
         return _LATEX.get(character, character)
-    letter, *marks = unicodedata.normalize("NFD", character)
+    letter, *marks = list(unicodedata.normalize("NFD", character))
     if letter.isascii() and letter.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
         return f"\\{_ACCENTS[marks[0]]}{{{letter}}}"
     if (plain := unicodedata.normalize("NFKC", character)) != character:

@@ -13,7 +13,8 @@ from jaxtyping import Float
 from jaxdec.experiments.rounds import Lane, Setup
 from jaxdec.experiments.storage import rehearsal
 from jaxdec.experiments.storage.fields import prefixed, under
-from jaxdec.experiments.storage.rehearsal import ARGUMENTS, CHUNK
+from jaxdec.experiments.storage.rehearsal import ARGUMENTS, CHUNK, STEERED
+from jaxdec.experiments.truths.environment import Environment
 
 Record: TypeAlias = dict[str, np.ndarray]
 """For each episode, as in "0.outputs": its inputs, its outputs, and how far those may be off."""
@@ -50,7 +51,10 @@ class Probe:
         """Plays the episodes, and returns what to store."""
         record: Record = {}
         for number, lane in enumerate(self.lanes):
-            inputs, outputs = self._played(lane, _LATER_SHARE if number else 1)
+            # An environment may react to the learner's habits, or only to what it never tries.
+            is_steered = isinstance(self.setup.outside, Environment) and number != 1
+            code = self.code | {STEERED} if is_steered and "learner" not in self.code else self.code
+            inputs, outputs = self._played(code, lane, _LATER_SHARE if number else 1)
             moves = [_apart(outputs, self._replayed(lane, inputs, shake)) for shake in _SHAKES]
             tolerances = _TOLERANCE * outputs[..., 2] + _SAFETY * np.max(moves, axis=0)
             entries = {f"inputs.{index}": column for index, column in enumerate(inputs)}
@@ -80,7 +84,9 @@ class Probe:
         layout = _first_round.eval_shape(self.code, self.setup, lane, episode, 1, 0)[1]
         return jax.tree.map(lambda leaf: np.zeros((CHUNK, *leaf.shape), leaf.dtype), layout)
 
-    def _played(self, lane: Lane, share: float) -> tuple[list[np.ndarray], Outputs]:
+    def _played(
+        self, code: frozenset[str], lane: Lane, share: float
+    ) -> tuple[list[np.ndarray], Outputs]:
         episode, first = rehearsal.begin(self.code, self.setup, lane, 0)
         blank, inputs, outputs = self.blank_inputs(lane), [], [np.asarray(first)[None]]
         size = sum(column[0].nbytes for column in jax.tree.leaves(blank)) + first.nbytes
@@ -89,7 +95,7 @@ class Probe:
         while done < most and time.monotonic() < deadline:
             count = min(max(done, _LEAST_ROUNDS), CHUNK, most - done)
             episode, *played = rehearsal.play(
-                self.code, self.setup, lane, episode, blank, (done + 1, count), False, 0
+                code, self.setup, lane, episode, blank, (done + 1, count), False, 0
             )
             used, found = jax.tree.map(itemgetter(slice(count)), jax.device_get(played))
             inputs.append(jax.tree.leaves(used))

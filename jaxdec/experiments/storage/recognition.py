@@ -25,6 +25,7 @@ class Signature(NamedTuple):
         digests: In format 2, one of each argument.
         sketches: From format 3 on, one of each field.
         record: From format 4 on, the outputs of the user's code, whose text then no longer counts.
+            It is None if the sketches hold that text.
         revision: That of the built-in rules that played it.
     """
 
@@ -35,14 +36,16 @@ class Signature(NamedTuple):
 
     @classmethod
     def read(cls, fields: Contents) -> "Signature":
-        record = under("probe.", fields) if "revision" in fields else None
+        record = under("probe.", fields) if fields.get("by_outputs") else None
         return cls(
             fields.get("identity"), fields.get("sketches"), record, fields.get("revision", 0)
         )
 
     def fields(self) -> Contents:
         about = {"sketches": self.sketches, "revision": self.revision}
-        return about | prefixed("probe.", self.record or {})
+        return (
+            about | {"by_outputs": self.record is not None} | prefixed("probe.", self.record or {})
+        )
 
 
 class Mismatch(Exception):
@@ -104,11 +107,14 @@ class Recogniser:
         if stored is not None and stored.sketches is not None and stored.record is not None:
             # The first sketches and outputs stay, or roundings could add up from call to call.
             return stored._replace(sketches={**self.identity.sketches, **stored.sketches})
-        if self._record is None:
-            self._record = ready.record() if (ready := self._ready(probe)) else {}
+        if stored is not None and self.later_mends(stored):
+            return stored  # no run will join these, so they keep the check that they have
         latest = max((mend.revision for mend in mends_since(0, self.arguments)), default=0)
-        revision = latest if stored is None else stored.revision
-        return Signature(None, self.identity.sketches, self._record, revision)
+        if self._record is None and (ready := self._ready(probe)):
+            self._record = ready.record()
+        if self._record is None and self.identity.with_code:  # it cannot be run
+            return Signature(None, Identity(self.arguments, reads_code=True).sketches, None, latest)
+        return Signature(None, self.identity.sketches, self._record or {}, latest)
 
     def _ready(self, probe: Prober) -> Probe | None:
         return probe(frozenset(self.identity.with_code)) if self.identity.with_code else None

@@ -28,6 +28,8 @@ from jaxdec.models.streams.base import Context
 CHUNK = 256
 # A round's outputs are those of these arguments, in this order.
 ARGUMENTS = ("models", "truth", "learner")
+# Among those that hold code, this has a built-in learner choose the policies in place of chance.
+STEERED = "steered"
 # No two of its multiples point in nearly the same direction.
 _GOLDEN_ANGLE = 2.399963229728653
 # How far a shaken number moves, in roundings of its own type.
@@ -65,7 +67,8 @@ def begin(
         models, outside = _shaken((setup.models, setup.outside), shake)
         setup = setup._replace(models=models, outside=outside)
     truth, carry = with_keys(rounds.begin(setup, lane))
-    learner, scores, values = rounds.RoundInputs.of(setup, lane, truth, False).learner, [], None
+    learner, values = rounds.RoundInputs.of(setup, lane, truth, False).learner, None
+    scores: list[PyTree] = []
     if truth is not None and (setup.continuous is None or setup.continuous.fixed_policies):
         output = jnp.arange(1.0, carry.output.size + 1).reshape(carry.output.shape)
         scores.append(learner.goal.suboptimality(truth.losses, output / output.sum(-1)[..., None]))
@@ -131,7 +134,8 @@ def play_round(
     shown = used("shown", noise.offer and noise.offer.context)
 
     p = jnp.ones(setup.models.shape[1]) / setup.models.shape[1]
-    if "learner" in code:
+    learns = "learner" in code or STEERED in code
+    if learns:
         decision, state = learner.act(setup.context, seeing(learner, state, shown))
         outputs["learner"].append(_settled_part(decision, in_library(type(learner).act.__module__)))
         p = jnp.asarray(decision.p)
@@ -147,7 +151,7 @@ def play_round(
     feedback = used("feedback", Feedback(*feedback))
     if "models" in code and setup.continuous is None and setup.stream is None:
         outputs["models"].append(log_likelihoods(setup.models, policy, feedback))
-    if "learner" in code:
+    if learns:
         state = learner.update(setup.context, state, policy, feedback)
         outputs["learner"].append(learner.posterior(state))
 

@@ -23,8 +23,7 @@ class Mend(NamedTuple):
 
 
 def _has_falling_bar(learner: Any, models: Any, rounds: int | None) -> bool:
-    is_anytime = isinstance(learner, AnytimeE2D) and learner.draws != "all"
-    return is_anytime and not isinstance(models, Stream)
+    return isinstance(learner, AnytimeE2D) and not isinstance(models, ContinuousClass | Stream)
 
 
 def _hedges(learner: Any, models: Any, rounds: int | None) -> bool:

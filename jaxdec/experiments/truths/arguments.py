@@ -61,6 +61,12 @@ def _checked_outsider(truth: ModelClass, models: ModelClass) -> ModelClass:
     truth = checked_models("truth", truth)
     if len(truth) != 1:
         raise ValueError(f"truth holds {len(truth)} models, but must hold exactly one.")
+    own, known = truth.policy_names or (), models.policy_names or ()
+    if own != known and set(own) == set(known) and models.policy_list() is None:
+        raise ValueError(
+            f"truth has the arms {own!s:.100}, but the class has them as {known!s:.100}. Build "
+            "both in one order, as with policy_names."
+        )
     if reason := models.mismatch(truth):
         raise ValueError(
             f"truth cannot be compared with the class: {reason}. Build it as the class "

@@ -9,10 +9,11 @@ from jaxtyping import Bool, Float
 from jaxdec.core.arithmetic import dot
 from jaxdec.estimators.base import Parameter
 from jaxdec.learners.continuous.base import Knowledge
-from jaxdec.learners.plausibility import HALVING_FOR_DRAWS, bar_share
 from jaxdec.models.continuous.base import Contenders
 from jaxdec.objectives.dec import AtReference, Objective
 
+# After so many rounds the bar for being plausible starts to fall, so that no policy is given up.
+_PATIENT_ROUNDS = 1000
 # The contenders that are left out never hold more than this share of the draws.
 _MOST_LEFT_OUT = 0.5
 # With this radius, a round may buy the contenders' mean divergence at their own best policies.
@@ -69,8 +70,8 @@ def _is_plausible(
     chances: Float[Array, " contenders"], delta: Parameter, number: Float[Array, ""]
 ) -> Bool[Array, " contenders"]:
     """A contender is left out if it is unlikely, and those no likelier hold little together."""
-    share, order = bar_share(number, HALVING_FOR_DRAWS), jnp.arange(len(chances))
+    patience, order = (1 + number / _PATIENT_ROUNDS) ** -0.5, jnp.arange(len(chances))
     is_tied = (chances == chances[:, None]) & (order <= order[:, None])
     no_likelier = jnp.where((chances < chances[:, None]) | is_tied, chances, 0).sum(axis=1)
-    is_likely = (chances >= delta * share) | (no_likelier > _MOST_LEFT_OUT * share)
+    is_likely = (chances >= delta * patience) | (no_likelier > _MOST_LEFT_OUT * patience)
     return (chances > 0) & is_likely

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from jaxdec.core import checks
 from jaxdec.core.devices import double_precision
-from jaxdec.core.labels import arm_names
+from jaxdec.core.labels import checked_names
 from jaxdec.core.struct import LABEL, Struct
 from jaxdec.core.types import Tensor
 from jaxdec.models.base import Feedback, ModelClass
@@ -209,7 +209,7 @@ class ContinuousClass(Struct, ABC, Generic[Posterior]):
     def named(self, policy_names: object) -> Self:
         """A copy with these names for its policies."""
         count = self.stand_in().shape[1]
-        return self.replace(policy_names=arm_names("policy_names", policy_names, count))
+        return self.replace(policy_names=checked_names("policy_names", policy_names, count))
 
     def _require_room(self, count: int) -> None:
         keys = jax.ShapeDtypeStruct((count,), np.uint32)

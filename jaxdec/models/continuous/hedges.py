@@ -18,6 +18,8 @@ from jaxdec.core.struct import Struct, select
 Posterior = TypeVar("Posterior")
 
 _FLAT_WEIGHT = 0.1
+# A flat prior that is made by widening has so many times the variance of the class's own.
+WIDENING = 10
 
 
 class Hedge(Struct, ABC, Generic[Posterior]):

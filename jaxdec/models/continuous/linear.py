@@ -21,15 +21,13 @@ from jaxdec.core.types import Tensor
 from jaxdec.models.base import Feedback, ModelClass
 from jaxdec.models.continuous.bandit import ContinuousBandit
 from jaxdec.models.continuous.base import ContinuousClass
-from jaxdec.models.continuous.hedges import Hedge
+from jaxdec.models.continuous.hedges import WIDENING, Hedge
 from jaxdec.models.continuous.normal import LARGEST_SCALE, LEAST_SIGMA, UnboundedGaussian
 from jaxdec.models.continuous.regions import Span
 from jaxdec.models.misfit.conjugate import LinearTest
 
 # A covariance may be this far from symmetric or semi-definite, once scaled to a unit diagonal.
 _SLACK = 1e-6
-# A hedge's flat prior has so many times the covariance of the class's own.
-_WIDENING = 10
 
 
 class NormalPosterior(NamedTuple):
@@ -71,7 +69,7 @@ class _WideHedge(Hedge[NormalPosterior]):
         self, posterior: NormalPosterior
     ) -> tuple[NormalPosterior, Float[Array, ""]]:
         """Widening the prior takes `lost` times the identity off the whitened precision."""
-        lost, whitening = 1 - 1 / _WIDENING, as_float(self.whitening)
+        lost, whitening = 1 - 1 / WIDENING, as_float(self.whitening)
         shift, root = (
             dot(whitening, posterior.mean - self.prior.mean),
             dot(whitening, posterior.root),
@@ -79,9 +77,7 @@ class _WideHedge(Hedge[NormalPosterior]):
         factor = jnp.linalg.cholesky(jnp.eye(len(shift)) - lost * dot(root.T, root))
         flat_root = solve_triangular(factor, posterior.root.T, lower=True).T
         pull = lost * dot(shift, dot(whitening, flat_root))
-        log_factor = (
-            lost * dot(shift, shift) + dot(pull, pull) - self.rank * np.log(_WIDENING)
-        ) / 2
+        log_factor = (lost * dot(shift, shift) + dot(pull, pull) - self.rank * np.log(WIDENING)) / 2
         flat = NormalPosterior(posterior.mean + dot(flat_root, pull), flat_root)
         return flat, log_factor - jnp.log(jnp.diag(factor)).sum()
 

@@ -22,6 +22,7 @@ from jaxdec.models.bandits.bernoulli import BernoulliBandit
 from jaxdec.models.base import Feedback, ModelClass
 from jaxdec.models.continuous import sequential
 from jaxdec.models.continuous.bandit import ContinuousBandit
+from jaxdec.models.continuous.hedges import WIDENING, Hedge
 from jaxdec.models.continuous.normal import UnboundedGaussian
 from jaxdec.models.continuous.quantiles import upper_quantiles
 from jaxdec.models.misfit.likeliest import Likelihood
@@ -31,6 +32,7 @@ from jaxdec.models.misfit.particles import ParticleTest
 # meeting new ones in the posterior's tails.
 _ROUNDS_BETWEEN_MOVES = 32
 _MOST_PARTS = 100
+_HEDGED_ROUNDS = 1000
 _SEARCHED_DRAWS = 4096
 _LEAST_VARIANCE = 1e-12
 
@@ -52,6 +54,21 @@ class Particles(NamedTuple):
     tally: Tally
     age: Int[Array, ""]  # rounds since they were last moved
     distinct: Float[Array, ""]  # the share of them that were then no copy of another
+
+
+class _SpreadHedge(Hedge[Particles]):
+    """No particle lies where the prior is thin, so the means of those there are get spread out.
+
+    No Bayes factor can be had for that. One that falls as 1 / t stands in for it.
+    """
+
+    is_bernoulli: bool = field(metadata=STATIC)
+
+    def under_flat_prior(self, posterior: Particles) -> tuple[Particles, Float[Array, ""]]:
+        centre = dot(jax.nn.softmax(posterior.log_weights), posterior.means)
+        means = centre + math.sqrt(WIDENING) * (posterior.means - centre)
+        spread = posterior._replace(means=means.clip(0, 1) if self.is_bernoulli else means)
+        return spread, -jnp.log1p(posterior.tally.plays.sum() / _HEDGED_ROUNDS)
 
 
 class FromPrior(ContinuousBandit[Particles]):
@@ -164,6 +181,9 @@ class FromPrior(ContinuousBandit[Particles]):
 
     def is_empty(self, posterior: Particles) -> Array:
         return ~(posterior.log_weights.max() > -jnp.inf)
+
+    def hedge(self) -> _SpreadHedge:
+        return _SpreadHedge(self.sigma is None)
 
     def misfit_test(self) -> ParticleTest:
         return ParticleTest(self._free_model(), self)

@@ -51,9 +51,9 @@ def nonlinear_control(
     An episode shows its states, [H, d], from which the rewards follow.
 
     Values and divergences are Monte Carlo estimates, for which all models and policies use the same
-    draws. A solution's bracket certifies the estimated game, and leaves out the sampling error,
-    which is its `standard_error`. The functions must be written in JAX, and are kept as they are
-    when the class is built.
+    draws. The brackets of `jd.dec` and `jd.worst_case_dec` include that error, and hold with 95%
+    confidence. The functions must be written in JAX, and are kept as they are when the class is
+    built.
 
     Args:
         parameters: An array [N, ...] with a row for each model, or a dict or tuple of such arrays.

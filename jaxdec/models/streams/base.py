@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float, Int, Key
 from numpy.typing import ArrayLike
 
 from jaxdec.core import checks
-from jaxdec.core.labels import arm_names
+from jaxdec.core.labels import checked_names
 from jaxdec.core.struct import LABEL, Struct
 from jaxdec.core.types import Tensor
 from jaxdec.models.base import ModelClass
@@ -89,6 +89,10 @@ class Stream(Struct, ABC):
     def require_rewards(self) -> None:
         """Refuses to be simulated, if only the user's own world can pay the arms."""
 
+    def for_live_contexts(self) -> Self:
+        """This stream, ready for an agent, whose contexts may be unlike any of its own."""
+        return self.replace(units=self.units.guarded(None))
+
     def stand_in(self) -> ModelClass:
         """One model, from which runs learn the number and names of the arms."""
         return UnboundedGaussian(
@@ -97,7 +101,7 @@ class Stream(Struct, ABC):
 
     def named(self, policy_names: object) -> Self:
         """A copy with these names for its arms."""
-        names = arm_names("policy_names", policy_names, self.units.arms)
+        names = checked_names("policy_names", policy_names, self.units.arms)
         return self.replace(policy_names=names)
 
 

@@ -9,7 +9,7 @@ from jaxtyping import Int, Key
 from numpy.typing import ArrayLike
 
 from jaxdec.core import checks
-from jaxdec.core.labels import Labels, arm_names
+from jaxdec.core.labels import Labels, checked_names
 from jaxdec.core.types import Tensor
 from jaxdec.models.streams.base import (
     Stream,
@@ -68,6 +68,6 @@ def live_stream(
     offered = checked_available(None, (len(table), count))
     return LiveStream(
         Units.of(table, offered, *ends, is_representative=False),
-        policy_names=arm_names("arms", names, count),
+        policy_names=checked_names("arms", names, count),
         feature_names=column_names(examples),
     )

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Hashable, Iterable
 from dataclasses import field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import jax
 import jax.numpy as jnp
@@ -64,6 +64,9 @@ class TableStream(Stream):
 
     def offer(self, seed: Int[Tensor, ""], number: Int[Array, ""], key: Key[Array, ""]) -> Offer:
         return self.row_offer(_row(self.shuffle, len(self), seed, number))
+
+    def for_live_contexts(self) -> Self:
+        return self.replace(units=self.units.guarded(np.asarray(self.features)))
 
     def rows(self, seed: int, rounds: int) -> Int[np.ndarray, " rounds"]:
         """Looks up the rows that `jd.run` shows a seed.

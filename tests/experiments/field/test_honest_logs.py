@@ -56,6 +56,14 @@ def test_a_log_that_contradicts_its_probabilities_is_refused(is_whole):
             value(wrong)
 
 
+def test_with_a_floor_a_log_cannot_overstate_its_probabilities_either():
+    rng = np.random.default_rng(0)
+    log = rng.integers(4, size=4000), rng.random(4000) < 0.5
+    assert jd.off_policy_value(0, *log, np.full(4000, 0.25), floor=0.1).lower < 0.5
+    with pytest.raises(ValueError, match="times as often as probabilities implies"):
+        jd.off_policy_value(0, *log, np.full(4000, 0.5), floor=0.1)
+
+
 @pytest.mark.parametrize("target", [7, np.full(8000, 1 / 8000), np.arange(60_000) % 8000])
 def test_memory_is_linear_in_a_log_of_many_items(target):
     rng = np.random.default_rng(0)

@@ -76,6 +76,23 @@ def drifting(speed):
     return L.Uniform(), BANDIT, Drifting()
 
 
+def tiring(loss):
+    class Tiring(jd.Environment):
+        """The first arm tires after 15 pulls in a row, which play at random never gives it."""
+
+        def init(self, key):
+            return jnp.zeros((), int)
+
+        def values(self, streak):
+            return jnp.array([0.9 - loss * (streak >= 15), 0.1])
+
+        def step(self, streak, policy, key):
+            won = jax.random.bernoulli(key, self.values(streak)[policy])
+            return (streak + 1) * (policy == 0), jd.models.Feedback(None, won.astype(float))
+
+    return L.ThompsonSampling(), BANDIT, Tiring()
+
+
 def own_estimator(rate):
     class Squares(jd.estimators.ExponentialWeights):
         def scores(self, models, policy, feedback):
@@ -121,14 +138,15 @@ def own_optimiser(rate):
     ("experiment", "argument"),
     [
         *((shop, "models"), (far_goal, "models"), (own_family, "models"), (drifting, "truth")),
+        (tiring, "truth"),
         *((part, "learner") for part in (own_estimator, own_divergence, own_goal, own_optimiser)),
     ],
 )
 def test_each_kind_of_code_is_known_by_what_it_computes(tmp_path, experiment, argument):
-    jd.run(*experiment(0.25), 20, 1, out=tmp_path)
-    assert len(jd.run(*experiment(0.25), 20, 2, out=tmp_path, vectorise=True).seeds) == 2
+    jd.run(*experiment(0.25), 30, 1, out=tmp_path)
+    assert len(jd.run(*experiment(0.25), 30, 2, out=tmp_path, vectorise=True).seeds) == 2
     with pytest.raises(ValueError, match=f"differs in {argument}"):
-        jd.run(*experiment(0.3), 20, 3, out=tmp_path)
+        jd.run(*experiment(0.3), 30, 3, out=tmp_path)
 
 
 @pytest.mark.slow
@@ -167,6 +185,21 @@ def test_an_agent_refuses_edited_code_even_on_a_live_stream(tmp_path):
         assert jd.Agent.load(path, build(1.0), models).round == 0
         with pytest.raises(ValueError, match="learner is not what the agent"):
             jd.Agent.load(path, build(1.1), models)
+
+
+def test_code_that_cannot_be_simulated_is_known_by_its_text(tmp_path):
+    class Unsampled(jd.pure.BernoulliBandit):
+        def sample(self, model, policy, noise):
+            raise NotImplementedError
+
+    def learner(scale):
+        return L.E2D(1, divergence=own_divergence(scale)[0].divergence)
+
+    models, path = Unsampled(BANDIT.values), tmp_path / "agent.npz"
+    jd.Agent(learner(1), models).save(path)
+    assert jd.Agent.load(path, learner(1), models).round == 0
+    with pytest.raises(ValueError, match="learner is not what the agent"):
+        jd.Agent.load(path, learner(2), models)
 
 
 def test_a_mended_rule_takes_no_more_seeds_but_its_agents_go_on(tmp_path, monkeypatch):
