@@ -64,7 +64,7 @@ def test_a_sweep_gives_pythons_tables(swept, tmp_path):
 @pytest.mark.slow
 def test_learners_are_chosen_and_experiments_are_joined(swept):
     printed = output_of("compare", swept, "--learner", "T_1", "--baseline", "Uniform")
-    assert "again" not in printed and "for 2 comparisons" in printed
+    assert "again" not in printed and "for all 2 comparisons" in " ".join(printed.split())
     assert "Did you mean 'again'" in error_of("compare", swept, "--learner", "agian")
     first, second = sorted(path for path in swept.iterdir() if path.is_dir())
     assert f"{second}: T_1" in output_of("compare", first, second)

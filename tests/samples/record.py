@@ -46,12 +46,13 @@ def interrupt(sample, models, out):
 
 
 def play_round(agent):
-    """Against model 1 of the agent's own class."""
+    """Against model 1 of the agent's own class. Returns the policy that was played."""
     policy, models = agent.act(), agent.models
     with jax.enable_x64(True):
         noise = models.draw_noise(jax.random.key(agent.round))
         observation, reward = jax.tree.map(np.asarray, _sample(models, policy, noise))
     agent.observe(observation, reward * models.reward_scale() if reward.size else None)
+    return policy
 
 
 def posterior_of(agent):
@@ -81,8 +82,7 @@ def record(name, folder):
             play_round(agent)
         agent.save(folder / "agent.npz")
         seen = {"posterior": posterior_of(agent), "output": agent.output}
-        seen |= {"p": agent.decision.p, "policy": agent.act()}
-        play_round(agent)
+        seen |= {"p": agent.decision.p, "policy": play_round(agent)}
         seen |= {"next_posterior": posterior_of(agent), "next_p": agent.decision.p}
         expected |= {f"agent.{field}": value for field, value in seen.items() if value is not None}
     np.savez(folder / "expected.npz", **expected)

@@ -42,13 +42,13 @@ class Identity:
 
     Attributes:
         sketches: By path, as in "learner.estimator.eta_p".
-        with_code: The arguments that hold a function or a class of the user's. The sketches say
-            nothing of what those compute, unless `reads_code` is set.
+        with_code: By argument, the fields that hold a function or a class of the user's. The
+            sketches say nothing of what those compute, unless `reads_code` is set.
     """
 
     def __init__(self, arguments: Mapping[str, object], *, reads_code: bool = False) -> None:
         """With `reads_code`, a function counts by its text and the data in its reach."""
-        self._reads_code, self.with_code = reads_code, set[str]()
+        self._reads_code, self.with_code = reads_code, dict[str, dict[str, None]]()
         self.sketches: dict[str, Sketch] = {}
         self._parents: dict[str, str] = {}
         self._is_at_default: dict[str, Callable[[], bool]] = {}
@@ -129,7 +129,8 @@ class Identity:
             self._is_at_default[child] = partial(_is_at_default, record, attribute)
 
     def _note_code(self, path: str) -> None:
-        self.with_code.add(path.partition(".")[0])
+        argument, _, field = path.partition(".")
+        self.with_code.setdefault(argument, {})[field or "its class"] = None
 
     def _record_path(self, path: str) -> str:
         """A list or a function may hold several records. Those after the first are numbered."""

@@ -62,21 +62,21 @@ class Probe:
             record |= prefixed(f"{number}.", entries)
         return record
 
-    def differences(self, record: Record) -> dict[str, list[str]]:
+    def changed_argument(self, record: Record) -> str | None:
         """Returns the first argument whose code gives other outputs than `record` has, if any."""
         for number, lane in enumerate(self.lanes):
             if not (stored := under(f"{number}.", record)):
-                return {min(self.code): ["the code in it"]}
+                return min(self.code)
             inputs = list(under("inputs.", stored).values())
             wanted = [
                 (leaf.shape[1:], leaf.dtype) for leaf in jax.tree.leaves(self.blank_inputs(lane))
             ]
             if [(column.shape[1:], column.dtype) for column in inputs] != wanted:
-                return {min(self.code - {"learner"} or self.code): ["what its code draws"]}
+                return min(self.code - {"learner"} or self.code)
             apart = _apart(stored["outputs"], self._replayed(lane, inputs, 0))
             if (differs := (apart > stored["tolerances"]).any(axis=0)).any():
-                return {ARGUMENTS[differs.argmax()]: ["what its code computes"]}
-        return {}
+                return ARGUMENTS[differs.argmax()]
+        return None
 
     def blank_inputs(self, lane: Lane) -> rehearsal.Inputs:
         """Returns room for the inputs of a chunk of rounds."""

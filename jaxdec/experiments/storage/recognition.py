@@ -98,8 +98,9 @@ class Recogniser:
         # A mended rule gives other outputs, so they would say nothing of the user's code.
         if not stored.record or self.later_mends(stored) or self._is_known(stored.record):
             return
-        if (ready := self._ready(probe)) and (changed := ready.differences(stored.record)):
-            raise Mismatch(changed)
+        if (ready := self._ready(probe)) and (argument := ready.changed_argument(stored.record)):
+            places = " or ".join(list(self.identity.with_code.get(argument, ["its code"]))[:6])
+            raise Mismatch({argument: [f"the outputs of {places}"]})
         self._record = stored.record
 
     def signature(self, probe: Prober, stored: Signature | None = None) -> Signature:

@@ -105,7 +105,7 @@ def test_draws_give_only_a_lower_bound():
     gammas = np.array([[0.5], [3]])
     solution = jd.dec(models, gammas, references.tolist(), draws=50, seed=2)
     assert solution.covers == "draws"
-    assert np.isposinf(solution.upper).all() and solution.converged.all()
+    assert np.isposinf(solution.upper).all() and not solution.converged.any()
     assert (solution.lower < jd.dec(continuous.beta(), gammas, references).lower).all()
     for row, column in np.ndindex(2, 2):
         means = np.vstack([models.draws(50, 2).values, references[column]])

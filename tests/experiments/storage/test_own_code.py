@@ -36,7 +36,7 @@ def test_an_edit_to_a_learner_is_refused_and_a_rewording_is_not(tmp_path):
     first = jd.run(leader(), BANDIT, 0, 800, 1, out=tmp_path)
     more = jd.run(leader(reworded=True), BANDIT, 0, 800, 2, out=tmp_path)
     np.testing.assert_array_equal(more.regret[:1], first.regret)
-    with pytest.raises(ValueError, match=r"learner \(what its code computes\)"):
+    with pytest.raises(ValueError, match=r"learner \(the outputs of its class\)"):
         jd.run(leader(late=1.01), BANDIT, 0, 800, 3, out=tmp_path)
     assert len(jd.load(tmp_path).seeds) == 2
 

@@ -165,8 +165,7 @@ def test_an_agent_goes_on_as_it_did(archive, name):
     agent = jd.Agent.load(path, SAMPLES[name].learner, archive.models(name))
     assert agent.round == SAVED_ROUNDS
     np.testing.assert_array_equal(agent.output, expected["output"])
-    seen = {"posterior": posterior_of(agent), "p": agent.decision.p, "policy": agent.act()}
-    play_round(agent)
+    seen = {"posterior": posterior_of(agent), "p": agent.decision.p, "policy": play_round(agent)}
     seen |= {"next_posterior": posterior_of(agent), "next_p": agent.decision.p}
     for field in expected.keys() - {"output"}:
         tolerance = 1e-12 if field == "posterior" else 1e-5

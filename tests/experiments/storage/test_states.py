@@ -11,7 +11,7 @@ import pytest
 import jaxdec as jd
 from jaxdec.experiments.storage import files, format_2, names, states
 from jaxdec.learners import baselines
-from tests.experiments.storage.test_samples import FORMATS, Archive, edit_archive
+from tests.experiments.storage.test_samples import Archive, edit_archive
 from tests.samples.catalogue import SAMPLES, bandit, run
 from tests.samples.record import interrupt
 
@@ -25,7 +25,7 @@ Swapped.__module__ = baselines.__name__
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("version", FORMATS)
+@pytest.mark.parametrize("version", [2, 3])  # those that hold this sample
 def test_an_agent_plays_on_after_its_states_fields_are_swapped(version, tmp_path, monkeypatch):
     def init(self, context, prior=None):
         return Swapped(context.zeros, context.zeros)
