@@ -78,12 +78,12 @@ def test_estimates_lie_within_their_standard_errors_of_the_closed_forms():
 
 
 @pytest.mark.slow
-def test_a_decs_standard_error_is_its_spread_over_draws_and_no_part_of_its_bracket():
+def test_a_decs_standard_error_is_its_spread_over_draws_and_its_bracket_holds_the_truth():
     wanted = oracles.game_value(oracles.regrets(VALUES) - DISTANCES)
     found = [jd.dec(control(seed), 1, WEIGHTS) for seed in range(40)]
     scores = [(solution.value - wanted) / solution.standard_error for solution in found]
     assert 0.7 < np.sqrt(np.mean(np.square(scores))) < 1.4
-    assert all(solution.duality_gap < 1e-7 < solution.standard_error / 1000 for solution in found)
+    assert all(solution.lower <= wanted <= solution.upper for solution in found)
 
 
 def test_samples_likelihoods_and_total_variation(float64):

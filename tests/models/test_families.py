@@ -101,15 +101,19 @@ def test_a_cell(family, goal, supported):
         ):
             jd.dec(models, 1, 0, goal)
         return
-    found = jd.dec(models, GAMMAS, 0, goal)
+    found = jd.dec(models, GAMMAS, 0, goal, policies="listed")
+    oracle = functools.partial(family_oracles.dec, goal, models, found.policies)
+    wanted = [oracle(gamma, np.eye(len(models))[0]) for gamma in GAMMAS]
+    if found.standard_error is not None:
+        # The bracket is wide by design, and `value` is that of the estimates.
+        np.testing.assert_allclose(found.value, wanted, atol=1e-7)
+        assert np.all((found.lower <= found.value) & (found.value <= found.upper))
+        # Another shape of batch would compile the standard error again, and this value is not zero.
+        assert found.value[0] > found.value[1] + 1e-6
+        return
     # At a point mass the reference itself is a row, and more gamma only lowers the payoffs.
     assert found.converged.all() and found.upper[1] >= -1e-12 and found.lower[1] <= found.upper[0]
-    oracle = functools.partial(family_oracles.dec, goal, models, found.policies)
-    oracles.assert_brackets(found, [oracle(gamma, np.eye(len(models))[0]) for gamma in GAMMAS])
-    if found.standard_error is not None:
-        # Another shape of batch would compile the standard error again, and this value is not zero.
-        assert found.lower[0] > found.upper[1] + 1e-6
-        return
+    oracles.assert_brackets(found, wanted)
 
     # That value is often zero. At unequal weights every pair of models counts. These are solved one
     # gamma at a time, since a batch at a dense reference would compile other programs.
@@ -117,7 +121,7 @@ def test_a_cell(family, goal, supported):
     weights = weights / weights.sum()
     wanted = [oracle(gamma, weights) for gamma in GAMMAS]
     for gamma, value in zip(GAMMAS, wanted, strict=True):
-        oracles.assert_brackets(jd.dec(models, gamma, weights, goal), value)
+        oracles.assert_brackets(jd.dec(models, gamma, weights, goal, policies="listed"), value)
     # The divergences must matter, except between contextual bandits that differ only in rewards.
     identical = (family, type(goal)) == ("random_contextual_bandit", jd.goals.RewardFree)
     assert (wanted[0] - wanted[1] > 1e-6) != identical

@@ -71,7 +71,9 @@ class ParticleTest(MisfitTest[_Cloud]):
 
     def searched(self, state: MisfitState, is_doubted: Bool[Array, ""]) -> MisfitState:
         def search(fit: _Cloud) -> _Cloud:
-            particles = self.parametric.with_likeliest(fit.particles, _key(~fit.rounds))
+            # Without the barrier, the compiler makes the search's draws in every round.
+            cloud, rounds = jax.lax.optimization_barrier((fit.particles, fit.rounds))
+            particles = self.parametric.with_likeliest(cloud, _key(~rounds))
             totals = fit.shared + self._at_averages(particles.means, particles.tally)
             return fit._replace(particles=particles, log_likelihoods=totals)
 
