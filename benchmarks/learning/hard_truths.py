@@ -22,7 +22,7 @@ def problems() -> dict[str, tuple]:
     stream = models.function_stream(lambda key: (jnp.zeros(1), jnp.array([0.5, 0.6])))
     return {
         "Known arm": (models.bernoulli_bandit([[0.5, 0.6], [0.5, 0.4]]), 0, 0.1, 2000),
-        "Known arm, narrow lead": (models.bernoulli_bandit(three), 0, 0.05, 1000),
+        "Narrow lead": (models.bernoulli_bandit(three), 0, 0.05, 1000),
         "Beta tail": (models.beta_bernoulli([1, 1], [1, 12]), [0.4, 0.7], 0.3, 100),
         "Normal tail": (normal, [0, 0.5], 0.5, 100),
         "Blank context": (stream, None, 0.1, 100),

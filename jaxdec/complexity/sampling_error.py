@@ -22,16 +22,11 @@ from jaxdec.complexity.worst_case.search import Search, WorstCase
 from jaxdec.core import checks
 from jaxdec.core.arithmetic import dot
 from jaxdec.models.base import ModelClass
-from jaxdec.models.control.duels import ControlDuels
 from jaxdec.models.control.nonlinear import NonlinearControl
 from jaxdec.models.sampling_error import Estimate
 from jaxdec.objectives.dec import AtReference, Objective
 from jaxdec.objectives.divergence import Divergence
 from jaxdec.objectives.goals.base import Goal
-from jaxdec.objectives.goals.model_estimation import ModelEstimation
-from jaxdec.objectives.goals.preference import Preference
-from jaxdec.objectives.goals.regret import PAC, Regret
-from jaxdec.objectives.goals.reward_free import RewardFree
 from jaxdec.solvers.eager import solve_batch, with_fallback_last
 from jaxdec.solvers.solution import Solution
 from jaxdec.solvers.solve import DEFAULTS, Settings
@@ -40,8 +35,6 @@ from jaxdec.solvers.solve import DEFAULTS, Settings
 _RISK = 0.05
 _PROVED = f"{LISTED_POLICIES}, with {1 - _RISK:.0%} confidence"
 _APPROXIMATE = f"{LISTED_POLICIES}, with about {1 - _RISK:.0%} confidence"
-# Each loss of these is a sum or difference of at most two estimates in [0, 1], or the largest such.
-_GOALS = (Regret, PAC, RewardFree, Preference, ModelEstimation)
 
 
 class Margins(NamedTuple):
@@ -62,17 +55,16 @@ class Margins(NamedTuple):
     def of(cls, objective: Objective) -> "Margins | None":
         """Returns None unless the ranges of the estimates' terms are known."""
         models, goal = objective.models, objective.goal
-        # A family or goal of the user's may estimate anything.
-        is_known = type(models) in (NonlinearControl, ControlDuels) and type(goal) in _GOALS
-        if not is_known or callable(objective.divergence):
+        sampling = models.sampling()
+        if sampling is None or callable(objective.divergence) or not goal.has_stable_losses():
             return None
-        sampled, episodes = (models.control, 2) if isinstance(models, ControlDuels) else (models, 1)
-        assert isinstance(sampled, NonlinearControl)
-        size, samples = len(models), len(sampled.draws)
-        level = math.log(4 * size**2 * sampled.shape[1] / _RISK)
-        root = math.sqrt(episodes * level / samples)
-        if goal.scores_value_gaps():
-            gaps = _gap_bounds(sampled)
+        samples, level = (
+            sampling.samples,
+            math.log(4 * len(models) ** 2 * sampling.policies / _RISK),
+        )
+        root = math.sqrt(sampling.episodes * level / samples)
+        if goal.scores_value_gaps() and (control := models.as_control()) is not None:
+            gaps = _gap_bounds(control)
             return cls(float(abs(gaps - np.asarray(objective.tables)).max()), gaps, root)
         # Hoeffding's inequality, for as many estimates as the game has payoffs.
         estimates = math.prod(objective.game_layout().shape)

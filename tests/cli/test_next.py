@@ -74,14 +74,13 @@ def test_every_arm_gets_a_name_of_its_own(planned):
     ("rows", "expected"),
     [
         (["a,10,3"], [1000]),
-        (["a,0,0", "b,0,0", "c,0,0"], [333, 333, 334]),
+        (["a,0,0", "b,0,0", "c,0,0"], [334, 333, 333]),
         (["a,1000000000,0", "b,1000000000,0"], [500, 500]),
         (["a,1000000000,999999000", "b,1000000000,1000000000"], [0, 1000]),
     ],
 )
 def test_extreme_tables(command, planned, rows, expected):
-    allocation = list(planned(rows)["allocation"].values())
-    assert (sorted(allocation) if len(rows) == 3 else allocation) == expected
+    assert list(planned(rows)["allocation"].values()) == expected
     assert "If you stop now" in output_of(*command(rows))
 
 

@@ -7,6 +7,7 @@ import pytest
 from scipy import integrate, stats
 
 import jaxdec as jd
+from jaxdec.experiments.field.splits import rounded
 from jaxdec.models.continuous import gamma
 from jaxdec.models.continuous.beta import BetaPosterior
 from tests.support import streams
@@ -150,3 +151,11 @@ def test_many_gamma_draws_are_made_as_few_are(float64, monkeypatch):
 
     key = jax.random.key(0)
     np.testing.assert_allclose(draws(4), draws(256), rtol=1e-14)
+
+
+@pytest.mark.parametrize("batch", [1, 3, 40])
+def test_rounding_keeps_the_batch_and_gives_small_shares_their_chance(batch):
+    trials = batch * np.random.default_rng(batch).dirichlet(np.full(12, 0.5))
+    plans = np.array([rounded(trials, np.arange(12), batch, seed) for seed in range(2000)])
+    assert (plans.sum(axis=1) == batch).all() and (abs(plans - trials) < 1).all()
+    np.testing.assert_allclose(plans.mean(axis=0)[trials < 1], trials[trials < 1], atol=0.04)

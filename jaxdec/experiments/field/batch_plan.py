@@ -61,8 +61,8 @@ def plan_batch(models: ContinuousClass, batch: int, *, goal: Goal = REGRET) -> B
     Russo and Van Roy's "Learning to Optimize via Information-Directed Sampling". For finding the
     best arm, it maximises the information. It is a heuristic with measured results, and no bound.
 
-    Each arm's share is rounded up with the chance of its remainder, so a small share gets its
-    trials over many batches. The counts seed that rounding, so the same counts give
+    The split is rounded by the largest remainders, but a share of less than one trial is the chance
+    of one, so that no arm is dropped for good. The counts seed that draw, so the same counts give
     the same plan. Identical arms get trials within one of each other, and the arms' order matters
     only among those. Nothing is compiled.
 

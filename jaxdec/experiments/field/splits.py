@@ -63,14 +63,18 @@ class Arms(NamedTuple):
 def rounded(
     trials: Float[np.ndarray, " arms"], ranks: Int[np.ndarray, " arms"], batch: int, seed: int
 ) -> Int[np.ndarray, " arms"]:
-    """Rounds trials that sum to `batch`, each upwards with the chance of its remainder.
+    """Rounds trials that sum to `batch` by the largest remainders. Ties go to the lowest rank.
 
-    This is systematic sampling, with the arms in the order of `ranks`. Rounding to the nearest
-    would give a small share no trial in any batch, and so drop its arm for good.
+    That would give a share of less than one trial none in any batch, and so drop its arm for good.
+    Such a share is therefore the chance of one trial, by systematic sampling in the order of rank.
     """
     whole, order = np.floor(trials).astype(np.int64), np.argsort(ranks, kind="stable")
-    if spare := batch - whole.sum():
-        ends = np.cumsum((trials - whole)[order])
-        points = (np.random.default_rng(seed).random() + np.arange(spare)) * (ends[-1] / spare)
-        np.add.at(whole, order[np.searchsorted(ends[:-1], points, side="right")], 1)
+    small, large = order[whole[order] == 0], order[whole[order] > 0]
+    remainders, spare = trials - whole, batch - whole.sum()
+    ends = np.cumsum(remainders[small])
+    points = np.random.default_rng(seed).random() + np.arange(spare)
+    # A point past the small shares is a trial for the large ones, if there are any.
+    chosen = np.searchsorted(ends if len(large) else ends[:-1], points, side="right")
+    np.add.at(whole, small[chosen[chosen < len(small)]], 1)
+    whole[large[np.argsort(-remainders[large], kind="stable")][: batch - whole.sum()]] += 1
     return whole

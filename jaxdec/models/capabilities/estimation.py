@@ -1,10 +1,12 @@
 """Capabilities that estimators and their guarantees rely on."""
 
 from abc import ABC, abstractmethod
-from typing import Self
+from typing import NamedTuple, Self
 
 from jax import Array
 from jaxtyping import Float, Int, PyTree
+
+from jaxdec.models.facts import fact
 
 
 class Factored(ABC):
@@ -84,6 +86,20 @@ class Guarantees:
         return None
 
 
+class Sampling(NamedTuple):
+    """Says that a class's estimates are means of independent terms with their natural ranges.
+
+    Attributes:
+        samples: How many terms each mean has.
+        episodes: How many independent episodes a round shows. Their affinities multiply.
+        policies: How many policies one episode can follow.
+    """
+
+    samples: int
+    episodes: int
+    policies: int
+
+
 class MonteCarlo:
     """Values and divergences that are estimated from samples.
 
@@ -93,3 +109,8 @@ class MonteCarlo:
     def replicates(self) -> list[Self]:
         """Returns the class as estimated from each equal batch of samples, or [] if exact."""
         return []
+
+    @fact
+    def sampling(self) -> Sampling | None:
+        """Returns how the estimates are made, if that is enough to bound their errors."""
+        return None

@@ -18,6 +18,7 @@ from jaxdec.core.struct import SHARED, STATIC
 from jaxdec.core.types import Tensor
 from jaxdec.models.bandits.duels import Duels, checked_verdict, checked_win_rates
 from jaxdec.models.base import Feedback, ModelClass
+from jaxdec.models.capabilities.estimation import Sampling
 from jaxdec.models.control.nonlinear import NonlinearControl, hellinger_to
 from jaxdec.models.distances import bernoulli_log_likelihood
 from jaxdec.models.episodic.duels import Comparison, Episode, win_rate
@@ -68,6 +69,10 @@ class ControlDuels(Duels):
     def replicates(self) -> list[Self]:
         batches = zip(self.control.replicates(), np.split(self.rival_draws, BATCHES), strict=True)
         return [self.replace(control=control, rival_draws=draws) for control, draws in batches]
+
+    def sampling(self) -> Sampling | None:
+        single = self.control.sampling()
+        return single and single._replace(episodes=2)
 
     def episodes(self, model: Int[Array, ""], draws: Float[Tensor, "steps dimensions"]) -> Episode:
         """Returns every policy's episode in one model, under the same noise."""

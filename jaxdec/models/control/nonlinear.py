@@ -19,6 +19,7 @@ from jaxdec.core.struct import SHARED, STATIC, Struct
 from jaxdec.core.types import Tensor
 from jaxdec.models.arguments import reference_weights
 from jaxdec.models.base import Feedback, ModelClass
+from jaxdec.models.capabilities.estimation import Sampling
 from jaxdec.models.chunks import map_chunks
 from jaxdec.models.facts import depends_on
 from jaxdec.models.misfit.laws import Events, FreeModel, Normal
@@ -121,6 +122,9 @@ class NonlinearControl(ModelClass):
 
     def replicates(self) -> list[Self]:
         return [self.replace(draws=draws) for draws in np.split(self.draws, BATCHES)]
+
+    def sampling(self) -> Sampling:
+        return Sampling(len(self.draws), 1, self.shape[1])
 
     def as_control(self) -> Self:
         return self

@@ -223,6 +223,14 @@ class Goal(Struct, StatesFacts, ABC):
         return False
 
     @fact
+    def has_stable_losses(self) -> bool:
+        """Returns whether no payoff's loss moves by more than twice what the class's numbers do.
+
+        Those numbers are its values, win rates or total variations, which lie in [0, 1].
+        """
+        return False
+
+    @fact
     def policy_count_rate(self, models: ModelClass, divergence: str, mixture: bool) -> float:
         """Returns a c, set by the number of policies, for which no DEC exceeds c / gamma.
 

@@ -149,6 +149,9 @@ class ModelEstimation(Goal):
     def comparisons_per_value(self, models: ModelClass) -> int:
         return len(models)
 
+    def has_stable_losses(self) -> bool:
+        return True
+
     def policy_count_rate(self, models: ModelClass, divergence: str, mixture: bool) -> float:
         if mixture:
             return math.inf

@@ -132,6 +132,9 @@ class Preference(Goal):
     def comparisons_per_value(self, models: ModelClass) -> int:
         return models.shape[1] if models.as_duels() is None else 1
 
+    def has_stable_losses(self) -> bool:
+        return True
+
     def policy_count_rate(self, models: ModelClass, divergence: str, mixture: bool) -> float:
         return math.isqrt(models.shape[1]) if models.has_standard_divergences() else math.inf
 

@@ -51,6 +51,10 @@ class Regret(Goal):
         return True
 
     @depends_on(*_DEFINITIONS)
+    def has_stable_losses(self) -> bool:
+        return True
+
+    @depends_on(*_DEFINITIONS)
     def representation_terms(self, mdps: TabularMDP, constant: int) -> RepresentationTerms:
         # Proposition 26 prints the divisor L, but its proof gives 6 L.
         return RepresentationTerms(6 * constant * mdps.horizon, 6 * mdps.horizon, 6 * constant)

@@ -172,6 +172,9 @@ class RewardFree(Goal):
     def planning_rewards(self) -> Float[Tensor, "rewards ..."]:
         return self.reward_class
 
+    def has_stable_losses(self) -> bool:
+        return True
+
     def policy_count_rate(self, models: ModelClass, divergence: str, mixture: bool) -> float:
         return models.shape[1] if models.has_standard_divergences() else math.inf
 
