@@ -8,7 +8,7 @@ with its divergences, so the games at the two ends of those margins bracket it.
 import math
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -123,9 +123,8 @@ def worst_case_with_sampling_error(
     If a divergence's root is at most e too large, the true one is at least s times the estimate,
     less s e^2 / (1 - s), for any share s. So a bound at s times gamma serves, with that added.
     """
-    landscape = search.landscape
-    assert isinstance(landscape.problem, Objective)
-    solution = with_sampling_error(landscape, gammas, found.reference, found.solution)  # type: ignore[arg-type]
+    landscape = cast("Landscape[Objective]", search.landscape)
+    solution = with_sampling_error(landscape, gammas, found.reference, found.solution)
     with landscape.resources.in_use():
         margins = Margins.of(landscape.problem)
     upper, names = found.upper + (solution.upper - found.solution.upper), found.upper_from
