@@ -1,6 +1,7 @@
 """The test's false alarms, its power, and what runs and agents say of it."""
 
 import warnings
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -284,5 +285,5 @@ def test_a_run_warns_only_of_more_rejections_than_chance_explains(seeds, rejecte
     runs = jd.run(ThompsonSampling(), MODELS, INSIDER, 1, seeds)
     runs.misfit_at[:rejected] = 1
     with warnings.catch_warnings(record=True, action="always") as caught:
-        warn_if_rejected(runs)
+        warn_if_rejected(runs, SimpleNamespace(is_exact=True))
     assert len(caught) == warns

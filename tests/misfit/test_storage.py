@@ -10,7 +10,7 @@ import jaxdec as jd
 from jaxdec.experiments import job as jobs
 from jaxdec.experiments.engines import in_turn
 from jaxdec.experiments.storage.journal import Journal
-from tests.experiments.storage.test_samples import FORMATS, Archive
+from tests.experiments.storage.test_samples import Archive
 from tests.misfit.test_runs import MODELS, OUTSIDER, linear
 from tests.samples import catalogue
 
@@ -73,7 +73,7 @@ def test_runs_stored_without_a_test_start_one_where_they_resume(tmp_path, monkey
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("version", FORMATS)
+@pytest.mark.parametrize("version", [2, 3])
 def test_released_formats_gain_a_test(version, tmp_path):
     archive = Archive(version, tmp_path / "samples")
     for name in ("outsider", "own_environment"):

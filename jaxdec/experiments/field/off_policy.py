@@ -192,8 +192,9 @@ def _normal_interval(
     """Returns Student's interval from the scores in `values`, or refuses if it would not cover."""
     estimate, shares = float(emphasis @ values), emphasis * log.weights
     deviations, seen = emphasis * (values - estimate), rewards[shares > 0]
-    spread = shares * (rewards - np.average(rewards, weights=shares))
-    if not np.ptp(seen) or abs(_skewness(spread)) > _MAX_SKEWNESS:
+    # Uneven weights leave fewer effective rounds over which the rewards' skew averages out.
+    skewness = _skewness(seen - seen.mean()) * np.sqrt(len(seen) / effective)
+    if not np.ptp(seen) or abs(skewness) > _MAX_SKEWNESS:
         raise ValueError(
             f"target is not covered by the log: its {len(seen):,} rewards are all equal, or a few "
             "of them outweigh the rest, as with rare purchases. That says too little of unbounded "
