@@ -160,7 +160,11 @@ def test_a_clear_lead_gets_no_verdict_but_shows_what_the_seeds_could_miss():
     found = jd.compare(named([lucky, steady]))
     assert found.upper[0] < 0 and found.worst_seed[0] == 4
     text = " ".join(str(found).split())
-    assert "1.62 / 6 " in text and " 31 / 1 5.5 / 7 " in text and "strikes 8.94% of seeds" in text
+    assert (
+        "1.62 / 6.00 " in text
+        and " 31 / 1 5.50 / 7.00 " in text
+        and "strikes 8.94% of seeds" in text
+    )
     assert "*" not in text and "bold" not in found.to_latex()
 
 

@@ -316,7 +316,7 @@ def _notes(
     return (
         f"Mean difference in {_QUANTITIES[field]} at round {round:,}, learner minus baseline, "
         f"paired over {seeds} seed{'s' * (seeds != '1')}. The learner wins a seed in which it has "
-        "less. Worst is the largest value in any seed.",
+        "less. Worst is the largest value in any seed. Of two numbers, the learner's is first.",
         method,
         blind_spot,
         *(note for note, applies in cautions.items() if applies),

@@ -81,7 +81,7 @@ def latex_number(text: str) -> str:
 
 def short(number: float) -> str:
     """Returns a number to three digits, or to the nearest whole one if it has a few more."""
-    return _shown(Decimal(f"{number:.0f}" if 100 <= abs(number) < 1e6 else f"{number + 0.0:.3g}"))
+    return _shown(Decimal(f"{number:.0f}" if 100 <= abs(number) < 1e6 else f"{number + 0.0:#.3g}"))
 
 
 def with_interval(estimate: float, lower: float, upper: float) -> tuple[str, str]:
