@@ -110,7 +110,10 @@ def test_an_array_of_gammas_stacks_the_single_results():
             assert isinstance(single.lower, float) and single.exact is bool(found.exact[index])
             for name, field in vars(single).items():
                 stacked = getattr(found, name)
-                assert stacked is None if field is None else np.array_equal(stacked[index], field)
+                if field is None or name == "covers":
+                    assert stacked == field
+                else:
+                    assert np.array_equal(stacked[index], field)
     assert strong.bound([1, 100]).tolist() == [strong.bound(1), strong.bound(100)]
     with pytest.raises(ValueError, match=r"lower \(2\) and upper \(3\)"):
         _ = measures.Measure(np.array([1, 2]), np.array([1, 3]), None).value

@@ -55,7 +55,8 @@ def test_every_pair_matches_scipy():
     assert pairs == list(itertools.combinations("abcd", 2))
     for index, pair in enumerate(itertools.combinations(values[..., -1], 2)):
         assert_matches_scipy(found, index, *pair, 0.9)
-    assert found.significant.any() and not found.significant.all()
+    apart = (found.upper < 0) | (found.lower > 0)
+    assert apart.any() and not apart.all()
 
 
 def test_a_batch_against_a_baseline_at_a_round_in_the_users_units():
@@ -160,11 +161,8 @@ def test_a_clear_lead_gets_no_verdict_but_shows_what_the_seeds_could_miss():
     found = jd.compare(named([lucky, steady]))
     assert found.upper[0] < 0 and found.worst_seed[0] == 4
     text = " ".join(str(found).split())
-    assert (
-        "1.62 / 6.00 " in text
-        and " 31 / 1 5.50 / 7.00 " in text
-        and "strikes 8.94% of seeds" in text
-    )
+    assert f"{lucky.mean():.2f} / 6.00 " in text and " 31 / 1 5.50 / 7.00 " in text
+    assert "strikes 8.94% of seeds" in text
     assert "*" not in text and "bold" not in found.to_latex()
 
 
