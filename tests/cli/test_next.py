@@ -61,6 +61,13 @@ def test_the_text_shows_the_prior_and_every_arm(command, planned):
     assert "red [31m belt" in printed and printed.replace("\n", "").isprintable()
 
 
+def test_trials_of_no_known_arm_become_an_arm_only_on_request(command, planned):
+    rows, named = [*ROWS, "NA,40,6"], ("--names", "item")
+    assert "line 6 is named 'NA'" in error_of(*command(rows, *named))
+    assert planned(rows, *named, "--skip", "line 6") == planned(ROWS, *named)
+    assert "NA" in planned(rows, *named, "--keep", "NA")["allocation"]
+
+
 def test_every_arm_gets_a_name_of_its_own(planned):
     assert list(planned(ROWS)["allocation"]) == ["arm 0", "arm 1", "arm 2", "arm 3"]
     rows = ["hat,200,9", "hat,150,2", ",180,7", "hat (arm 0),10,1"]

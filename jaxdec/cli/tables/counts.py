@@ -8,7 +8,14 @@ from jaxtyping import Float
 
 from jaxdec.cli.files import unread_format
 from jaxdec.cli.tables.grid import Grid, read_grid
-from jaxdec.cli.tables.notation import MARKS, OTHER, is_number, number, proven_decimal
+from jaxdec.cli.tables.notation import (
+    MARKS,
+    OTHER,
+    is_missing_label,
+    is_number,
+    number,
+    proven_decimal,
+)
 from jaxdec.cli.tables.source import Row, Source, any_named
 from jaxdec.cli.tables.summaries import without_summaries
 
@@ -86,7 +93,21 @@ def _read(source: Source) -> tuple[list[Row], Float[np.ndarray, "arms 2"], list[
                 "swapped."
             )
     _question_unnamed_total(grid, counts)
-    return grid.rows, counts, None if labels is None else grid.cells(labels)
+    return grid.rows, counts, None if labels is None else _names(grid, labels)
+
+
+def _names(grid: Grid, column: int) -> list[str]:
+    """Returns the arms' names. Grouping a log by arm gives a row "NA" for the trials with none."""
+    source, names = grid.source, grid.cells(column)
+    for row, name in zip(grid.rows, names, strict=True):
+        if name and is_missing_label(name) and not source.keeps(name, row.place):
+            skip, keep = source.option("skip", row.place), source.option("keep", name)
+            raise source.error(
+                row.place,
+                f"is named {name!r}, which may stand for trials of no known arm. Give {skip} to "
+                f"leave it out, or {keep} if it is an arm.",
+            )
+    return names
 
 
 def _locate(source: Source, rows: list[Row]) -> tuple[list[Row], bool]:

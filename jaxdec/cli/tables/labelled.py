@@ -10,7 +10,13 @@ from jaxtyping import Float
 
 from jaxdec.cli.tables.grid import Grid, read_grid
 from jaxdec.cli.tables.headers import heads_labels, is_counted
-from jaxdec.cli.tables.notation import is_missing, is_number, number, proven_decimal
+from jaxdec.cli.tables.notation import (
+    is_missing,
+    is_missing_label,
+    is_number,
+    number,
+    proven_decimal,
+)
 from jaxdec.cli.tables.source import Row, Source, any_named, folded, words
 from jaxdec.cli.tables.summaries import is_total, may_summarise
 from jaxdec.core import checks
@@ -22,8 +28,6 @@ _INDEX_HEADINGS = ("row", "rowid", "rownames", "level0", "no", "idx")
 _RISING_SHARE = 0.9
 # A text in no more than this share of the rows may name a total, and not a category.
 _RARE_SHARE = 0.01
-# These are as often real labels.
-_WORDS_FOR_NOTHING = ("none", "-")
 _WITH_UNIT = re.compile(r"-?[$€£¥]\s?[\d.,]+|-?[\d.,]+\s?\D+")
 
 
@@ -184,10 +188,7 @@ def _levels(grid: Grid, column: int, is_asked: bool) -> list[str]:
 def _labels(grid: Grid, column: int, decimal: str) -> list[str] | list[int]:
     cells = grid.cells(column)
     for cell in dict.fromkeys(cells):
-        is_gap = (
-            is_missing(cell) or cell.lower() == "nan"
-        ) and cell.lower() not in _WORDS_FOR_NOTHING
-        if is_gap and not (cell and grid.source.keeps(cell)):
+        if is_missing_label(cell) and not (cell and grid.source.keeps(cell)):
             place = grid.rows[cells.index(cell)].place
             skip, keep = grid.source.option("skip", place), grid.source.option("keep", cell)
             doubt = f" If {cell!r} is a label, give {keep}." * bool(cell)

@@ -42,6 +42,11 @@ def is_missing(cell: str) -> bool:
     return cell.lower() in _MISSING
 
 
+def is_missing_label(cell: str) -> bool:
+    """Returns whether it stands for no label. "None" and "-" are as often real ones."""
+    return cell.lower() in (*_MISSING, "nan") and cell.lower() not in ("none", "-")
+
+
 def is_word(cell: str) -> bool:
     """Returns whether it is text, and not a number, a missing value or a typo such as "0..5"."""
     return not is_number(cell) and not is_missing(cell) and any(map(str.isalpha, cell))
