@@ -35,7 +35,7 @@ def revealing_bandit(bits: int = 6, *, gap: float = 0.3) -> Finite:
     ones = 0.5 + gap * np.hstack([np.eye(size), digits])
     rewards = np.zeros((size, size + bits, 2))
     rewards[:, :size, 1] = 1
-    return finite(np.stack([1 - ones, ones], axis=-1), rewards, policy_names=_checked_names(bits))
+    return finite(np.stack([1 - ones, ones], axis=-1), rewards, policy_names=_arm_names(bits))
 
 
 def revealing_actions(bits: int = 3, *, gaps: ArrayLike | None = None) -> Finite:
@@ -73,7 +73,7 @@ def revealing_actions(bits: int = 3, *, gaps: ArrayLike | None = None) -> Finite
         np.stack([1 - ones, ones], axis=-1),
         np.stack([means, means], axis=-1),
         model_names=["flat", *(f"gap {gap:g}, arm {arm}" for gap in gaps for arm in range(arms))],
-        policy_names=_checked_names(bits),
+        policy_names=_arm_names(bits),
     )
 
 
@@ -106,5 +106,5 @@ def omle_separation(arms: int = 32, *, gap: float = 0.1, seed: int = 0) -> Berno
     return bernoulli_bandit(0.5 + gap * np.linspace(1.01, 1, arms)[:, None] * signs)
 
 
-def _checked_names(bits: int) -> list[str]:
+def _arm_names(bits: int) -> list[str]:
     return [f"arm {arm}" for arm in range(2**bits)] + [f"reveal {bit}" for bit in range(bits)]
