@@ -96,8 +96,8 @@ def dec(
               that were found, which `models.with_extra_policies` adds to a class. Games are solved
               one after another, on the first device.
         search_budget: About how many numbers the search over all policies may compute, in the
-            whole call. The default of 2e8 takes a few seconds. If it runs out, the brackets still
-            hold, but are wider.
+            whole call. The default of 2e8 takes a few seconds, besides compilation. If it runs out,
+            the brackets still hold, but are wider.
         norm_bound: For `linear_gaussian`, the most that the Euclidean norm of theta may be. By
             default theta is free.
         draws: For a continuous class, solve on so many draws from its prior instead, which gives
