@@ -58,10 +58,8 @@ class Margins(NamedTuple):
         sampling = models.sampling()
         if sampling is None or callable(objective.divergence) or not goal.has_stable_losses():
             return None
-        samples, level = (
-            sampling.samples,
-            math.log(4 * len(models) ** 2 * sampling.policies / _RISK),
-        )
+        samples = sampling.samples
+        level = math.log(4 * len(models) ** 2 * sampling.policies / _RISK)
         root = math.sqrt(sampling.episodes * level / samples)
         if goal.scores_value_gaps() and (control := models.as_control()) is not None:
             gaps = _gap_bounds(control)
@@ -76,13 +74,25 @@ def with_sampling_error(
     gammas: Float[np.ndarray, "..."],
     references: Float[np.ndarray, "... models"],
     solution: Solution[np.ndarray],
-    settings: Settings = DEFAULTS,
+    settings: Settings,
 ) -> Solution[np.ndarray]:
     """Returns the estimated game's `solution`, with bounds and strategies for the true game."""
+    with landscape.resources.in_use():
+        margins = Margins.of(landscape.problem)
+    return _widened(landscape, margins, gammas, references, solution, settings)
+
+
+def _widened(
+    landscape: Landscape[Objective],
+    margins: Margins | None,
+    gammas: Float[np.ndarray, "..."],
+    references: Float[np.ndarray, "... models"],
+    solution: Solution[np.ndarray],
+    settings: Settings,
+) -> Solution[np.ndarray]:
     objective = landscape.problem
     with landscape.resources.in_use():
         error = _standard_error(landscape, gammas, references, solution)
-        margins = Margins.of(objective)
     solution = solution.replace(
         standard_error=error, converged=np.zeros_like(solution.converged)[()]
     )
@@ -124,9 +134,9 @@ def worst_case_with_sampling_error(
     less s e^2 / (1 - s), for any share s. So a bound at s times gamma serves, with that added.
     """
     landscape = cast("Landscape[Objective]", search.landscape)
-    solution = with_sampling_error(landscape, gammas, found.reference, found.solution)
     with landscape.resources.in_use():
         margins = Margins.of(landscape.problem)
+    solution = _widened(landscape, margins, gammas, found.reference, found.solution, DEFAULTS)
     upper, names = found.upper + (solution.upper - found.solution.upper), found.upper_from
     if margins is not None:
         # This is the best price if the worst case falls as 1 / gamma.

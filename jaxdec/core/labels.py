@@ -4,6 +4,9 @@ import numbers
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
+from jaxtyping import Int
+
 from jaxdec.core import checks
 
 
@@ -70,6 +73,15 @@ def checked_names(name: str, given: object, count: int) -> tuple[str, ...] | Non
                 "from 0. Give the names as strings, or put them in the order of their numbers."
             )
     return tuple(_as_name(label) for label, _ in pairs)
+
+
+def positions_of(name: str, given: object, names: Sequence[str]) -> Int[np.ndarray, "..."] | None:
+    """Returns where each of the `given` names stands among `names`, or None if any is not text."""
+    texts = np.asarray(given, object)
+    if not all(isinstance(each, str) for each in texts.flat):
+        return None
+    places = {text: names.index(checks.choice(name, text, names)) for text in set(texts.flat)}
+    return np.vectorize(places.__getitem__)(texts)
 
 
 def _as_name(label: object) -> str:

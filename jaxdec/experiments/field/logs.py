@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jaxdec.core import checks
-from jaxdec.core.labels import Labels, checked_names
+from jaxdec.core.labels import Labels, checked_names, positions_of
 from jaxdec.experiments.field.consistency import require_consistent
 
 # Less than this is a solver's rounding, and counts as zero.
@@ -189,8 +189,5 @@ def lined_up(
 
 
 def _numbered(name: str, arms: Any, names: list[str]) -> Any:
-    given = np.asarray(arms, object)
-    if not all(isinstance(arm, str) for arm in given.flat):
-        return arms
-    places = {arm: names.index(checks.choice(name, arm, names)) for arm in set(given.flat)}
-    return np.vectorize(places.__getitem__)(given)
+    positions = positions_of(name, arms, names)
+    return arms if positions is None else positions

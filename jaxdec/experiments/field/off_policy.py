@@ -204,9 +204,8 @@ def _normal_interval(
     # A sample that missed the long tail also looks too precise. This is Edgeworth's correction.
     lean = _skewness(deviations) * (2 * quantile**2 + 1) / 6
     error = float(np.linalg.norm(deviations))
-    return estimate - error * (quantile - min(lean, 0)), estimate + error * (
-        quantile + max(lean, 0)
-    )
+    below, above = quantile - min(lean, 0), quantile + max(lean, 0)
+    return estimate - error * below, estimate + error * above
 
 
 def _skewness(deviations: Column) -> float:

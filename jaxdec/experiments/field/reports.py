@@ -9,7 +9,7 @@ from jaxtyping import Int, PyTree
 from numpy.typing import ArrayLike
 
 from jaxdec.core import checks
-from jaxdec.core.labels import Labels, NumberName
+from jaxdec.core.labels import Labels, NumberName, positions_of
 from jaxdec.core.shapes import method_name
 from jaxdec.core.warnings import warn
 from jaxdec.experiments import shape_checks
@@ -67,12 +67,13 @@ def checked_context(
 
 def by_round(**arguments: PyTree) -> list[PyTree]:
     """Returns the arguments of `observe`, with the rounds of those from pandas in one order."""
+    if np.ndim(arguments["policy"]) != 1:
+        return list(arguments.values())
     labels, lined_up = Labels(), []
     for name, value in arguments.items():
         is_table = name in ("context", "available")
-        is_batch = np.ndim(arguments["policy"]) == 1
         layout = f"rounds, {name}" if is_table or getattr(value, "ndim", 1) == 2 else "rounds"
-        lined_up.append(labels.aligned(name, value, layout) if is_batch else value)
+        lined_up.append(labels.aligned(name, value, layout))
     return lined_up
 
 
@@ -129,14 +130,11 @@ def checked_policies(
 
     `drawn` is what `act` last returned, which is sure to be numbers and not names.
     """
-    given, names = np.asarray(policy, object), models.policy_names
-    if names is not None and all(isinstance(each, str) for each in given.flat):
-        number_of = {
-            name: names.index(checks.choice("policy", name, names)) for name in set(given.flat)
-        }
-        policy = np.vectorize(number_of.__getitem__)(given)
-    elif names is not None and not (drawn is not None and np.array_equal(given, drawn)):
-        _refuse_numbers_that_are_names(names, checks.array("policy", policy))
+    if (names := models.policy_names) is not None:
+        if (positions := positions_of("policy", policy, names)) is not None:
+            policy = positions
+        elif drawn is None or not np.array_equal(np.asarray(policy, object), drawn):
+            _refuse_numbers_that_are_names(names, checks.array("policy", policy))
     policies = checks.integers("policy", policy, most=last)
     if policies.ndim > 1:
         raise ValueError(f"policy has shape {policies.shape}, but must be one number or a list.")

@@ -82,10 +82,8 @@ class Recogniser:
             return
         for arguments in _older_forms(self.arguments):
             if stored.sketches is not None:
-                changed, hint = (
-                    Identity(arguments, reads_code=True).differences(stored.sketches),
-                    "",
-                )
+                changed = Identity(arguments, reads_code=True).differences(stored.sketches)
+                hint = ""
             else:
                 changed = format_2.differences(arguments, stored.digests or {})
                 hint = format_2.rounding_hint(changed)
