@@ -16,6 +16,7 @@ from jaxdec.cli.options import given
 from jaxdec.cli.results import drawing
 from jaxdec.cli.scales import Scales
 from jaxdec.complexity.all_policies.budget import Budget
+from jaxdec.complexity.all_policies.problem import ranges_over_all_policies
 from jaxdec.complexity.coverage import ALL_POLICIES, coverage
 from jaxdec.complexity.worst_case.cells import CLOSED_UP_TO
 from jaxdec.complexity.worst_case.search import MOST_STARTS
@@ -202,8 +203,11 @@ class Report:
 
     def _worst_cases(self, goals: dict[str, jd.goals.Goal], asked: bool) -> Curves:
         curves = Curves("Worst-case DEC", "gamma", self.scales.gammas, {})
+        searching = [name for name, goal in goals.items() if self._searches_policies(name, goal)]
+        total = Budget.checked(self.search["policies"], self.search["search_budget"]).total
         for name, goal in goals.items():
-            compute = partial(self._worst_case, name, goal, asked)
+            budget = max(total / len(searching), 1) if name in searching else None
+            compute = partial(self._worst_case, name, goal, asked, budget)
             if found := compute() if asked else self._unless_refused(name, compute):
                 curves.by_goal[name] = found
                 self._say(f"\n{curves.as_text(name)}")
@@ -213,7 +217,15 @@ class Report:
             )
         return curves
 
-    def _worst_case(self, name: str, goal: jd.goals.Goal, asked: bool) -> jd.WorstCase:
+    def _searches_policies(self, name: str, goal: jd.goals.Goal) -> bool:
+        if name not in _GOALS[:3] or isinstance(self.models, ContinuousClass):
+            return False
+        options = self.search["policies"], self.search["search_budget"]
+        return ranges_over_all_policies(self.models, goal, "rl", False, *options)
+
+    def _worst_case(
+        self, name: str, goal: jd.goals.Goal, asked: bool, budget: float | None
+    ) -> jd.WorstCase:
         if self.search["policies"] == "all" and name not in _GOALS[:3]:
             raise ValueError("--policies all serves only regret, pac and reward-free.")
         if name not in _VALUE_GOALS:
@@ -222,8 +234,7 @@ class Report:
             if not asked and others > 1 and math.prod(models.shape) * others > _MOST_ENTRIES:
                 raise ValueError("This is slow on so large a class. Ask for it with --goal.")
         search = self.search.copy()
-        if name not in _GOALS[:3]:
-            search["search_budget"] = None
+        search["search_budget"] = budget
         return jd.worst_case_dec(self.models, self.scales.gammas, goal, **search)
 
     def _constrained(self, goals: dict[str, jd.goals.Goal], wanted: bool) -> Curves:

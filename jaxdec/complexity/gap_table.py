@@ -10,6 +10,7 @@ from jax import Array
 from jaxtyping import Float, Int
 
 from jaxdec.complexity.coverage import coverage
+from jaxdec.complexity.margins import ClassMargins
 from jaxdec.core import checks
 from jaxdec.core.batching import Footprint, map_lanes, tree_bytes
 from jaxdec.core.devices import double_precision
@@ -34,6 +35,7 @@ class GapTable:
     Attributes:
         is_pac: Whether exploring is free, and only the final recommendation is scored.
         gap_error: Bounds the absolute error of a gap, and of a difference of values.
+        margins: For a Monte Carlo class, its sampling error, which all bounds here include.
     """
 
     models: ModelClass
@@ -41,6 +43,7 @@ class GapTable:
     values: Float[np.ndarray, "models policies"]
     gaps: Float[np.ndarray, "models policies"]
     gap_error: float
+    margins: ClassMargins | None
 
     @classmethod
     def checked(cls, models: object, goal: object) -> "GapTable":
@@ -57,12 +60,14 @@ class GapTable:
         checks.memory("The tables of gaps and divergences", size, "Use fewer models or policies.")
         values = checks.finite("models.values", models.values)
         error = ULP * (2 * models.value_roundings() + 4)
-        return cls(models, goal.separate_output, values, gaps_of(values), error)
+        margins = ClassMargins.of(models, "hellinger")
+        error += 0 if margins is None else 2 * margins.value
+        return cls(models, goal.separate_output, values, gaps_of(values), error, margins)
 
     @property
     def covers(self) -> str:
         """What a bracket from this table holds for."""
-        return coverage(self.models)
+        return coverage(self.models) if self.margins is None else self.margins.covers
 
     @property
     def blocks(self) -> tuple[int, ...]:
@@ -105,12 +110,20 @@ class GapTable:
         table = map_lanes(distance, models, references, footprint, Resources.checked())
         roots = np.sqrt(checks.finite("The Hellinger distance", table).clip(0))
         error = (self.root_error + 4 * ULP * terms) * (1 + roots)
-        return np.stack([(roots - error).clip(0), roots + error]) ** 2
+        least = most = roots
+        if self.margins is not None:
+            least, most = self.margins.root_bounds(roots, (references < 1)[..., None])
+        return np.stack([(least - error).clip(0), most + error]) ** 2
 
     def kl_from_blend(
         self, weights: Float[np.ndarray, " models"]
     ) -> tuple[Float[np.ndarray, "models policies"], Float[np.ndarray, "models policies"]]:
         """Returns bounds from below and above on the KL divergence from a blend to each model."""
+        if self.margins is not None:
+            raise ValueError(
+                "models has no exact KL divergence, since its numbers are Monte Carlo estimates. "
+                "Use jd.constrained_dec, which allows for their error."
+            )
         try:
             with double_precision():
                 table = np.asarray(self.models.kl_from_blend(weights), np.float64)

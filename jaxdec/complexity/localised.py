@@ -13,6 +13,8 @@ from numpy.typing import ArrayLike
 
 from jaxdec.complexity.coverage import coverage
 from jaxdec.complexity.landscape import Landscape
+from jaxdec.complexity.margins import GameMargins
+from jaxdec.complexity.sampling_error import widened
 from jaxdec.core import checks
 from jaxdec.core.resources import Resources
 from jaxdec.core.user_code import follows_user_code
@@ -114,7 +116,8 @@ def localised_dec(
     Coefficients".
 
     Args:
-        models: A class of N models.
+        models: A class of N models. If it is a Monte Carlo class, the bracket allows for the
+            sampling error, as in `dec`.
         gamma: The price of information, positive. It broadcasts with `radius` into a batch.
         radius: The radius :math:`\varepsilon`, at least zero. A model that is outside it by at most
             1e-9, or by less if the radius is small, counts as within it.
@@ -152,21 +155,31 @@ def localised_dec(
     landscape = Landscape.of_goal(models, goal, divergence, False, False, resources)
     with resources.in_use():
         losses, blocks = _losses(landscape, len(references) * math.prod(shape))
+        margins = GameMargins.of(landscape.problem)
     attempts = with_fallback_last(landscape.problem, DEFAULTS)
 
     lower, upper = np.full(shape, -np.inf), np.full(shape, -np.inf)
     best, members = np.zeros(shape, int), np.zeros((*shape, size), bool)
     reach = radii + np.clip(1e-6 * radii, _LEAST_TIE, _TIE)
     for index in references:
-        near = _distances(losses, blocks, index) <= reach[..., None]
+        distances = _distances(losses, blocks, index)
+        near = distances <= reach[..., None]
         batched = {"gamma": (gammas, 0), "radius": (near, 1), "reference": (np.array(index), 0)}
         solved = warn_if_wide(
             solve_batch(_solve, attempts, batched, landscape.footprint, resources)
         )
+        solved = solved.replace(covers=coverage(models))
+        if models.replicates():
+            weights = np.eye(1, size, index)[0]
+            # Each of two models' scores may be off by the margin.
+            doubt = 0 if margins is None else 2 * margins.loss * (1 - weights)
+            sides = np.stack([distances + side * doubt <= reach[..., None] for side in (1, -1)])
+            solved = widened(landscape, margins, gammas, weights, solved, DEFAULTS, sides)
+            near = np.broadcast_to(sides[0], members.shape)
         better = solved.lower > lower
         lower, upper = np.maximum(lower, solved.lower), np.maximum(upper, solved.upper)
         best, members = np.where(better, index, best), np.where(better[..., None], near, members)
-    return LocalisedDec(lower, upper, best[()], members, coverage(models))
+    return LocalisedDec(lower, upper, best[()], members, str(solved.covers))
 
 
 @follows_user_code

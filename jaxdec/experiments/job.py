@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Float, PyTree
 from numpy.typing import ArrayLike
 
+from jaxdec.complexity.coverage import coverage
 from jaxdec.core import checks
 from jaxdec.core.labels import in_order
 from jaxdec.core.struct import unshared_leaves
@@ -206,7 +207,10 @@ class Job:
         """The fields of `Runs` that do not depend on the seeds."""
         learner, models = self.learner, self.models
         is_listed = self.continuous is None or self.continuous.fixed_policies
-        return self.playing.findings(context) | {
+        covers = coverage(models) if self.continuous is None else "whole class"
+        covers = "each context" if isinstance(self.outside, Stream) else covers
+        found = {"covers": covers} | self.playing.findings(context)
+        return found | {
             "learner": describe(learner),
             "parameters": named_parameters(learner, self.batch),
             "rounds": recorded_rounds(self.rounds, self.every),

@@ -172,6 +172,9 @@ class DecLearner(OracleRule, PosteriorRule):
     def draws_per_round(self, models: ContinuousClass) -> int:
         return 1 if self.draws == "all" else draw_count(models, self.draws, _DRAWS)
 
+    def brackets_draws(self) -> bool:
+        return self.draws != "all"
+
     def hedges_prior(self) -> bool:
         return self.draws != "all"  # that game already holds every model, however unlikely
 

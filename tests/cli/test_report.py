@@ -100,3 +100,17 @@ def test_a_report_over_all_policies(tmp_path):
 )
 def test_bad_options_fail_before_any_work(option, value):
     assert option in error_of("report", "means.npy", option, value)
+
+
+def test_the_goals_of_a_report_share_one_budget(tmp_path, monkeypatch):
+    budgets = []
+
+    def note_budget(*arguments, search_budget, **options):
+        budgets.append(search_budget)
+        raise ValueError("Nothing need be solved.")
+
+    monkeypatch.setattr(jd, "worst_case_dec", note_budget)
+    monkeypatch.setattr("jaxdec.cli.report.applicable_measures", lambda *_: [])
+    (path := tmp_path / "lock.toml").write_text('[models]\nkind = "combination_lock"\nlength = 2')
+    output_of("report", path, "--search-budget", 1e6)
+    assert budgets[:2] == [5e5, 5e5] and not any(budgets[2:])

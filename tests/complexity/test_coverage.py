@@ -2,7 +2,9 @@
 
 import itertools
 import warnings
+from dataclasses import fields
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -133,12 +135,84 @@ def control(samples, seed=0):
     )  # fmt: skip
 
 
-def true_control_dec(gamma, weights):
+def true_control_tables():
     """The second state is normal, so values and Hellinger distances have closed forms."""
     means = 0.6 + PUSHES[:, None] * GAINS
     values = np.exp(-(means**2) / (1 + 2 * NOISE)) / np.sqrt(1 + 2 * NOISE) / STEPS
-    distances = 2 - 2 * np.exp(-((means[:, None] - means) ** 2) / (8 * NOISE))
+    return values, 2 - 2 * np.exp(-((means[:, None] - means) ** 2) / (8 * NOISE))
+
+
+def true_control_dec(gamma, weights):
+    values, distances = true_control_tables()
     return game_value(values.max(1, keepdims=True) - values - gamma * weights @ distances)
+
+
+class TrueControl(jd.models.ModelClass):
+    """The same class from its closed forms. It is only measured, and never played."""
+
+    numbers: jax.Array
+
+    def policy_values(self):
+        return jnp.asarray(true_control_tables()[0])[self.numbers]
+
+    def hellinger_divergence(self, others, weights, *, mixture):
+        if mixture:
+            raise ValueError("It has no mixtures.")
+        return weights @ jnp.asarray(true_control_tables()[1])[self.numbers][:, others.numbers]
+
+    rl_divergence = hellinger_divergence
+    observation_log_likelihood = mean_rewards = log_likelihood = sample = None
+
+
+class OwnEstimates(jd.models.NonlinearControl):
+    def sampling(self):
+        return None
+
+
+COEFFICIENTS = {
+    "localised": lambda models: jd.localised_dec(models, 0.05, [0.05, 1]),
+    "constrained": lambda models: jd.constrained_dec(models, [0.2, 1.2], 1),
+    "worst constrained": lambda models: jd.constrained_dec(models, 1.2),
+    "sample complexity": lambda models: jd.sample_complexity(models, 0.05, steps=0),
+    "PSC": lambda models: jd.measures.psc(models, [0.05, 1]),
+    "PSC with exploration": lambda models: jd.measures.psc(models, 0.05, exploration=[0, 1, 1]),
+    "MLEC": lambda models: jd.measures.mlec(models, 0.1, 3),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", COEFFICIENTS)
+def test_controls_other_brackets_hold_the_true_coefficient(name):
+    truth, widths = COEFFICIENTS[name](TrueControl(np.arange(3))), []
+    for samples in (256, 16_384):
+        found = COEFFICIENTS[name](control(samples))
+        assert np.all((found.lower <= truth.upper + 1e-9) & (truth.lower - 1e-9 <= found.upper))
+        assert "95% confidence" in found.covers
+        widths.append(np.max(found.upper - found.lower))
+    assert 0 < widths[1] < widths[0] / 2
+
+
+@pytest.mark.slow
+def test_a_users_estimates_get_an_approximate_margin():
+    given = control(16_384)
+    own = OwnEstimates(**{field.name: getattr(given, field.name) for field in fields(given)})
+    for name in ("constrained", "PSC"):
+        truth, found = (COEFFICIENTS[name](m) for m in (TrueControl(np.arange(3)), own))
+        assert np.all((found.lower <= truth.upper + 1e-9) & (truth.lower - 1e-9 <= found.upper))
+        assert "about 95%" in found.covers and np.max(found.upper - found.lower) < 0.05
+
+
+@pytest.mark.slow
+def test_runs_say_what_they_cover(tmp_path):
+    played = {
+        "finite class": jd.models.bernoulli_bandit(BANDIT),
+        "listed policies": informative_detour(),
+        "draws": jd.models.beta_bernoulli([1, 1], [1, 1]),
+        "each context": jd.models.classification([[0.0], [1.0]], [0, 1]),
+    }
+    for covers, models in played.items():
+        runs = jd.run(jd.learners.E2D(10), models, None, 2, 1, out=tmp_path / covers)
+        assert covers in repr(runs) and jd.load(tmp_path / covers).covers == covers
 
 
 @pytest.mark.slow

@@ -1,5 +1,7 @@
 """Data as people have it: with labels in any order, numbers for names, and wild values."""
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
@@ -138,3 +140,15 @@ def test_a_wild_live_context_does_not_blind_an_agent_on_a_table():
         arms = agent.act(context=seen)
         agent.observe(reward=(right := arms == (seen[:, 0] > 40)), policy=arms, context=seen)
     assert right.mean() > 0.9
+
+
+@pytest.mark.slow
+def test_a_placeholder_that_a_functions_sample_missed_does_not_blind_a_learner():
+    def visit(key):
+        age, is_wild = 40 + 10 * jax.random.normal(key), jax.random.bits(key) % 4001 == 0
+        return jnp.where(is_wild, 999_999, age)[None], 1.0 * jnp.array([age > 40, age <= 40])
+
+    stream = M.function_stream(visit)
+    assert not stream.units.sets_values_aside
+    runs = jd.run(jd.learners.LinUCB(), stream, None, 20_000, 4, record_every=20_000)
+    assert runs.suboptimality.max() < 0.02

@@ -98,8 +98,8 @@ def constrained_dec(
     Within rounding error of a jump, the bracket spans both sides.
 
     Args:
-        models: A class of N models and K policies. If it is a Monte Carlo class, the bracket is
-            for its estimates.
+        models: A class of N models and K policies. If it is a Monte Carlo class, the bracket
+            allows for the sampling error, as in `dec`.
         epsilon: The radius, at least 1e-9. Its axes and the leading axes of `reference` broadcast
             into a batch, as in NumPy.
         reference: Weights on the models, of shape `[..., N]`, or one model's number or name, or

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -10,11 +12,12 @@ from jax import Array
 from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 
+from jaxdec.complexity.coverage import coverage
+from jaxdec.complexity.margins import ClassMargins
 from jaxdec.complexity.measures.measure import (
     Measure,
     at_each,
     largest,
-    over_listed_policies,
     reference_numbers,
 )
 from jaxdec.complexity.measures.quadratic import Quadratic
@@ -31,9 +34,12 @@ _MOST_PAIR_ENTRIES = 2**26
 _MOST_STATE_ENTRIES = 2**22
 _LOADS_TRIED = 48
 
+Problems: TypeAlias = Callable[[int], Quadratic]
+"""Builds the problem of the reference with a given number."""
+Search: TypeAlias = Callable[[np.ndarray, Problems, float], Measure[np.ndarray]]
+
 
 @follows_user_code
-@over_listed_policies
 def psc(
     models: ModelClass,
     gamma: ArrayLike,
@@ -77,21 +83,10 @@ def psc(
         [True, True]
     """
     gammas = checks.positive("gamma", gamma)
-    references, problem = _problems(models, reference, exploration)
-
-    def at(gamma: float) -> Measure[Float[np.ndarray, " models"]]:
-        return largest(
-            [problem(model).ceiling(gamma) for model in references],
-            lambda index: replace(
-                problem(references[index]).maximum(gamma), reference=int(references[index])
-            ),
-        )
-
-    return at_each(gammas, at)
+    return _measured(_psc_at, models, gammas, reference, exploration)
 
 
 @follows_user_code
-@over_listed_policies
 def mlec(
     models: ModelClass,
     gamma: ArrayLike,
@@ -138,13 +133,23 @@ def mlec(
     """
     gammas = checks.positive("gamma", gamma)
     length = checks.integer("length", length, least=1, most=100_000)
-    references, problem = _problems(models, reference, exploration)
-    return at_each(gammas, lambda gamma: _mlec_at(references, problem, gamma, length))
+    return _measured(partial(_mlec_at, length=length), models, gammas, reference, exploration)
+
+
+def _psc_at(
+    references: Int[np.ndarray, " references"], problem: Problems, gamma: float
+) -> Measure[Float[np.ndarray, " models"]]:
+    return largest(
+        [problem(model).ceiling(gamma) for model in references],
+        lambda index: replace(
+            problem(references[index]).maximum(gamma), reference=int(references[index])
+        ),
+    )
 
 
 def _mlec_at(
     references: Int[np.ndarray, " references"],
-    problem: Callable[[int], Quadratic],
+    problem: Problems,
     gamma: float,
     length: int,
 ) -> Measure[Int[np.ndarray, " length"]]:
@@ -166,10 +171,14 @@ def _mlec_at(
     return largest(ceilings, search)
 
 
-def _problems(
-    models: ModelClass, reference: int | str | None, exploration: ArrayLike | None
-) -> tuple[Int[np.ndarray, " references"], Callable[[int], Quadratic]]:
-    """Returns the references, and a function from one to its quadratic problem.
+def _measured(
+    search: Search,
+    models: ModelClass,
+    gammas: Float[np.ndarray, " *batch"],
+    reference: int | str | None,
+    exploration: ArrayLike | None,
+) -> Measure[np.ndarray]:
+    """Builds each reference's quadratic problem, and searches at each gamma.
 
     The problem's items are the models. It has a column for each distinct pair of a best policy and
     a way to explore.
@@ -199,7 +208,47 @@ def _problems(
             costs = divergences @ kinds[:, 1:].T
         return Quadratic((values - values[model])[:, outputs], costs, np.arange(size), columns)
 
-    return references, problem
+    if (margins := ClassMargins.of(models, "rl")) is None:
+        found = at_each(gammas, partial(search, references, problem))
+        return replace(found, covers=coverage(models))
+    checks.memory("The sampling errors", 16.0 * size**2 * count, "Use fewer models.")
+    laws = np.eye(count)[plays.astype(int)] if plays.ndim == 1 else plays
+    given = None if exploration is None else laws
+
+    def at_end(side: int, model: int) -> Quadratic:
+        divergences = pairs[np.searchsorted(references, model)]
+        return _extreme_problem(side, margins, values, divergences, model, given)
+
+    least, most = (
+        at_each(gammas, partial(search, references, partial(at_end, side))) for side in (-1, 1)
+    )
+    return replace(least, upper=most.upper, covers=margins.covers)
+
+
+def _extreme_problem(
+    side: int,
+    margins: ClassMargins,
+    values: Float[np.ndarray, "models policies"],
+    divergences: Float[np.ndarray, "models policies"],
+    reference: int,
+    exploration: Float[np.ndarray, "models policies"] | None,
+) -> Quadratic:
+    """Returns the problem whose maximum is the least (-1) or the largest (1) within the margins.
+
+    Both measures rise with the gains and fall with the costs. Any policy within twice the margin
+    of a model's best estimate may be its best.
+    """
+    size = len(values)
+    is_other = (np.arange(size) != reference)[:, None]
+    may_be_best = values >= values.max(axis=1, keepdims=True) - 2 * margins.value
+    leads = side * (values - values[reference]) + 2 * margins.value * is_other
+    gains = side * np.where(may_be_best, leads, -np.inf).max(axis=1)
+    bounds = margins.root_bounds(np.sqrt(divergences.clip(0)), is_other)[int(side < 0)] ** 2
+    if exploration is None:
+        costs = side * np.where(may_be_best, side * bounds[:, None], np.inf).min(axis=2)
+    else:
+        costs = bounds @ exploration.T
+    return Quadratic(np.diag(gains), costs, np.arange(size), np.arange(size))
 
 
 @jax.jit

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 
-from jaxdec.complexity.coverage import coverage
+from jaxdec.complexity.sampling_error import worst_case_with_sampling_error
 from jaxdec.complexity.worst_case.dec import dec_search
 from jaxdec.complexity.worst_case.search import Search, checked_ascent
 from jaxdec.core import checks
@@ -154,12 +154,13 @@ def sample_complexity(
         short, enough = ends(*curve)
         return np.append(short, enough - 1)
 
-    curve = _zoomed(search, intervals)
+    curve, covers = _zoomed(search, intervals)
     short, enough = ends(*curve)
     gammas = np.concatenate([[0], curve[0], [np.inf]])
     free = search.upper_bounds(np.inf, None)["minimax loss"] <= epsilons
+    free &= not search.landscape.models.replicates()  # that loss leaves out the sampling error
     upper = np.where(free, 0, gammas[enough + 1])[()]
-    return SampleComplexity(gammas[short + 1], upper, coverage(search.landscape.models), of_sample)
+    return SampleComplexity(gammas[short + 1], upper, covers, of_sample)
 
 
 @follows_user_code
@@ -242,7 +243,7 @@ def best_gamma(
         best = bounds(*curve).argmin(axis=-1)
         return np.append(best - 1, best)
 
-    curve = _zoomed(search, intervals, rounds=2)
+    curve, _ = _zoomed(search, intervals, rounds=2)
     found = bounds(*curve)
     gammas, least = curve[0][found.argmin(axis=-1)], found.min(axis=-1)
     least = least / horizons if goal.separate_output else least
@@ -251,14 +252,16 @@ def best_gamma(
 
 def _zoomed(
     search: Search, intervals: Callable[..., np.ndarray], rounds: int = _ROUNDS
-) -> Float[np.ndarray, "3 gammas"]:
-    """Returns rows of gammas in order, of their lower bounds, and of their upper bounds.
+) -> tuple[Float[np.ndarray, "3 gammas"], str]:
+    """Returns rows of gammas in order, of lower and of upper bounds, and what those cover.
 
     `intervals` takes those rows, and returns the positions after which to look closer.
     """
     curve, fresh = np.zeros((3, 0)), _FIRST_GAMMAS
     for _ in range(rounds + 1):
         found = search.without_warnings(fresh)
+        if search.landscape.models.replicates():
+            found = worst_case_with_sampling_error(search, fresh, found)
         curve = np.hstack([curve, [fresh, found.lower, found.upper]])
         curve = curve[:, curve[0].argsort()]
         curve[1] = np.maximum.accumulate(curve[1, ::-1])[::-1]
@@ -267,4 +270,4 @@ def _zoomed(
         if not len(after):
             break
         fresh = np.geomspace(curve[0, after], curve[0, after + 1], _POINTS + 2)[1:-1].ravel()
-    return curve
+    return curve, found.covers

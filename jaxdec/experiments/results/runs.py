@@ -101,13 +101,15 @@ class Runs:
         bellman_complete: Whether those are Bellman complete, if their value functions are used.
         value_standard_error: For a Monte Carlo class, the largest standard error of a value. Every
             score and bracket then rests on estimates.
+        covers: What the scores and the rounds' brackets hold for, as in `jd.Solution`. On a stream
+            it is "each context". It is None for runs that were stored without it.
 
     Example:
         >>> import jaxdec as jd
         >>> models = jd.models.bernoulli_bandit([[0.7, 0.3], [0.4, 0.6]])
         >>> runs = jd.run(jd.learners.E2D(10), models, truth=0, rounds=100, seeds=4)
-        >>> runs
-        <Runs of E2D(gamma=10, estimator=TemperedAggregation()): 4 seeds, 100 rounds>
+        >>> runs.learner, runs.covers
+        ('E2D(gamma=10, estimator=TemperedAggregation())', 'finite class')
         >>> runs.truth.tolist(), runs.played.shape
         ([0, 0, 0, 0], (4, 100))
     """
@@ -143,10 +145,13 @@ class Runs:
     infosets: Int[np.ndarray, "..."] | None = None
     bellman_complete: bool | None = None
     value_standard_error: float | None = None
+    covers: str | None = None
     _guarantee: Guarantee
 
     def __repr__(self) -> str:
-        return f"<Runs of {self.learner}: {len(self.seeds)} seeds, {self.rounds[-1]} rounds>"
+        size = f"{len(self.seeds)} seeds, {self.rounds[-1]} rounds"
+        covers = "" if self.covers is None else f" (covers: {self.covers})"
+        return f"<Runs of {self.learner}: {size}{covers}>"
 
     def regret_bound(self, delta: float = 0.05) -> Float[np.ndarray, "*batch seeds rounds"]:
         r"""Bounds the regret from above, with high probability, from the run's own brackets.

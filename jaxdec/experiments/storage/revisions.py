@@ -44,7 +44,7 @@ MENDS = (
     Mend(1, "AnytimeE2D no longer gives up unlikely models", _has_falling_bar),
     Mend(2, "the learner now hedges against a wrong prior", _hedges),
     Mend(3, "the learner's confidence sets now widen in long runs", _widens),
-    Mend(4, "wild values no longer set the scale of a feature", _has_wild_values),
+    Mend(4, "a feature's wild values are now compressed", _has_wild_values),
 )
 
 

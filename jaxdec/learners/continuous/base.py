@@ -68,6 +68,10 @@ class PosteriorRule(Learner):
         """Returns how many models a round draws."""
         return 1
 
+    def brackets_draws(self) -> bool:
+        """Returns whether a round's bracket is for the game of its draws alone."""
+        return False
+
     def hedges_prior(self) -> bool:
         """Returns whether some rounds are decided under the flat prior of the class's `hedge`."""
         return False
@@ -141,6 +145,9 @@ class OnPosterior(Learner):
 
     def prepare(self, models: ModelClass, rounds: Rounds = None) -> ModelClass:
         return models
+
+    def findings(self, context: ModelClass) -> dict[str, object]:
+        return {"covers": "draws"} if self.rule.brackets_draws() else {}
 
     def init(self, context: ModelClass, prior: Float[Array, " models"] | None = None) -> None:
         return None  # even the prior's particles need the seed's key

@@ -91,7 +91,7 @@ class Stream(Struct, ABC):
 
     def for_live_contexts(self) -> Self:
         """This stream, ready for an agent, whose contexts may be unlike any of its own."""
-        return self.replace(units=self.units.guarded(None))
+        return self
 
     def stand_in(self) -> ModelClass:
         """One model, from which runs learn the number and names of the arms."""

@@ -93,7 +93,7 @@ def function_stream(
         rule = "must lie in [0, 1] for rewards of 0 or 1. For normal rewards, give sigma"
         checks.entries("function's means", means, (means >= 0) & (means <= 1), rule)
     least, most = (0.0, 1.0) if sigma is None else usual_range(means, available)
-    units = Units.of(features, available, least, most)
+    units = Units.of(features, available, least, most, is_representative=False)
     return FunctionStream(units, function, sigma).named(policy_names)
 
 

@@ -19,8 +19,6 @@ _WILD_DISTANCE = 20
 _SWAMPING = 2
 # Within so many standard deviations of the mean, a value is never compressed.
 _LEAST_REACH = 4
-# The same, where the sample of contexts was not kept.
-_UNSEEN_REACH = 8
 # Compressed values lie at most so many standard deviations outside the usual ones.
 _MAX_EXCESS = 8
 
@@ -96,14 +94,12 @@ class Units(Struct):
         """Whether the sample had wild values, so that `bulk` has a scale of its own."""
         return self.bulk is not None and not np.array_equal(self.bulk.factor, self.factor)
 
-    def guarded(self, features: Float[np.ndarray, "*rows d"] | None) -> "Units":
+    def guarded(self, features: Float[np.ndarray, "*rows d"]) -> "Units":
         """Returns these units, ready for contexts far outside the `features` they came from."""
         if self.bulk is not None:
             return self
-        reach = np.full(len(self.centre), float(_UNSEEN_REACH))
-        if features is not None:
-            scores = ((features - self.centre) * self.factor).reshape(-1, len(self.centre))
-            reach = abs(scores).max(axis=0).clip(_LEAST_REACH)
+        scores = ((features - self.centre) * self.factor).reshape(-1, len(self.centre))
+        reach = abs(scores).max(axis=0).clip(_LEAST_REACH)
         return self.replace(bulk=Bulk(self.centre, self.factor, -reach, reach))
 
     def standardised(self, features: Float[Tensor, "*arms d"]) -> Float[Array, "*arms d"]:

@@ -22,7 +22,7 @@ FORMATS = [2, 3, 4]
 # Format 4 changed how code and revisions are known, so it has samples of those.
 IN_FORMAT_4 = ["own_learner", "E2D-own_parts", "nonlinear_control", "function_stream", "AnytimeE2D"]
 # Earlier formats hold these from before a mend to their rule.
-MENDED = ["AnytimeE2D"]
+MENDED = ["AnytimeE2D", "function_stream"]
 PLAYED = ["E2D", "own_learner", "drawn", "Switching", "beta_bernoulli", "classification-late"]
 PLAYED = list(SAMPLES) if os.environ.get("JAXDEC_ALL_SAMPLES") else PLAYED
 
