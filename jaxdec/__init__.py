@@ -68,6 +68,13 @@ __all__ = [
 # A name is imported when it is first used, so that the command line starts without JAX. The public
 # names that have no entry here are modules.
 _HOMES = {
+    "Agent": "agents.agent",
+    "BatchPlan": "analysis.batch_plans.plan",
+    "plan_batch": "analysis.batch_plans.plan",
+    "compare": "analysis.compare",
+    "Comparison": "analysis.comparison",
+    "OffPolicyValue": "analysis.off_policy.value",
+    "off_policy_value": "analysis.off_policy.value",
     "ConstrainedDec": "complexity.constrained.dec",
     "constrained_dec": "complexity.constrained.dec",
     "dec": "complexity.dec",
@@ -76,8 +83,8 @@ _HOMES = {
     "Equilibrium": "complexity.equilibria",
     "equilibrium": "complexity.equilibria",
     "equilibrium_gap": "complexity.equilibria",
-    "MinimaxBound": "complexity.localised",
     "LocalisedDec": "complexity.localised",
+    "MinimaxBound": "complexity.localised",
     "localised_dec": "complexity.localised",
     "minimax_lower_bound": "complexity.localised",
     "GravesLai": "complexity.minimax.graves_lai",
@@ -90,31 +97,24 @@ _HOMES = {
     "worst_case_dig_dec": "complexity.worst_case.model_free",
     "worst_case_optimistic_dec": "complexity.worst_case.model_free",
     "WorstCase": "complexity.worst_case.search",
-    "SampleComplexity": "complexity.worst_case.tuning",
     "BestGamma": "complexity.worst_case.tuning",
+    "SampleComplexity": "complexity.worst_case.tuning",
     "best_gamma": "complexity.worst_case.tuning",
     "sample_complexity": "complexity.worst_case.tuning",
     "check": "contracts.check",
     "ConvergenceWarning": "core.warnings",
     "MisfitWarning": "core.warnings",
     "RuledOutWarning": "core.warnings",
-    "Agent": "experiments.agent",
-    "Environment": "experiments.truths.environment",
-    "LearnedEquilibria": "experiments.equilibria",
-    "learn_equilibrium": "experiments.equilibria",
-    "BatchPlan": "experiments.field.batch_plan",
-    "plan_batch": "experiments.field.batch_plan",
-    "compare": "experiments.results.compare",
-    "Comparison": "experiments.results.comparison",
-    "OffPolicyValue": "experiments.field.off_policy",
-    "off_policy_value": "experiments.field.off_policy",
-    "Runs": "experiments.results.runs",
-    "run": "experiments.run",
-    "load": "experiments.storage.loading",
     "Infosets": "objectives.model_free.infosets",
     "infosets": "objectives.model_free.infosets",
+    "Runs": "results.runs",
+    "Environment": "rounds.environment",
+    "LearnedEquilibria": "runs.equilibria",
+    "learn_equilibrium": "runs.equilibria",
+    "run": "runs.run",
     "solve_game": "solvers.eager",
     "Solution": "solvers.solution",
+    "load": "storage.loading",
 }
 
 if TYPE_CHECKING:
@@ -129,6 +129,11 @@ if TYPE_CHECKING:
         plots,
         pure,
     )
+    from jaxdec.agents.agent import Agent
+    from jaxdec.analysis.batch_plans.plan import BatchPlan, plan_batch
+    from jaxdec.analysis.compare import compare
+    from jaxdec.analysis.comparison import Comparison
+    from jaxdec.analysis.off_policy.value import OffPolicyValue, off_policy_value
     from jaxdec.complexity.constrained.dec import ConstrainedDec, constrained_dec
     from jaxdec.complexity.dec import dec
     from jaxdec.complexity.dig_dec import dig_dec, optimistic_dec
@@ -156,19 +161,14 @@ if TYPE_CHECKING:
     )
     from jaxdec.contracts.check import check
     from jaxdec.core.warnings import ConvergenceWarning, MisfitWarning, RuledOutWarning
-    from jaxdec.experiments.agent import Agent
-    from jaxdec.experiments.equilibria import LearnedEquilibria, learn_equilibrium
-    from jaxdec.experiments.field.batch_plan import BatchPlan, plan_batch
-    from jaxdec.experiments.field.off_policy import OffPolicyValue, off_policy_value
-    from jaxdec.experiments.results.compare import compare
-    from jaxdec.experiments.results.comparison import Comparison
-    from jaxdec.experiments.results.runs import Runs
-    from jaxdec.experiments.run import run
-    from jaxdec.experiments.storage.loading import load
-    from jaxdec.experiments.truths.environment import Environment
     from jaxdec.objectives.model_free.infosets import Infosets, infosets
+    from jaxdec.results.runs import Runs
+    from jaxdec.rounds.environment import Environment
+    from jaxdec.runs.equilibria import LearnedEquilibria, learn_equilibrium
+    from jaxdec.runs.run import run
     from jaxdec.solvers.eager import solve_game
     from jaxdec.solvers.solution import Solution
+    from jaxdec.storage.loading import load
 else:
 
     def __getattr__(name: str) -> object:

@@ -4,6 +4,7 @@ These are estimates: the program is compiled for the card and counted, and never
 """
 
 from collections import Counter
+from dataclasses import replace
 from functools import partial
 from unittest import mock
 
@@ -16,11 +17,10 @@ from benchmarks.tables import Table, certified, number
 from benchmarks.workloads import ROUNDS, WORKLOADS
 from jaxdec.core.batching import Plan
 from jaxdec.core.resources import Resources
-from jaxdec.experiments.engines.base import take
-from jaxdec.experiments.engines.batched import POOL_WIDTHS
-from jaxdec.experiments.engines.ticks import Schedule, Ticks
-from jaxdec.experiments.job import Job
-from jaxdec.experiments.player import Player
+from jaxdec.runs.job import Job
+from jaxdec.runs.player import Player
+from jaxdec.runs.pools import POOL_WIDTHS, take
+from jaxdec.runs.segment import Schedule, Segment
 
 GAMMA, WIDTH, FALLBACK_WIDTH, TICKS = 100, 4096, 64, 64
 # The CPU plays a pool of narrower calls, with the same ticks in a stretch.
@@ -37,12 +37,11 @@ def stretch_text(learner, models, *, fallback: bool = False) -> str:
         job = Job.checked(learner, models, None, 1, 1, None, (), 100)
         engine, lane = Player(job, RESOURCES).engine, take(job.lanes(), 0)
         width = FALLBACK_WIDTH if fallback else WIDTH
-        setup = engine.fallback[0] if fallback else engine.setup
-        skip_fallback = engine.stretch.skip_fallback and not fallback
-        stretch = Ticks((), TICKS, skip_fallback, engine.stretch.staged and not fallback)
+        call = engine.fallback if fallback else engine.usual
+        setup, stretch = call.simulation, replace(call.segment, capacity=TICKS)
         lanes = jax.tree.map(
             lambda leaf: jax.ShapeDtypeStruct((width, *leaf.shape), leaf.dtype),
-            (engine.slot_layout(lane), np.int64(0), np.int64(0)),
+            (engine.usual.slot_layout(lane), np.int64(0), np.int64(0)),
         )
         shared = setup, Schedule(np.int64(100), np.int64(TICKS))
         return compiled_text(
@@ -55,8 +54,8 @@ def ticks_for_a_round(learner, models, length: int, seeds: int):
     spent, apply = Counter(), Plan.apply
 
     def counting(plan, stretch, shared, *lanes):
-        if isinstance(stretch, Ticks):
-            ticks = stretch.capacity if stretch.staged else int(shared[1].ticks)
+        if isinstance(stretch, Segment):
+            ticks = stretch.capacity if stretch.staged else int(shared[1].steps)
             spent[stretch.staged] += plan.group_size * ticks / (length * seeds)
         return apply(plan, stretch, shared, *lanes)
 
@@ -65,7 +64,7 @@ def ticks_for_a_round(learner, models, length: int, seeds: int):
         mock.patch("jaxdec.core.batching.available_cores", lambda: 1),
         mock.patch.dict("jaxdec.core.batching.MOST_CPU_LANES", {True: CPU_WIDTH}),
         mock.patch("jaxdec.core.batching.CPU_CALL_BYTES", 2**40),
-        mock.patch.dict("jaxdec.experiments.engines.choice.BYTES_PER_STRETCH", {True: 2**50}),
+        mock.patch("jaxdec.runs.planning.CPU_SEGMENT_BYTES", 2**50),
     ):
         runs = jd.run(learner, models, None, length, seeds, vectorise=True, progress=False)
     return spent[True], spent[False], runs
@@ -74,7 +73,7 @@ def ticks_for_a_round(learner, models, length: int, seeds: int):
 def round_costs(quick: bool) -> Table:
     table = Table(
         f"A certified round of E2D at gamma {GAMMA}, estimated for calls of {WIDTH:,} seeds",
-        *("Workload", "Kernels in a tick", "Ticks for a round", "Of those, with the fallback"),
+        *("Workload", "Kernels in a tick", "Segment for a round", "Of those, with the fallback"),
         *("Kernels for a round", "MB for a seed's round", "Target, MB", "Certified"),
     )
     for name, build in list(WORKLOADS.items())[: 1 if quick else None]:

@@ -19,7 +19,7 @@ from jaxdec.cli.results import compare
 from jaxdec.core.text import printable_lines
 
 if TYPE_CHECKING:
-    from jaxdec.experiments.results.summary import ByClass
+    from jaxdec.results.summary import ByClass
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -123,13 +123,13 @@ def run(
     from jaxdec.cli.cache import use_compilation_cache
     from jaxdec.cli.experiment import read_sweep
     from jaxdec.cli.misfit import outside_note
-    from jaxdec.experiments.results.summary import by_class
-    from jaxdec.experiments.storage.loading import UnfinishedError
+    from jaxdec.results.summary import by_class
+    from jaxdec.storage.loading import UnfinishedError
 
     use_compilation_cache()
     part = _shard(shard)
     if distributed:
-        from jaxdec.experiments.processes import join_processes
+        from jaxdec.runs.processes import join_processes
 
         join_processes()
     device = "all" if distributed and device is None else device
@@ -174,7 +174,7 @@ def plot(
     ] = None,
 ) -> None:
     """Draw stored results again, and print their table."""
-    from jaxdec.experiments.results.summary import by_class
+    from jaxdec.results.summary import by_class
 
     stored = by_class(jd.load(directory, partial=partial))
     _present(stored, {field: out or directory / f"{field}.png"}, width, bands)
@@ -191,7 +191,7 @@ def export(
 ) -> None:
     """Write stored results as CSV, with a row for each setting, seed and recorded round."""
     from jaxdec.cli.results.export import write_csv
-    from jaxdec.experiments.results.summary import by_class
+    from jaxdec.results.summary import by_class
 
     path = out or directory / "results.csv"
     rows = write_csv(by_class(jd.load(directory, partial=partial)), path)
@@ -210,7 +210,7 @@ def _present(
 
 
 def _shard(text: str | None) -> tuple[int, int]:
-    from jaxdec.experiments.arguments import checked_shard
+    from jaxdec.rounds.arguments import checked_shard
 
     if text is None:
         return checked_shard(None)

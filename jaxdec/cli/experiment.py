@@ -19,10 +19,10 @@ from jaxdec.cli.builders import (
 from jaxdec.cli.files import read_text
 from jaxdec.core import checks
 from jaxdec.core.resources import Resources
-from jaxdec.experiments.job import Job
-from jaxdec.experiments.sweep import Sweep
 from jaxdec.learners import Uniform
 from jaxdec.models import ContinuousClass, ModelClass, Stream
+from jaxdec.runs.job import Job
+from jaxdec.runs.sweep import Sweep
 
 Built = TypeVar("Built")
 

@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 import jaxdec as jd
-from jaxdec.experiments.job import Job
 from jaxdec.models import ContinuousClass, ModelClass
 from jaxdec.models.misfit.base import FALSE_ALARM_RATE
 from jaxdec.models.sampling_error import value_standard_error
+from jaxdec.runs.job import Job
 
 REJECTIONS_NOTE = (
     "The truth was given apart from the class, so each seed tested the class against its data. By "
@@ -21,7 +21,7 @@ _MOST_VALUES = 2**24
 
 def outside_note(job: Job) -> str | None:
     """Returns a sentence if the job's truth is known to lie outside its finite class."""
-    if job.continuous is not None:
+    if not job.problem.is_finite:
         return None
     if isinstance(job.outside, ContinuousClass):
         return "The truths lie outside the class: each seed draws its own from a continuous one."

@@ -10,11 +10,11 @@ import numpy as np
 from jaxtyping import Float
 
 import jaxdec as jd
-from jaxdec.complexity.coverage import ALL_POLICIES, ESTIMATES, LISTED_POLICIES
 from jaxdec.core.text import printable
 from jaxdec.goals import Goal
 from jaxdec.models import ContinuousClass, ModelClass
 from jaxdec.models.bandits.duels import pair_names
+from jaxdec.models.coverage import ALL_POLICIES, ESTIMATES, LISTED_POLICIES
 from jaxdec.models.samples import is_sample
 from jaxdec.objectives.model_free.infosets import Infosets
 from jaxdec.solvers.solution import Solution
@@ -206,7 +206,7 @@ def _brackets(
 
 def runs_as_text(results: Mapping[str, "jd.Runs"], title: str | None = None) -> str:
     from jaxdec.cli.misfit import REJECTIONS_NOTE, rejections
-    from jaxdec.experiments.results.summary import CONFIDENCE, seed_counts, summarise
+    from jaxdec.results.summary import CONFIDENCE, seed_counts, summarise
 
     fields = {"regret": "regret"}
     if all(runs.suboptimality is not None for runs in results.values()):

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxdec.analysis.batch_plans.plan import BatchPlan
 from jaxdec.cli.output import paragraph, table
 from jaxdec.cli.tables.counts import NamedArms
 from jaxdec.core.text import printable
-from jaxdec.experiments.field.batch_plan import BatchPlan
 
 _PURPOSES = {
     "regret": "to earn the most while learning. To find the best arm instead, add --goal pac",

@@ -17,13 +17,13 @@ from jaxdec.cli.results import drawing
 from jaxdec.cli.scales import Scales
 from jaxdec.complexity.all_policies.budget import Budget
 from jaxdec.complexity.all_policies.problem import ranges_over_all_policies
-from jaxdec.complexity.coverage import ALL_POLICIES, coverage
 from jaxdec.complexity.worst_case.cells import CLOSED_UP_TO
 from jaxdec.complexity.worst_case.search import MOST_STARTS
 from jaxdec.core import checks
 from jaxdec.core.resources import Resources
 from jaxdec.measures import Measure
 from jaxdec.models import ContinuousClass, ModelClass
+from jaxdec.models.coverage import ALL_POLICIES, coverage
 from jaxdec.models.samples import is_sample
 
 _FORMAT = {"format": "jaxdec-report", "version": 1}
@@ -182,7 +182,7 @@ class Report:
         models = self.models
         if isinstance(models, ContinuousClass):
             return output.paragraph(
-                f"A continuous class, {models.stand_in().shape[1]:,} policies. The worst case is "
+                f"A continuous class, {models.template().shape[1]:,} policies. The worst case is "
                 "over the whole class, so neither the prior nor any counts change it. For the DEC "
                 "at the mean model, use jaxdec dec."
             )
@@ -191,7 +191,7 @@ class Report:
 
     def _description(self, worst: Curves) -> dict[str, object]:
         models = self.models
-        finite = models.stand_in() if isinstance(models, ContinuousClass) else models
+        finite = models.template() if isinstance(models, ContinuousClass) else models
         covered = {found.covers for found in worst.by_goal.values()}
         return {
             "models": len(finite) if finite is models else None,

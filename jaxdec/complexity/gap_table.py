@@ -9,7 +9,6 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Int
 
-from jaxdec.complexity.coverage import coverage
 from jaxdec.complexity.margins import ClassMargins
 from jaxdec.core import checks
 from jaxdec.core.batching import Footprint, map_lanes, tree_bytes
@@ -17,6 +16,7 @@ from jaxdec.core.devices import double_precision
 from jaxdec.core.resources import Resources
 from jaxdec.models.arguments import checked_class
 from jaxdec.models.base import ModelClass
+from jaxdec.models.coverage import coverage
 from jaxdec.models.observations import UnlistedError
 from jaxdec.objectives.divergence import average_divergence
 from jaxdec.objectives.goals.base import checked_goal

@@ -7,12 +7,12 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from jaxdec.complexity.coverage import coverage
 from jaxdec.core.batching import Footprint, Plan, extend_if_fits
 from jaxdec.core.forwarding import ForwardingJit
 from jaxdec.core.resources import Resources
 from jaxdec.models.arguments import checked_footprint
 from jaxdec.models.base import ModelClass
+from jaxdec.models.coverage import coverage
 from jaxdec.objectives.coefficient import Coefficient
 from jaxdec.objectives.dec import Objective
 from jaxdec.objectives.divergence import Divergence

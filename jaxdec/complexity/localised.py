@@ -11,7 +11,6 @@ from jax import Array
 from jaxtyping import Bool, Float, Int
 from numpy.typing import ArrayLike
 
-from jaxdec.complexity.coverage import coverage
 from jaxdec.complexity.landscape import Landscape
 from jaxdec.complexity.margins import GameMargins
 from jaxdec.complexity.sampling_error import widened
@@ -21,6 +20,7 @@ from jaxdec.core.user_code import follows_user_code
 from jaxdec.core.warnings import warn
 from jaxdec.models.arguments import checked_class, model_number
 from jaxdec.models.base import ModelClass
+from jaxdec.models.coverage import coverage
 from jaxdec.objectives.dec import REGRET, Objective, checked_gamma
 from jaxdec.objectives.divergence import Divergence, checked_divergence
 from jaxdec.objectives.goals.base import Goal, checked_goal

@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from jaxdec.complexity.coverage import FINITE_CLASS
 from jaxdec.core import checks
 from jaxdec.core.warnings import warn_if_unconverged
 from jaxdec.models.arguments import required_form
 from jaxdec.models.base import ModelClass
+from jaxdec.models.coverage import FINITE_CLASS
 from jaxdec.models.episodic.planning import step_of
 from jaxdec.models.pomdps.process import POMDP
 from jaxdec.solvers.eager import solve_game

@@ -6,16 +6,13 @@ from jaxdec.contracts.learner import check_learner
 from jaxdec.core import checks
 from jaxdec.core.devices import double_precision
 from jaxdec.core.user_code import follows_user_code
-from jaxdec.experiments.arguments import (
-    LARGEST_SEED,
-    checked_learner,
-    checked_models,
-    first_setting,
-)
 from jaxdec.learners.base import Learner
 from jaxdec.models.arguments import checked_class
 from jaxdec.models.bandits.bernoulli import bernoulli_bandit
 from jaxdec.models.base import ModelClass
+from jaxdec.models.continuous.base import ContinuousClass
+from jaxdec.models.streams.base import Stream
+from jaxdec.rounds.arguments import LARGEST_SEED, checked_learner, first_setting
 
 # Its numbers of models and arms differ, so that a swap of the two axes shows.
 _DEFAULT_MEANS = [[0.7, 0.3, 0.5], [0.4, 0.6, 0.5], [0.2, 0.4, 0.8], [0.5, 0.9, 0.1]]
@@ -25,7 +22,7 @@ _LEAST_SAMPLES, _MOST_SAMPLES = 1000, 10**6
 @follows_user_code
 def check(
     part: ModelClass | Learner,
-    models: ModelClass | None = None,
+    models: ModelClass | ContinuousClass | Stream | None = None,
     *,
     seed: int = 0,
     samples: int = 20_000,
@@ -50,7 +47,7 @@ def check(
     with the samples. A family may decline `mixture=True`, by raising `NotImplementedError` or a
     `ValueError` that mentions "mixture".
 
-    A learner plays against one of the models, and it is checked that:
+    A learner plays the rounds of `jd.run`, and it is checked that:
 
     - Its methods trace under `jit`, and `act` and `update` under `vmap` too.
     - Its state keeps its structure, shapes and dtypes.
@@ -61,8 +58,8 @@ def check(
 
     Args:
         part: A model class, or a learner. Of a batch of settings, the first is tested.
-        models: For a learner, the class to play on. The default is a Bernoulli bandit with four
-            models and three arms.
+        models: For a learner, the class or the stream to play on. The default is a Bernoulli
+            bandit with four models and three arms.
         seed: Decides which models and policies are tested, and all the draws.
         samples: For a family, how many rounds to draw from each model and policy, from 1,000 to
             1,000,000.
@@ -94,8 +91,7 @@ def check(
         checked_learner(part)
         given = bernoulli_bandit(_DEFAULT_MEANS) if models is None else models
         with double_precision(), faults.collected():
-            decisions = part.decision_class(checked_models("models", given))
-            check_learner(first_setting(part), decisions, faults, seed, rounds)
+            check_learner(first_setting(part), given, faults, seed, rounds)
     else:
         example = "a model class or a learner (which may hold an estimator to test)"
         checks.instance("part", part, ModelClass, example)

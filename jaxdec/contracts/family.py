@@ -16,9 +16,9 @@ from jaxdec.contracts.faults import (
 )
 from jaxdec.contracts.sampling import Sampler
 from jaxdec.core.shapes import checked_shape
-from jaxdec.experiments.shape_checks import require_value_table
 from jaxdec.models.base import ModelClass
 from jaxdec.models.observations import UnlistedError
+from jaxdec.rounds.shape_checks import require_value_table
 
 _MOST_MODELS, _MOST_POLICIES = 5, 8
 

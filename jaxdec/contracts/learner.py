@@ -6,69 +6,74 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Int, Key, PyTree
+from jaxtyping import PyTree
 
 from jaxdec.contracts.faults import Fault, Faults, calling, require, require_distributions
+from jaxdec.core.arithmetic import normalise
 from jaxdec.core.resources import Resources
-from jaxdec.core.shapes import checked_shape, checked_state, method_name
-from jaxdec.experiments import rounds as compiled
-from jaxdec.experiments import shape_checks
+from jaxdec.core.shapes import checked_shape
 from jaxdec.learners.base import Learner
-from jaxdec.learners.core import Decision
-from jaxdec.models.base import Feedback, ModelClass
+from jaxdec.learners.decision import Decision
 from jaxdec.objectives.goals.base import Goal
+from jaxdec.rounds.round import Learned, Setup
+from jaxdec.rounds.simulation import Match, Simulation
+from jaxdec.rounds.worlds import Means, Noise, World
+from jaxdec.runs.job import Job
+from jaxdec.runs.pools import take
 
 _UNDER_JIT, _UNDER_VMAP = " under jit", " under vmap"
 
 
-def check_learner(
-    learner: Learner, models: ModelClass, faults: Faults, seed: int, rounds: int
-) -> None:
+def check_learner(learner: Learner, models: object, faults: Faults, seed: int, rounds: int) -> None:
     """Adds to `faults` whatever is wrong with the learner. It may also raise one more.
 
-    `models` is the learner's decision class, and each of its parameters is one number.
+    Each of the learner's parameters is one number. Its truth is drawn as in `jd.run`.
     """
-    rng, (size, policies) = np.random.default_rng(seed), models.shape
-    learner_key, environment_key = jax.random.split(jax.random.key(seed))
+    job = Job.checked(learner, models, None, rounds, [seed], None, (), 1)
     with calling(learner, "prepare"):
-        models, context, _ = compiled.prepare(learner, models, rounds, Resources.checked())
-    state = _traced(learner, "init", context, jnp.full(size, 1 / size))
-    state = _traced(learner, "with_key", state, learner_key)
-    truth = models.take(rng.integers(size, size=1)).prepare()
-    with faults.collected():
-        _require_estimation_error(learner, context, state, truth)
-    for number in range(rounds):
+        prepared, context, _ = job.problem.prepare(job.models, rounds, Resources.checked())
+    simulation, lane = job.simulation(prepared, context), take(job.lanes(), 0)
+    setup, learner, world = simulation.setup, simulation.setup.learner, simulation.world
+    state = _traced(learner, "init", context, jnp.asarray(simulation.prior))
+    state = _traced(learner, "with_key", state, jax.random.key(seed))
+    if world is None:
+        with calling(learner, "prepare_truth"):
+            world = _own_world(simulation, lane)
+    match = Match(setup, world)
+    for number in range(1, rounds + 1):
         with faults.collected():
             _require_posterior(learner, state)
-        acted = _traced(learner, "act", context, state)
-        with calling(learner, "act"):
-            decision, pending = shape_checks.checked_decision(learner, acted, policies)
-        policy = int(rng.integers(policies))  # so that `update` is tested even if `p` is unusable
+        noise = _noise(match, seed, number)
+        with calling(learner, "act", _UNDER_JIT):
+            decision, pending = jax.block_until_ready(_act(setup, state, noise.shown))
+        # Uniform play lets `update` be tested even if `p` is unusable.
+        drawn = decision.replace(p=normalise(jnp.ones(len(decision.p))))
         with faults.collected():
-            _require_decision(learner, decision, models, truth)
-            p = np.asarray(decision.p, float).clip(0)
-            policy = rng.choice(policies, p=p / p.sum())
-        with calling(truth, "sample"):
-            feedback = _sample(truth, policy, jax.random.fold_in(environment_key, number))
-        following = _traced(learner, "update", context, pending, jnp.int32(policy), feedback)
-        with calling(learner, "update"):
-            state = checked_state(shape_checks.update_name(learner), following, state, exact=True)
-        if number == 0:
+            _require_decision(learner, decision, world, noise)
+            drawn = decision
+            if number == 1:
+                _require_scores(match, state, decision)
+        with calling(setup.models, "sample"):
+            _, played, _ = _step(match, None, drawn, noise)
+        with calling(learner, "update", _UNDER_JIT):
+            following = _learn(setup, Learned(pending, None), played, number).state
+            following = setup.checked_next(following, state, exact=True)
+        if number == 1:
             with faults.collected():
                 _require_vmap(learner, "act", context, state)
             with faults.collected():
-                _require_vmap(learner, "update", context, pending, jnp.int32(policy), feedback)
+                _require_vmap(learner, "update", context, pending, played.policy, played.feedback)
+        state = following
 
 
-def _require_decision(
-    learner: Learner, decision: Decision, models: ModelClass, truth: ModelClass
-) -> None:
+def _require_decision(learner: Learner, decision: Decision, world: World, noise: Noise) -> None:
     with calling(learner, "act") as source:
         require_distributions(source, "p", decision.p)
         require(np.isfinite(decision.output), source, decision.output, "output must be finite")
+        if not world.allows(noise, jnp.asarray(decision.p)):
+            raise Fault(f"{source} returned a p with weight on an arm that is not on offer.")
+        world.require_scorable(learner, decision)
         if type(learner.goal).suboptimality is Goal.suboptimality:
-            losses = jax.eval_shape(learner.goal.losses, models, truth)
-            shape_checks.require_scorable_output(learner, decision, losses)
             require_distributions(source, "output", decision.output)
         if decision.gamma is not None:
             checked_shape(source, decision.gamma, (), "one number", part="gamma")
@@ -92,14 +97,11 @@ def _require_posterior(learner: Learner, state: PyTree) -> None:
             require_distributions(source, "a posterior", weights)
 
 
-def _require_estimation_error(
-    learner: Learner, context: PyTree, state: PyTree, truth: ModelClass
-) -> None:
-    prepared = _traced(learner, "prepare_truth", context, truth)
-    if (errors := _traced(learner, "estimation_error", context, state, prepared)) is not None:
-        with calling(learner, "estimation_error") as source:
-            shape_checks.checked_errors(learner, errors, truth.shape[1])
-            require(np.isfinite(errors), source, errors, "an error must be finite")
+def _require_scores(match: Match, state: PyTree, decision: Decision) -> None:
+    with calling(match.setup.learner, "estimation_error") as source:
+        scores = _scores(match, state, decision)
+        if (error := scores.get("estimation_error")) is not None:
+            require(np.isfinite(error), source, error, "an error must be finite")
 
 
 def _require_vmap(learner: Learner, method: str, context: PyTree, *arguments: PyTree) -> None:
@@ -124,6 +126,12 @@ def _call(method: str, learner: Learner, *arguments: PyTree) -> PyTree:
 
 
 @jax.jit
-def _sample(truth: ModelClass, policy: Int[Array, ""], key: Key[Array, ""]) -> Feedback:
-    feedback = truth.sample(jnp.int32(0), policy.astype(jnp.int32), truth.draw_noise(key))
-    return shape_checks.checked_feedback(method_name(truth, "sample"), feedback)
+def _scores(match: Match, state: PyTree, decision: Decision) -> dict[str, Array]:
+    return match.world.scores(
+        match.setup, state, decision, Means(jnp.zeros(()), jnp.asarray(decision.output))
+    )
+
+
+_act, _learn = jax.jit(Setup.act), jax.jit(Setup.learn)
+_noise, _step = jax.jit(Match.noise), jax.jit(Match.step)
+_own_world = jax.jit(Simulation.own_world)

@@ -113,7 +113,7 @@ def log_likelihoods(
     )
 
 
-class Belief(NamedTuple):
+class LogWeights(NamedTuple):
     """Weights over the models, with their logarithms shifted so that the largest is zero."""
 
     log_weights: Float[Array, " models"]
@@ -147,23 +147,23 @@ class ExponentialWeights(Estimator):
     ) -> Float[Array, " models"]:
         """Returns what to add to each log-weight. Minus infinity rules a model out for good."""
 
-    def init(self, models: ModelClass, prior: Float[Array, " models"]) -> Belief:
-        return belief_from(jnp.log(prior))
+    def init(self, models: ModelClass, prior: Float[Array, " models"]) -> LogWeights:
+        return weights_from_logs(jnp.log(prior))
 
     def update(
-        self, models: ModelClass, state: Belief, policy: Int[Array, ""], feedback: Feedback
-    ) -> Belief:
+        self, models: ModelClass, state: LogWeights, policy: Int[Array, ""], feedback: Feedback
+    ) -> LogWeights:
         scores = self.scores(models, policy, feedback)
         source = method_name(self, "scores")
         checked_shape(source, scores, state.weights.shape, "one score for each model")
-        return belief_from(state.log_weights + scores.astype(state.weights.dtype))
+        return weights_from_logs(state.log_weights + scores.astype(state.weights.dtype))
 
-    def weights(self, state: Belief) -> Float[Array, " models"]:
+    def weights(self, state: LogWeights) -> Float[Array, " models"]:
         return state.weights
 
 
-def belief_from(log_weights: Float[Array, " models"]) -> Belief:
+def weights_from_logs(log_weights: Float[Array, " models"]) -> LogWeights:
     top = largest(log_weights)
     possible = top > -jnp.inf
     log_weights = log_weights - jnp.where(possible, top, 0)
-    return Belief(log_weights, jnp.where(possible, normalise(jnp.exp(log_weights)), 0))
+    return LogWeights(log_weights, jnp.where(possible, normalise(jnp.exp(log_weights)), 0))

@@ -2,18 +2,17 @@
 
 from jaxdec.learners.anytime import AnytimeE2D
 from jaxdec.learners.base import Learner
-from jaxdec.learners.baselines import UCB, InverseGapWeighting
-from jaxdec.learners.confidence import KLUCB, BayesUCB, LinUCB
-from jaxdec.learners.contextual.greedy import EpsilonGreedy, Greedy
-from jaxdec.learners.contextual.inverse_gaps import FastCB, SquareCB
-from jaxdec.learners.core import Decision
+from jaxdec.learners.baselines import EpsilonGreedy, Greedy, ThompsonSampling, Uniform
+from jaxdec.learners.beliefs.base import View
+from jaxdec.learners.confidence import KLUCB, UCB, BayesUCB, LinUCB
+from jaxdec.learners.decision import Decision
 from jaxdec.learners.dig_dec import DigDEC
 from jaxdec.learners.e2d import E2D
 from jaxdec.learners.information_directed import InformationDirectedSampling
+from jaxdec.learners.inverse_gaps import FastCB, InverseGapWeighting, SquareCB
 from jaxdec.learners.optimistic import MOPS, OMLE
 from jaxdec.learners.optimistic_e2d import OptimisticE2D
-from jaxdec.learners.thompson import ThompsonSampling
-from jaxdec.learners.uniform import Uniform
+from jaxdec.learners.rule import Rule
 
 __all__ = [
     "E2D",
@@ -33,7 +32,9 @@ __all__ = [
     "Learner",
     "LinUCB",
     "OptimisticE2D",
+    "Rule",
     "SquareCB",
     "ThompsonSampling",
     "Uniform",
+    "View",
 ]

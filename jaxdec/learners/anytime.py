@@ -2,41 +2,24 @@
 Optimization"."""
 
 from dataclasses import KW_ONLY
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float, PyTree
 
 from jaxdec.core import checks
 from jaxdec.core.struct import select
-from jaxdec.estimators import Estimator, Vovk
-from jaxdec.estimators.base import Parameter, first_belief
-from jaxdec.learners.base import prior_weights
-from jaxdec.learners.capabilities import Stage
-from jaxdec.learners.contextual.base import Forecast
-from jaxdec.learners.continuous.base import Knowledge
-from jaxdec.learners.continuous.contenders import contenders_game
-from jaxdec.learners.core import Decision
-from jaxdec.learners.dec_learner import DecLearner
-from jaxdec.learners.gamma_search import GAMMAS, GammaChoice, Search, cold_starts, is_open
-from jaxdec.learners.plausibility import bar_share
+from jaxdec.estimators.base import Parameter
+from jaxdec.learners.base import Stage
+from jaxdec.learners.beliefs.base import View
+from jaxdec.learners.dec_games import DecTables, Radius
+from jaxdec.learners.decision import Decision
+from jaxdec.learners.e2d import DecLearner
+from jaxdec.learners.gamma_search import GAMMAS, Search, is_open
+from jaxdec.learners.rule import reads_only, remembered
 from jaxdec.models.base import ModelClass
-from jaxdec.objectives.dec import Objective
-from jaxdec.solvers.solution import WarmStart
 from jaxdec.solvers.stages import Progress
-
-# On a whole class, the radius in each dimension is so many times `radius` deviations of a reward.
-_DEVIATIONS = 10
-
-
-class _State(NamedTuple):
-    belief: PyTree
-    floor: Float[Array, " models"]  # the weight above which a model is plausible, at first
-    round: Float[Array, ""]
-    warm_starts: WarmStart  # one for each gamma
 
 
 class _Work(NamedTuple):
@@ -95,10 +78,7 @@ class AnytimeE2D(DecLearner):
             If you raise the number, lower `delta` in proportion, or unlikely arms wait longer.
         oracle: On a stream, one of `jd.oracles`. The default is `jd.oracles.Ridge()`.
         goal: What the output is scored on: any of `jd.goals`. The default is regret.
-        solver: How each round's game is solved, as in `jd.solve_game`.
-        atol: The absolute accuracy of each solve, as in `jd.solve_game`.
-        rtol: The relative accuracy of each solve.
-        max_steps: The most iterations of each solve.
+        solver: With `atol`, `rtol` and `max_steps`, how each game is solved, as in `jd.solve_game`.
 
     Example:
         >>> import jaxdec as jd
@@ -119,89 +99,35 @@ class AnytimeE2D(DecLearner):
             delta=checks.parameter(_checked_delta, "delta", self.delta),
         )
 
-    def default_estimator(self) -> Estimator:
-        return Vovk()
+    @reads_only()
+    def decide(self, view: View) -> Decision:
+        return self._round_game(view).at_radius(Radius(self.radius, self.delta))
 
-    def init(self, context: Objective, prior: Float[Array, " models"] | None = None) -> _State:
-        weights = prior_weights(context.models, prior)
-        return _State(
-            first_belief(self.estimator, context.models, weights),
-            jnp.where(self.delta > 0, self.delta * weights, -1).astype(weights.dtype),
-            jnp.zeros((), weights.dtype),
-            cold_starts(jax.eval_shape(Objective.game, context, 1, weights), weights.dtype),
-        )
+    def first_memory(self, view: View) -> PyTree:
+        return self._round_game(view).first_memory_at_radius(Radius(self.radius, self.delta))
 
-    def act(self, context: Objective, state: _State) -> tuple[Decision, _State]:
-        search = self._choice(context, state).searched(state.warm_starts, self.settings)
-        return _decided(state, search)
-
-    def has_stages(self, context: Objective) -> bool:
-        return type(self).act is AnytimeE2D.act and context.has_stages(self.settings)
-
-    def act_in_stages(self, context: Objective, state: _State, work: _Work | None) -> Stage:
-        choice = self._choice(context, state)
-        search, progress = choice.first(state.warm_starts), None
+    def act_in_stages(self, context: DecTables, state: PyTree, work: _Work | None) -> Stage:
+        game = self._finite_game(context, state)
+        choice = game.choice(self.radius)
+        search, progress = choice.first(state.memory.warm_starts), None
         if work is not None:
             search, progress = select(work.searching, work.search, search), work.progress
         gamma, start = choice.trial(search)
         solved, progress = choice.problem.solve_stage(gamma, self.settings, start, progress)
         search = select(progress.running, search, choice.after(search, solved))
         searching = progress.running | is_open(search)
-        return Stage(*_decided(state, search), _Work(searching, search, progress), ~searching)
+        work = _Work(searching, search, progress)
+        return Stage(*remembered(game.decided(search), state), work, ~searching)
 
-    def _choice(self, context: Objective, state: _State) -> GammaChoice:
-        weights = self.posterior(state)
-        gammas = jnp.asarray(GAMMAS, weights.dtype)
-        prices = (gammas * self.radius**2 / (state.round + 1)).astype(weights.dtype)
-        plausible = weights > state.floor * bar_share(state.round)
-        return GammaChoice(context.at(weights, plausible), gammas, prices)
-
-    def first_memory(self, knowledge: Knowledge) -> PyTree:
-        if self.draws == "all":
-            return super().first_memory(knowledge)
-        game = jax.eval_shape(lambda: self._among_contenders(knowledge).problem.game(1))
-        return cold_starts(game, knowledge.round.dtype)
-
-    def act_on_posterior(self, knowledge: Knowledge) -> tuple[Decision, PyTree]:
-        if self.draws == "all" and (region := knowledge.models.region()) is not None:
-            # The whole class's DEC is about d / (4 gamma), so the best gamma has a closed form.
-            gamma = jnp.sqrt(knowledge.round) / (2 * region.sigma * _DEVIATIONS * self.radius)
-            decision, start = self.act_on_whole_class(knowledge, gamma)
-            return decision.replace(gamma=gamma), start
-        choice = self._among_contenders(knowledge)
-        search = choice.searched(knowledge.memory, self.settings)
-        offered = knowledge.offering(search.decision, choice.problem.objective.models)
-        return offered, search.warm_starts
-
-    def act_on_forecast(self, forecast: Forecast) -> Decision:
-        gamma = forecast.natural_gamma() / (4 * self.radius * forecast.reward_span)
-        return self.act_at_gamma(forecast, gamma).replace(gamma=gamma)
-
-    def _among_contenders(self, knowledge: Knowledge) -> GammaChoice:
-        count = self.draws_per_round(knowledge.models)
-        contenders = knowledge.models.contenders(knowledge.posterior, knowledge.key, count)
-        objective = self.round_objective(contenders.models)
-        game = contenders_game(knowledge, contenders, objective, self.radius, self.delta)
-        gammas = jnp.asarray(GAMMAS, game.gamma_unit.dtype) * game.gamma_unit
-        return GammaChoice(game.problem, gammas, gammas * game.squared_radius)
-
-    def solver_bytes(self, context: Objective) -> int:
-        weights = jax.ShapeDtypeStruct(context.models.shape[:1], context.largest_loss.dtype)
-        shape = jax.eval_shape(Objective.game, context, 1.0, weights).shape
-        return context.solver_bytes() + 3 * 8 * len(GAMMAS) * sum(shape)
-
-    def without_fallback(self) -> Self | None:
-        return self.quicker_variant(AnytimeE2D)
+    def solver_bytes(self, context: PyTree) -> int:
+        shape = context.objective.game_layout().shape if self._game is None else ()
+        return super().solver_bytes(context) + 3 * 8 * len(GAMMAS) * sum(shape)
 
     def estimation_price(self, models: ModelClass) -> Float[np.ndarray, "*batch"]:
         raise ValueError(
             "Theorem C.1's bound needs one gamma, and AnytimeE2D picks its own in each round. Use "
             "E2D with the gamma of jd.best_gamma, or record 'gamma' for a bound on each round."
         )
-
-
-def _decided(state: _State, search: Search) -> tuple[Decision, _State]:
-    return search.decision, state._replace(round=state.round + 1, warm_starts=search.warm_starts)
 
 
 def _checked_radius(name: str, radius: object) -> np.ndarray:

@@ -1,5 +1,6 @@
-"""Upper confidence bounds from a divergence, from a posterior, and from a linear model."""
+"""Learners that play the policy with the largest upper confidence bound."""
 
+from collections.abc import Callable, Collection
 from typing import ClassVar, NamedTuple
 
 import jax
@@ -7,26 +8,115 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.scipy.special import rel_entr
-from jaxtyping import Float, Int, PyTree
+from jaxtyping import Float, Int, Key, PyTree
 
 from jaxdec.core import checks
-from jaxdec.core.arithmetic import as_float, dot, weighted_sum
-from jaxdec.estimators import Vovk
-from jaxdec.estimators.base import Parameter, first_belief, next_belief
-from jaxdec.learners.base import Learner, prior_weights
-from jaxdec.learners.baselines import UCB, Arms, Counts, ValueLearner, bounded, evenly_best
-from jaxdec.learners.capabilities import Rounds
-from jaxdec.learners.contextual.base import Forecast, OracleRule
-from jaxdec.learners.continuous.base import Knowledge, PosteriorRule
-from jaxdec.learners.core import Decision
-from jaxdec.models.base import Feedback, ModelClass
+from jaxdec.core.arithmetic import as_float
+from jaxdec.estimators.base import Parameter
+from jaxdec.learners.base import Learner, Rounds, ValueLearner
+from jaxdec.learners.beliefs.base import Belief, View
+from jaxdec.learners.beliefs.finite import WeightsState
+from jaxdec.learners.beliefs.posterior import PosteriorView
+from jaxdec.learners.beliefs.tables import Tables
+from jaxdec.learners.decision import Decision, bounded, evenly_best
+from jaxdec.learners.rule import Rule, reads_only
+from jaxdec.models.base import ModelClass
+from jaxdec.models.capabilities.core import Feedback
 from jaxdec.models.continuous.base import ContinuousClass
-from jaxdec.models.continuous.linear import LinearGaussian, NormalPosterior
-from jaxdec.models.continuous.quantiles import upper_quantiles
+from jaxdec.models.continuous.linear import LinearGaussian
+from jaxdec.objectives.goals.base import Goal
+from jaxdec.objectives.streamed import can_stream
 from jaxdec.oracles.base import Oracle
 from jaxdec.oracles.ridge import Ridge
 
 _BISECTIONS = 40
+_NEEDS_FEATURES = (
+    "models gives its arms no features, which LinUCB needs. Pass a linear_gaussian or a "
+    "linear_bandit, or use UCB."
+)
+
+
+class Arms(NamedTuple):
+    zeros: Float[Array, " policies"]
+    variance: float | Float[Array, ""]
+
+
+class Counts(NamedTuple):
+    plays: Float[Array, " policies"]
+    totals: Float[Array, " policies"]
+
+
+class UCB(ValueLearner):
+    r"""Try each policy once, and then play the one with the largest upper confidence bound.
+
+    A policy with mean reward :math:`\hat\mu_k` after :math:`n_k` plays has, in round :math:`t`,
+    the bound
+
+    .. math:: \hat\mu_k + \mathrm{width} \sqrt{2 \sigma^2 \log(t) / n_k}.
+
+    Ties are split evenly. The learner ignores the models, except for the variance proxy
+    :math:`\sigma^2` of their rewards, which is 1/4 for rewards in [0, 1]. It must see rewards, so
+    it refuses partial monitoring.
+
+    Args:
+        width: The scale of the bonus, which must not be negative. For rewards in [0, 1], `width=2`
+            gives UCB1. The default usually has less regret.
+        goal: `jd.goals.Regret()`, the default, or `jd.goals.PAC()`. For PAC learning, the output
+            is the policy with the best estimated value.
+
+    Example:
+        >>> import jaxdec as jd
+        >>> models = jd.models.bernoulli_bandit([[0.7, 0.3], [0.4, 0.6]])
+        >>> runs = jd.run(jd.learners.UCB(), models, truth=0, rounds=100, seeds=4)
+        >>> runs.output.argmax(axis=-1).tolist()
+        [0, 0, 0, 0]
+    """
+
+    width: Parameter = 0.5
+
+    prepares_outside_jax: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._store(width=checks.parameter(checks.non_negative, "width", self.width))
+
+    def decision_class(self, models: ModelClass) -> ModelClass:
+        if models.has_hidden_rewards():
+            raise ValueError("models hides its rewards, and UCB averages them. Use AnytimeE2D.")
+        return super().decision_class(models)
+
+    def streams(self, models: ModelClass) -> bool:
+        return can_stream(models, self.goal, "rl")
+
+    def prepare(self, models: ModelClass, rounds: Rounds = None) -> Arms:
+        values = jax.eval_shape(type(models).policy_values, models)
+        variance = models.reward_variance_proxy()
+        return Arms(jnp.zeros(values.shape[1], values.dtype), variance or 0.25)
+
+    def init(self, context: Arms, prior: Float[Array, " models"] | None = None) -> Counts:
+        return Counts(context.zeros, context.zeros)
+
+    def on_continuous(self, models: ContinuousClass) -> Learner:
+        self._require_fixed_policies(models)
+        return self
+
+    def upper_bounds(self, context: Arms, state: Counts) -> Float[Array, " policies"]:
+        """Returns the upper confidence bound of each policy that has been played."""
+        plays = jnp.maximum(state.plays, 1)
+        deviations = jnp.sqrt(2 * context.variance * jnp.log1p(state.plays.sum()) / plays)
+        return state.totals / plays + bounded(self.width, plays) * deviations
+
+    def act(self, context: Arms, state: Counts) -> tuple[Decision, Counts]:
+        means = state.totals / jnp.maximum(state.plays, 1)
+        bounds = jnp.where(state.plays > 0, self.upper_bounds(context, state), jnp.inf)
+        p = evenly_best(bounds.astype(means.dtype))
+        return Decision(p, evenly_best(means) if self.goal.separate_output else p), state
+
+    def update(
+        self, context: Arms, state: Counts, policy: Int[Array, ""], feedback: Feedback
+    ) -> Counts:
+        reward = jnp.sum(feedback.reward).astype(state.totals.dtype)
+        return Counts(state.plays.at[policy].add(1), state.totals.at[policy].add(reward))
 
 
 class KLUCB(UCB):
@@ -45,7 +135,6 @@ class KLUCB(UCB):
         width: The scale of the bound, which must not be negative. One is the paper's advice.
         goal: `jd.goals.Regret()`, the default, or `jd.goals.PAC()`. For PAC learning, the output
             is the policy with the best estimated value.
-        solver: Unused, since this learner solves no game. So are `atol`, `rtol` and `max_steps`.
 
     Example:
         >>> import jaxdec as jd
@@ -79,22 +168,16 @@ class KLUCB(UCB):
         return jax.lax.fori_loop(0, _BISECTIONS, halve, means)
 
 
-class _Belief(NamedTuple):
-    belief: PyTree
-    round: Float[Array, ""]
-
-
-class BayesUCB(PosteriorRule, ValueLearner):
+class BayesUCB(Rule, ValueLearner):
     r"""Play the policy whose value has the largest upper quantile under the posterior.
 
     In round :math:`t` the quantile is that of order :math:`1 - 1 / (t + 1)`. See Kaufmann, Cappé
-    and Garivier, "On Bayesian Upper Confidence Bounds for Bandit Problems". It runs on finite
-    classes, with their exact posterior, and on continuous classes of bandits.
+    and Garivier, "On Bayesian Upper Confidence Bounds for Bandit Problems". On a stream the
+    quantile is a normal law's, with the oracle's standard error.
 
     Args:
         goal: `jd.goals.Regret()`, the default, or `jd.goals.PAC()`. For PAC learning, the output
             is the policy with the best estimated value.
-        solver: Unused, since this learner solves no game. So are `atol`, `rtol` and `max_steps`.
 
     Example:
         >>> import jaxdec as jd
@@ -103,45 +186,22 @@ class BayesUCB(PosteriorRule, ValueLearner):
         1
     """
 
-    def prepare(self, models: ModelClass, rounds: Rounds = None) -> tuple[ModelClass, Array]:
-        return models.prepare(), models.policy_values()
-
-    def init(
-        self, context: tuple[ModelClass, Array], prior: Float[Array, " models"] | None = None
-    ) -> _Belief:
-        weights = prior_weights(context[0], prior)
-        return _Belief(first_belief(Vovk(), context[0], weights), jnp.ones((), weights.dtype))
-
-    def act(self, context: tuple[ModelClass, Array], state: _Belief) -> tuple[Decision, _Belief]:
-        values, weights = context[1], self.posterior(state)
-        bounds = upper_quantiles(values, weights, 1 / (state.round + 1))
-        return self.decision(evenly_best(bounds), weighted_sum(weights, values)), state
-
-    def update(
-        self,
-        context: tuple[ModelClass, Array],
-        state: _Belief,
-        policy: Int[Array, ""],
-        feedback: Feedback,
-    ) -> _Belief:
-        belief = next_belief(Vovk(), context[0], state.belief, policy, feedback)
-        return _Belief(belief, state.round + 1)
-
-    def posterior(self, state: _Belief) -> Float[Array, " models"]:
-        return Vovk().weights(state.belief)
-
     def on_continuous(self, models: ContinuousClass) -> Learner:
-        self.require_fixed_policies(models)
+        self._require_fixed_policies(models)
         return super().on_continuous(models)
 
-    def act_on_posterior(self, knowledge: Knowledge) -> tuple[Decision, None]:
-        models, posterior = knowledge.models, knowledge.posterior
-        bounds = models.upper_quantiles(posterior, 1 / (knowledge.round + 1))
-        means = models.mean_model(posterior).policy_values()[0]
-        return self.decision(evenly_best(bounds), means), None
+    def streams(self, models: ModelClass) -> bool:
+        return False
+
+    def tabulate(self, models: ModelClass) -> Tables:
+        return Tables(models.prepare(), models.policy_values())
+
+    @reads_only("round")
+    def decide(self, view: View) -> Decision:
+        return view.decision(view.evenly_best(view.upper_quantiles(1 / (view.round + 1))))
 
 
-class LinUCB(OracleRule, PosteriorRule, ValueLearner):
+class LinUCB(Rule, ValueLearner):
     r"""Fit a linear model by ridge regression, and play the arm with the largest upper bound.
 
     .. math:: x_k^\top \hat\theta + \mathrm{width} \sqrt{x_k^\top C \, x_k}
@@ -157,7 +217,6 @@ class LinUCB(OracleRule, PosteriorRule, ValueLearner):
         oracle: On a stream, one of `jd.oracles`. The default is a linear `Ridge`.
         goal: `jd.goals.Regret()`, the default, or `jd.goals.PAC()`. For PAC learning, the output
             is the policy with the best estimated value.
-        solver: Unused, since this learner solves no game. So are `atol`, `rtol` and `max_steps`.
 
     Example:
         >>> import numpy as np
@@ -169,13 +228,39 @@ class LinUCB(OracleRule, PosteriorRule, ValueLearner):
 
     width: Parameter = 2.0
 
+    default_oracle: ClassVar[Oracle] = Ridge(random_features=0)
     prepares_outside_jax: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._store(width=checks.parameter(checks.non_negative, "width", self.width))
 
-    def prepare(self, models: ModelClass, rounds: Rounds = None) -> LinearGaussian:
+    def on_continuous(self, models: ContinuousClass) -> Learner:
+        if models.arm_features() is None:
+            raise ValueError(_NEEDS_FEATURES)
+        return super().on_continuous(models)
+
+    def decision_class(self, models: ModelClass) -> ModelClass:
+        if self.estimator is not None:
+            raise ValueError("estimator is given, but LinUCB fits its own model. Leave it out.")
+        return super().decision_class(models)
+
+    @reads_only()
+    def decide(self, view: View) -> Decision:
+        means = view.means()
+        bounds = means + bounded(self.width, means) * view.deviations()
+        return view.decision(view.evenly_best(bounds))
+
+    def _finite_belief(self) -> Belief:
+        return _LinearFit()
+
+
+class _LinearFit(Belief):
+    """Ridge regression on the features of a finite class, whose models it ignores."""
+
+    def prepare(
+        self, models: ModelClass, tabulate: Callable[[ModelClass], PyTree]
+    ) -> LinearGaussian:
         if (form := models.linear_form()) is None:
             raise ValueError(_NEEDS_FEATURES)
         features = form[1]
@@ -184,49 +269,18 @@ class LinUCB(OracleRule, PosteriorRule, ValueLearner):
         return LinearGaussian(features, jnp.zeros_like(features[0]), identity, float(sigma))
 
     def init(
-        self, context: LinearGaussian, prior: Float[Array, " models"] | None = None
-    ) -> NormalPosterior:
-        return NormalPosterior(as_float(context.mean), as_float(context.root))
+        self, context: LinearGaussian, prior: Float[Array, " models"] | None, reads: Collection[str]
+    ) -> WeightsState:
+        return WeightsState.first(context.prior(jax.random.key(0)), context.features.dtype, reads)
 
-    def act(
-        self, context: LinearGaussian, state: NormalPosterior
-    ) -> tuple[Decision, NormalPosterior]:
-        return self._decision(as_float(context.features), state), state
+    def with_key(self, state: WeightsState, key: Key[Array, ""]) -> WeightsState:
+        return state.with_key(key)
+
+    def view(self, goal: Goal, context: LinearGaussian, state: WeightsState) -> View:
+        return PosteriorView(goal, *state.for_view(), context, state.belief)
 
     def update(
-        self,
-        context: LinearGaussian,
-        state: NormalPosterior,
-        policy: Int[Array, ""],
-        feedback: Feedback,
-    ) -> NormalPosterior:
-        return state.after(as_float(context.features)[policy], feedback.reward, context.sigma)
-
-    def on_continuous(self, models: ContinuousClass) -> Learner:
-        if models.arm_features() is None:
-            raise ValueError(_NEEDS_FEATURES)
-        return super().on_continuous(models)
-
-    def act_on_posterior(self, knowledge: Knowledge) -> tuple[Decision, None]:
-        features = knowledge.models.arm_features()
-        assert features is not None
-        return self._decision(as_float(features), knowledge.posterior), None
-
-    def default_oracle(self) -> Oracle:
-        return Ridge(random_features=0)
-
-    def act_on_forecast(self, forecast: Forecast) -> Decision:
-        means = forecast.means()
-        p = forecast.evenly_best(means + bounded(self.width, means) * forecast.deviations())
-        return Decision(p, p)
-
-    def _decision(self, features: Float[Array, "arms d"], fit: NormalPosterior) -> Decision:
-        means = dot(features, fit.mean)
-        bounds = means + bounded(self.width, means) * fit.deviations(features)
-        return self.decision(evenly_best(bounds), means)
-
-
-_NEEDS_FEATURES = (
-    "models gives its arms no features, which LinUCB needs. Pass a linear_gaussian or a "
-    "linear_bandit, or use UCB."
-)
+        self, context: LinearGaussian, state: WeightsState, policy: Array, feedback: Feedback
+    ) -> WeightsState:
+        features = as_float(context.features)[policy]
+        return state.after(state.belief.after(features, feedback.reward, context.sigma))

@@ -15,8 +15,8 @@ from jaxdec.core.arithmetic import normalise_logs
 from jaxdec.core.struct import LABEL, STATIC
 from jaxdec.estimators.base import Parameter, log_likelihoods
 from jaxdec.estimators.infoset_updates import Epoch, Levels, epoch_step, two_level_step
-from jaxdec.learners.capabilities import Rounds
-from jaxdec.learners.core import Decision
+from jaxdec.learners.base import Rounds
+from jaxdec.learners.decision import Decision
 from jaxdec.learners.model_free import Context, ModelFree, State, empty_epoch, in_epochs
 from jaxdec.models.base import Feedback, ModelClass
 from jaxdec.objectives.dec import REGRET

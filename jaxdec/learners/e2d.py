@@ -1,31 +1,125 @@
 """Estimation-to-Decisions (Chen, Mei and Bai, Algorithms 1 to 3, 5 and 7 to 9)."""
 
-from typing import NamedTuple, Self
+from dataclasses import KW_ONLY, field
+from typing import Any, Literal, Self, cast
 
-import jax
 import numpy as np
-from jax import Array
 from jaxtyping import Float, PyTree
 
 from jaxdec.core import checks
-from jaxdec.estimators import Estimator, TemperedAggregation
-from jaxdec.estimators.base import Parameter, first_belief
-from jaxdec.learners.base import prior_weights
-from jaxdec.learners.capabilities import Stage
-from jaxdec.learners.contextual.base import Forecast
-from jaxdec.learners.continuous.base import Knowledge
-from jaxdec.learners.continuous.contenders import at_last_model
-from jaxdec.learners.core import Decision
-from jaxdec.learners.dec_learner import DecLearner, decision_of
+from jaxdec.core.struct import STATIC
+from jaxdec.estimators.base import Estimator, Parameter
+from jaxdec.estimators.tempered import TemperedAggregation
+from jaxdec.learners.base import Learner, SolvingLearner, Stage
+from jaxdec.learners.beliefs.base import View
+from jaxdec.learners.beliefs.posterior import Posterior, draw_count
+from jaxdec.learners.beliefs.regression import Regression
+from jaxdec.learners.dec_games import (
+    ContextGame,
+    DecTables,
+    DrawnGame,
+    FiniteGame,
+    RoundGame,
+    WholeGame,
+)
+from jaxdec.learners.decision import Decision, decision_of
+from jaxdec.learners.rule import Rule, reads_only
 from jaxdec.models.base import ModelClass
+from jaxdec.models.continuous.base import ContinuousClass
+from jaxdec.models.streams.base import Stream
+from jaxdec.objectives.continuous.dec import require_game
 from jaxdec.objectives.dec import Objective, checked_gamma
-from jaxdec.solvers.solution import Solution, WarmStart
+from jaxdec.objectives.divergence import Divergence, checked_divergence
+from jaxdec.objectives.streamed import can_stream
 from jaxdec.solvers.stages import Progress
 
+_DRAWS = 32
 
-class _State(NamedTuple):
-    belief: PyTree
-    warm_start: WarmStart
+
+class DecLearner(Rule, SolvingLearner):
+    """What E2D and its anytime form share: a DEC to solve in each round."""
+
+    _: KW_ONLY
+    estimator: Estimator = None  # type: ignore[assignment]
+    divergence: Divergence = field(default="rl", metadata=STATIC)
+    mixture: bool = field(default=False, metadata=STATIC)
+    draws: int | Literal["all"] | None = field(default=None, metadata=STATIC)
+    # Like the belief, it is set in the copy that plays a continuous class or a stream.
+    _game: type[RoundGame] | None = field(default=None, repr=False, metadata=STATIC)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._store(
+            estimator=self.estimator or self._default_estimator(),
+            divergence=checked_divergence(self.divergence),
+            mixture=checks.flag("mixture", self.mixture),
+        )
+        if isinstance(self.draws, str):
+            checks.choice("draws", self.draws, ("all",))
+        elif self.draws is not None:
+            self._store(draws=checks.integer("draws", self.draws, least=1))
+
+    def decision_class(self, models: ModelClass) -> ModelClass:
+        self._refuse_draws(self.draws)
+        models = super().decision_class(models)
+        return models.enumerated() if self.mixture and self._game is None else models
+
+    def tabulate(self, models: ModelClass) -> DecTables:
+        objective = Objective.of(models, self.goal, self.divergence, self.mixture, reused=True)
+        return DecTables.of(objective)
+
+    def on_continuous(self, models: ContinuousClass) -> Learner:
+        if self.draws != "all":
+            count = draw_count(models, self.draws, _DRAWS)
+            belief = Posterior(models, models.hedge(), count, self.divergence)
+            return self.replace(_game=DrawnGame, draws=count)._with_posterior(belief)
+        if models.region() is None:
+            raise ValueError(
+                "draws is 'all', but only beta_bernoulli and linear_gaussian can be searched "
+                "as a whole. Give a number, or leave draws out."
+            )
+        require_game(models.region(), self.goal, self.divergence, None)
+        # This game holds every model, however unlikely, so it needs no hedge.
+        belief = Posterior(models, None, 1, self.divergence)
+        return self.replace(_game=WholeGame)._with_posterior(belief)
+
+    def on_stream(self, stream: Stream) -> Learner:
+        if self.divergence != "rl" or self.draws is not None:
+            raise ValueError(
+                "divergence or draws is given, but on a stream the models are the oracle's, and "
+                "the divergence is squared error. Leave both out."
+            )
+        return super().on_stream(stream).replace(_game=ContextGame)
+
+    def findings(self, context: PyTree) -> dict[str, object]:
+        return {"covers": "draws"} if self._game is DrawnGame else {}
+
+    def streams(self, models: ModelClass) -> bool:
+        return can_stream(models, self.goal, self.divergence)
+
+    def without_fallback(self) -> Self | None:
+        # Neither a whole class's solver nor that of an oracle's intervals has a fallback.
+        if self._game is WholeGame or not self._decides_as_built():
+            return None
+        if self._game is ContextGame and not cast(Regression, self.belief).is_ensemble():
+            return None
+        return self._with_pivoting_alone()
+
+    def has_stages(self, context: DecTables) -> bool:
+        is_plain = self._game is None and type(self).prepare is Rule.prepare
+        return is_plain and self._decides_as_built() and context.objective.has_stages(self.settings)
+
+    def _decides_as_built(self) -> bool:
+        """Whether no subclass has changed the decisions, which the quicker ways would skip."""
+        kind = type(self)
+        return kind.act is Rule.act and kind.decide.__module__.startswith("jaxdec.")
+
+    def _round_game(self, view: View) -> RoundGame:
+        draws = self.draws if isinstance(self.draws, int) else 1
+        return (self._game or FiniteGame)(cast(Any, view), self.divergence, self.settings, draws)
+
+    def _finite_game(self, context: DecTables, state: PyTree) -> FiniteGame:
+        return cast(FiniteGame, self._round_game(self._view(context, state)))
 
 
 class E2D(DecLearner):
@@ -61,10 +155,7 @@ class E2D(DecLearner):
             whole class instead, which explores far more. The reference is the posterior's mean.
         oracle: On a stream, one of `jd.oracles`. The default is `jd.oracles.Ridge()`.
         goal: What the output is scored on: any of `jd.goals`. The default is regret.
-        solver: How each round's game is solved, as in `jd.solve_game`.
-        atol: The absolute accuracy of each solve, as in `jd.solve_game`.
-        rtol: The relative accuracy of each solve.
-        max_steps: The most iterations of each solve.
+        solver: With `atol`, `rtol` and `max_steps`, how each game is solved, as in `jd.solve_game`.
 
     Example:
         >>> import jaxdec as jd
@@ -80,49 +171,28 @@ class E2D(DecLearner):
         super().__post_init__()
         self._store(gamma=checks.parameter(checked_gamma, "gamma", self.gamma))
 
-    def default_estimator(self) -> Estimator:
-        rates = {} if self.goal.observes_rewards else {"eta_p": 1 / 2, "eta_r": 0}
-        return TemperedAggregation(**rates)
+    @reads_only()
+    def decide(self, view: View) -> Decision:
+        return self._round_game(view).at_gamma(self.gamma)
 
-    def init(self, context: Objective, prior: Float[Array, " models"] | None = None) -> _State:
-        weights = prior_weights(context.models, prior)
-        game = jax.eval_shape(Objective.game, context, self.gamma, weights)
-        belief = first_belief(self.estimator, context.models, weights)
-        return _State(belief, WarmStart.cold(game, weights.dtype))
+    def first_memory(self, view: View) -> PyTree:
+        return self._round_game(view).first_memory()
 
-    def act(self, context: Objective, state: _State) -> tuple[Decision, _State]:
-        solved = context.solve(self.gamma, self.posterior(state), self.settings, state.warm_start)
-        return _decided(state, solved)
-
-    def has_stages(self, context: Objective) -> bool:
-        return type(self).act is E2D.act and context.has_stages(self.settings)
-
-    def act_in_stages(self, context: Objective, state: _State, work: Progress | None) -> Stage:
-        problem = context.at(self.posterior(state))
-        solved, work = problem.solve_stage(self.gamma, self.settings, state.warm_start, work)
-        return Stage(*_decided(state, solved), work, ~work.running)
-
-    def act_on_posterior(self, knowledge: Knowledge) -> tuple[Decision, PyTree]:
-        if self.draws == "all":
-            return self.act_on_whole_class(knowledge, self.gamma)
-        models, posterior = knowledge.models, knowledge.posterior
-        draws = models.drawn(posterior, knowledge.key, self.draws_per_round(models))
-        draws = models.with_mean(posterior, draws)
-        solved = at_last_model(self.round_objective(draws)).solve(self.gamma, self.settings)
-        return knowledge.offering(decision_of(solved), draws), None
-
-    def act_on_forecast(self, forecast: Forecast) -> Decision:
-        return self.act_at_gamma(forecast, self.gamma)
-
-    def without_fallback(self) -> Self | None:
-        return self.quicker_variant(E2D)
+    def act_in_stages(self, context: DecTables, state: PyTree, work: Progress | None) -> Stage:
+        problem = context.objective.at(self._finite_game(context, state).view.weights)
+        solved, work = problem.solve_stage(self.gamma, self.settings, state.memory, work)
+        return Stage(
+            decision_of(solved), state._replace(memory=solved.warm_start), work, ~work.running
+        )
 
     def estimation_price(self, models: ModelClass) -> Float[np.ndarray, "*batch"]:
+        if self._game is not None:
+            raise ValueError("Theorem C.1's bound needs a finite class that holds the truth.")
         same_as_rl = self.divergence == "hellinger" and models.missing_rewards()
         if self.divergence != "rl" and not same_as_rl:
             raise ValueError("Theorem C.1 bounds the error in D_RL, so it needs divergence='rl'.")
         return np.asarray(self.gamma) * self.estimator.error_constant(models)
 
-
-def _decided(state: _State, solved: Solution[Array]) -> tuple[Decision, _State]:
-    return decision_of(solved), state._replace(warm_start=solved.warm_start)
+    def _default_estimator(self) -> Estimator:
+        rates = {} if self.goal.observes_rewards else {"eta_p": 1 / 2, "eta_r": 0}
+        return TemperedAggregation(**rates)

@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float
 
 from jaxdec.core.arithmetic import dot
 from jaxdec.core.struct import select
-from jaxdec.learners.core import Decision
+from jaxdec.learners.decision import Decision
 from jaxdec.objectives.dec import AtReference
 from jaxdec.solvers.game import Game
 from jaxdec.solvers.solution import Solution, WarmStart

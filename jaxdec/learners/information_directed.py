@@ -3,51 +3,56 @@ Sampling")."""
 
 import math
 from dataclasses import KW_ONLY, field
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Float, Int, PyTree
+from jaxtyping import Float, Int
 
 from jaxdec.core import checks
 from jaxdec.core.arithmetic import as_float, weighted_sum
 from jaxdec.core.struct import STATIC
 from jaxdec.core.types import Tensor
 from jaxdec.estimators import Estimator, Vovk
-from jaxdec.estimators.base import (
-    checked_estimator,
-    first_belief,
-    next_belief,
-)
-from jaxdec.learners.base import Learner, prior_weights
-from jaxdec.learners.baselines import ValueLearner
-from jaxdec.learners.capabilities import Rounds
-from jaxdec.learners.continuous.base import (
-    Knowledge,
-    PosteriorRule,
-    draw_count,
-    refuse_draws,
-    require_exact_posterior,
-)
-from jaxdec.learners.core import Decision
-from jaxdec.models.base import Feedback, ModelClass
+from jaxdec.learners.base import Learner, ValueLearner
+from jaxdec.learners.beliefs.base import View
+from jaxdec.learners.beliefs.posterior import Posterior, draw_count
+from jaxdec.learners.beliefs.tables import Tables
+from jaxdec.learners.decision import Decision
+from jaxdec.learners.rule import Rule, reads_only
+from jaxdec.models.base import ModelClass
 from jaxdec.models.continuous.base import ContinuousClass
 from jaxdec.models.observations import UnlistedError
+from jaxdec.models.streams.base import Stream
 from jaxdec.objectives.model_free.infosets import best_policies
 
 _DRAWS = 128
 
 
-class _Tables(NamedTuple):
-    models: ModelClass
+class _Information(Tables):
+    """The tables from which regrets and gains in information follow."""
+
     regrets: Float[Tensor, "models policies"]
     optima: Int[Tensor, " models"]  # each one's best policy, numbered among all best policies
     signals: Float[Tensor, "models policies *observations"]  # the laws, or else the values
 
+    @classmethod
+    def of_draws(cls, models: ModelClass, information: str) -> "_Information":
+        values = models.policy_values()
+        is_mutual = information != "variance" and _has_coins(models)
+        # Draws with the same best policy count as one, which is named by the first of them.
+        best = values.argmax(axis=1)
+        optima = best if len(values) >= values.shape[1] else (best[:, None] == best).argmax(axis=1)
+        gaps = values.max(axis=1, keepdims=True) - values
+        return cls(models, None, gaps, optima, models.traced_laws() if is_mutual else values)
 
-class InformationDirectedSampling(PosteriorRule, ValueLearner):
+    def round_bytes(self) -> int:
+        return 64 * (min(self.regrets.shape) + 2) * math.prod(self.signals.shape[1:])
+
+
+class InformationDirectedSampling(Rule, ValueLearner):
     r"""Play the distribution with the least squared regret for its information about the optimum.
 
     With expected regrets :math:`\Delta_t` and information gains :math:`g_t` under the posterior,
@@ -68,7 +73,6 @@ class InformationDirectedSampling(PosteriorRule, ValueLearner):
             each round. The default is 128 for bandits, and 8 for MDPs.
         goal: `jd.goals.Regret()`, the default, or `jd.goals.PAC()`. For PAC learning, the output
             is the policy with the best estimated value.
-        solver: Unused, since this learner solves no game. So are `atol`, `rtol` and `max_steps`.
 
     Example:
         >>> import jaxdec as jd
@@ -88,15 +92,14 @@ class InformationDirectedSampling(PosteriorRule, ValueLearner):
     def __post_init__(self) -> None:
         super().__post_init__()
         checks.choice("information", self.information, ("auto", "mutual", "variance"))
-        checked_estimator(self.estimator)
         if self.draws is not None:
             self._store(draws=checks.integer("draws", self.draws, least=2))
 
     def decision_class(self, models: ModelClass) -> ModelClass:
-        refuse_draws(self.draws)
+        self._refuse_draws(self.draws)
         return super().decision_class(models)
 
-    def prepare(self, models: ModelClass, rounds: Rounds = None) -> _Tables:
+    def tabulate(self, models: ModelClass) -> _Information:
         size, policies = models.shape
         checks.memory("This class", 64.0 * policies * size, "Use ThompsonSampling.")
         signals = values = models.values
@@ -110,59 +113,36 @@ class InformationDirectedSampling(PosteriorRule, ValueLearner):
                     ) from None
         regrets = values.max(axis=1, keepdims=True) - values
         optima = np.unique(best_policies(values), return_inverse=True)[1]
-        return _Tables(models.prepare(), regrets, optima, signals)
-
-    def solver_bytes(self, context: _Tables) -> int:
-        return 64 * (min(context.regrets.shape) + 2) * math.prod(context.signals.shape[1:])
-
-    def init(self, context: _Tables, prior: Float[Array, " models"] | None = None) -> PyTree:
-        return first_belief(self.estimator, context.models, prior_weights(context.models, prior))
-
-    def act(self, context: _Tables, state: PyTree) -> tuple[Decision, PyTree]:
-        weights = self.posterior(state)
-        regrets = weighted_sum(weights, as_float(context.regrets))
-        return self.decision(_best_mixture(regrets, _gains(context, weights)), -regrets), state
-
-    def update(
-        self, context: _Tables, state: PyTree, policy: Int[Array, ""], feedback: Feedback
-    ) -> PyTree:
-        return next_belief(self.estimator, context.models, state, policy, feedback)
-
-    def posterior(self, state: PyTree) -> Float[Array, " models"]:
-        return self.estimator.weights(state)
+        return _Information(models.prepare(), None, regrets, optima, signals)
 
     def on_continuous(self, models: ContinuousClass) -> Learner:
-        require_exact_posterior(self.estimator, Vovk())
-        if self.information == "mutual" and not _has_coins(models.stand_in()):
+        if self.information == "mutual" and not _has_coins(models.template()):
             raise ValueError(
                 "information is 'mutual', but on a continuous class only Bernoulli rewards can be "
                 "listed. Use 'variance'."
             )
-        return super().on_continuous(models)
+        count = draw_count(models, self.draws, _DRAWS)
+        return self.replace(draws=count)._with_posterior(Posterior(models, None, count, "rl"))
 
-    def draws_per_round(self, models: ContinuousClass) -> int:
-        return draw_count(models, self.draws, _DRAWS)
+    def on_stream(self, stream: Stream) -> Learner:
+        raise ValueError(
+            "learner is InformationDirectedSampling, which would weigh only what a round shows of "
+            "its own context's best arm. On a stream, use SquareCB or AnytimeE2D."
+        )
 
-    def act_on_posterior(self, knowledge: Knowledge) -> tuple[Decision, None]:
-        count = self.draws_per_round(knowledge.models)
-        models, chances = knowledge.models.contenders(knowledge.posterior, knowledge.key, count)
-        values, weights = models.policy_values(), jnp.append(chances, 0)
-        is_mutual = self.information != "variance" and _has_coins(models)
-        signals = models.traced_laws() if is_mutual else values
-        gaps = values.max(axis=1, keepdims=True) - values
-        # Contenders with the same best policy count as one, which is named by the first of them.
-        best = values.argmax(axis=1)
-        optima = best if len(values) >= values.shape[1] else (best[:, None] == best).argmax(axis=1)
-        regrets = weighted_sum(weights, gaps)
-        p = _best_mixture(regrets, _gains(_Tables(models, gaps, optima, signals), weights))
-        return knowledge.offering(self.decision(p, values[-1]), models), None
+    @reads_only()
+    def decide(self, view: View) -> Decision:
+        models, weights = view.candidates(self.draws or _DRAWS)
+        tables = cast(_Information, view.tables) or _Information.of_draws(models, self.information)
+        regrets = weighted_sum(weights, as_float(tables.regrets))
+        return view.decision(_best_mixture(regrets, _gains(tables, weights)), among=models)
 
 
 def _has_coins(models: ModelClass) -> bool:
     return models.matches_bernoulli_bandit("hellinger")
 
 
-def _gains(tables: _Tables, weights: Float[Array, " models"]) -> Float[Array, " policies"]:
+def _gains(tables: _Information, weights: Float[Array, " models"]) -> Float[Array, " policies"]:
     """Returns the information that each policy gives about the best one."""
     signals, policies = as_float(tables.signals), tables.regrets.shape[1]
     flat, optima = signals.reshape(len(weights), -1), min(tables.regrets.shape)

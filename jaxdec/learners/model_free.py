@@ -17,9 +17,8 @@ from jaxdec.core.struct import LABEL, STATIC, Struct, apply_if, select
 from jaxdec.core.types import Tensor
 from jaxdec.estimators.base import Parameter
 from jaxdec.estimators.infoset_updates import Epoch, Levels
-from jaxdec.learners.base import Learner, prior_weights
-from jaxdec.learners.capabilities import Rounds
-from jaxdec.learners.core import Decision
+from jaxdec.learners.base import Rounds, SolvingLearner, prior_weights
+from jaxdec.learners.decision import Decision
 from jaxdec.models.arguments import checked_class
 from jaxdec.models.base import ModelClass
 from jaxdec.objectives.model_free import air
@@ -53,7 +52,7 @@ class State(NamedTuple, Generic[Start]):
         return self._replace(decision=decision, warm_start=solved.warm_start)
 
 
-class ModelFree(Learner):
+class ModelFree(SolvingLearner):
     """A learner that keeps a distribution rho over infosets, which are groups of models.
 
     Its `posterior` is rho, which starts at the mean prior weight of each infoset's models.

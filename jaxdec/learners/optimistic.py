@@ -7,24 +7,29 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Float, Int, Shaped
+from jaxtyping import Float, Int, PyTree, Shaped
 
 from jaxdec.core import checks
 from jaxdec.core.arithmetic import normalise
 from jaxdec.core.struct import SHARED
 from jaxdec.core.types import Tensor
 from jaxdec.estimators.base import (
-    Belief,
+    LogWeights,
     Parameter,
-    belief_from,
+    weights_from_logs,
 )
 from jaxdec.estimators.tempered import tempered_scores
-from jaxdec.learners.base import prior_weights
-from jaxdec.learners.plug_in import Context, PlugIn
+from jaxdec.learners.base import Learner, Rounds, prior_weights
+from jaxdec.learners.beliefs.tables import BestPlays
+from jaxdec.learners.decision import Decision
 from jaxdec.models.base import Feedback, ModelClass
+from jaxdec.objectives.divergence import Target
+from jaxdec.objectives.streamed import can_stream
 
 
-class _Optimistic(PlugIn):
+class _Optimistic(Learner):
+    """Picks a model and acts as if it were true. `p` and `output` are the exact laws of that."""
+
     _: KW_ONLY
     exploration: Shaped[Tensor, "models ..."] | None = field(default=None, metadata=SHARED)
 
@@ -53,9 +58,33 @@ class _Optimistic(PlugIn):
         return models
 
     def streams(self, models: ModelClass) -> bool:
-        return self.exploration is None and super().streams(models)
+        return self.exploration is None and can_stream(models, self.goal, "rl")
 
-    def plays(self, best: Float[Array, "models policies"]) -> Float[Array, "models policies"]:
+    def prepare(self, models: ModelClass, rounds: Rounds = None) -> BestPlays:
+        return BestPlays.of(models.prepare(), self.goal, self._plays, self.streams(models))
+
+    def act(self, context: BestPlays, state: PyTree) -> tuple[Decision, PyTree]:
+        picks = self._picks(context, state)
+        p = context.law_of_play(picks, self._plays)
+        return Decision(p, context.law_of_output(picks)), state
+
+    def prepare_truth(self, context: BestPlays, truth: ModelClass) -> Target:
+        return context.target(truth)
+
+    def estimation_error(self, context: BestPlays, state: PyTree, truth: Target) -> Array:
+        return context.errors(truth, jnp.asarray(self.posterior(state)))
+
+    def arranged(self, context: BestPlays, vectorised: bool) -> BestPlays:
+        has_own_context = type(self).prepare is not _Optimistic.prepare
+        return context if has_own_context else context.arranged(vectorised)
+
+    def has_stages(self, context: BestPlays) -> bool:
+        return type(self).prepare is _Optimistic.prepare and context.is_shared()
+
+    def _picks(self, context: BestPlays, state: PyTree) -> Float[Array, " models"]:
+        return jnp.asarray(self.posterior(state))
+
+    def _plays(self, best: Float[Array, "models policies"]) -> Float[Array, "models policies"]:
         chosen = best.argmax(axis=1) if self.exploration is None else self.exploration
         if chosen.ndim == 1:
             return jax.nn.one_hot(chosen, best.shape[1], dtype=best.dtype)
@@ -81,7 +110,6 @@ class MOPS(_Optimistic):
             distribution, with shape [models, policies]. The default is the model's best policy. It
             never changes the output. A goal whose rounds show no rewards needs it.
         goal: What the output is scored on: any of `jd.goals`. The default is regret.
-        solver: Unused, since this learner solves no game. So are `atol`, `rtol` and `max_steps`.
 
     Example:
         >>> import jaxdec as jd
@@ -104,17 +132,17 @@ class MOPS(_Optimistic):
             eta_r=checks.parameter(checks.multiplier, "eta_r", self.eta_r),
         )
 
-    def init(self, context: Context, prior: Float[Array, " models"] | None = None) -> Belief:
-        return belief_from(jnp.log(prior_weights(context.models, prior)))
+    def init(self, context: BestPlays, prior: Float[Array, " models"] | None = None) -> LogWeights:
+        return weights_from_logs(jnp.log(prior_weights(context.models, prior)))
 
     def update(
-        self, context: Context, state: Belief, policy: Int[Array, ""], feedback: Feedback
-    ) -> Belief:
+        self, context: BestPlays, state: LogWeights, policy: Int[Array, ""], feedback: Feedback
+    ) -> LogWeights:
         fit = tempered_scores(context.models, policy, feedback, self.eta_p, self.eta_r)
         scores = fit + context.best_values / self.gamma
-        return belief_from(state.log_weights + scores.astype(state.weights.dtype))
+        return weights_from_logs(state.log_weights + scores.astype(state.weights.dtype))
 
-    def posterior(self, state: Belief) -> Float[Array, " models"]:
+    def posterior(self, state: LogWeights) -> Float[Array, " models"]:
         return state.weights
 
 
@@ -143,7 +171,6 @@ class OMLE(_Optimistic):
             distribution, with shape [models, policies]. The default is the model's best policy. It
             never changes the output. A goal whose rounds show no rewards needs it.
         goal: What the output is scored on: any of `jd.goals`. The default is regret.
-        solver: Unused, since this learner solves no game. So are `atol`, `rtol` and `max_steps`.
 
     Example:
         >>> import jaxdec as jd
@@ -163,18 +190,18 @@ class OMLE(_Optimistic):
         if self.beta is not None:
             self._store(beta=checks.parameter(checks.non_negative, "beta", self.beta))
 
-    def init(self, context: Context, prior: Float[Array, " models"] | None = None) -> _Fit:
+    def init(self, context: BestPlays, prior: Float[Array, " models"] | None = None) -> _Fit:
         weights = prior_weights(context.models, prior)
         # A difference of logarithms, since the ratio overflows for a tiny delta.
         beta = 3 * (np.log(len(weights)) - jnp.log(self.delta)) if self.beta is None else self.beta
         return _Fit(jnp.log(jnp.sign(weights)), jnp.asarray(beta, weights.dtype))
 
-    def picks(self, context: Context, state: _Fit) -> Float[Array, " models"]:
+    def _picks(self, context: BestPlays, state: _Fit) -> Float[Array, " models"]:
         values = jnp.where(self.posterior(state) > 0, context.best_values, -jnp.inf)
         return jax.nn.one_hot(values.argmax(), len(values), dtype=values.dtype)
 
     def update(
-        self, context: Context, state: _Fit, policy: Int[Array, ""], feedback: Feedback
+        self, context: BestPlays, state: _Fit, policy: Int[Array, ""], feedback: Feedback
     ) -> _Fit:
         fit = tempered_scores(context.models, policy, feedback, 1, 1)
         return state._replace(scores=state.scores + fit.astype(state.scores.dtype))

@@ -13,9 +13,8 @@ from jaxdec.core import checks
 from jaxdec.core.arithmetic import normalise_logs
 from jaxdec.estimators.base import Parameter
 from jaxdec.estimators.infoset_updates import Epoch
-from jaxdec.learners.base import pivoting_alone
-from jaxdec.learners.capabilities import Rounds
-from jaxdec.learners.core import Decision
+from jaxdec.learners.base import Rounds
+from jaxdec.learners.decision import Decision
 from jaxdec.learners.model_free import Context, ModelFree, State, empty_epoch, in_epochs
 from jaxdec.models.base import Feedback, ModelClass
 from jaxdec.objectives.model_free import air
@@ -53,10 +52,7 @@ class OptimisticE2D(ModelFree):
             with probability alpha / H at each of the H steps, as in `jd.dig_dec`.
         residual_bound: The bound B on Bellman residuals, by whose square the error is divided.
         goal: It must be `jd.goals.Regret()`, the default.
-        solver: How each round's game is solved, as in `jd.solve_game`.
-        atol: The absolute accuracy of each solve, as in `jd.solve_game`.
-        rtol: The relative accuracy of each solve.
-        max_steps: The most iterations of each solve.
+        solver: With `atol`, `rtol` and `max_steps`, how each game is solved, as in `jd.solve_game`.
 
     Example:
         >>> import jaxdec as jd
@@ -125,7 +121,7 @@ class OptimisticE2D(ModelFree):
         return state._replace(log_rho=log_rho, memory=epoch.closed(due))
 
     def without_fallback(self) -> Self | None:
-        return pivoting_alone(self, OptimisticE2D)
+        return self._with_pivoting_alone() if type(self).act is OptimisticE2D.act else None
 
     def _solved(
         self, context: Context[OptimisticDecTables], state: State[WarmStart]

@@ -8,7 +8,8 @@ import numpy as np
 from jaxdec.complexity.minimax.regret import MinimaxRegret
 from jaxdec.core import checks
 from jaxdec.core.text import printable
-from jaxdec.experiments.results.summary import (
+from jaxdec.plots import styles
+from jaxdec.results.summary import (
     CONFIDENCE,
     SCORES,
     ByClass,
@@ -19,7 +20,6 @@ from jaxdec.experiments.results.summary import (
     seed_counts,
     summarise,
 )
-from jaxdec.plots import styles
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

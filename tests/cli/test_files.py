@@ -7,10 +7,10 @@ import stat
 import pytest
 
 import jaxdec as jd
-from jaxdec.experiments.storage import drafts
-from jaxdec.experiments.storage.files import replacing
-from tests.experiments.storage.test_resuming import run
-from tests.experiments.storage.test_storage import STORED, sample_class
+from jaxdec.storage import drafts
+from jaxdec.storage.files import replacing
+from tests.storage.test_resuming import run
+from tests.storage.test_storage import STORED, sample_class
 from tests.support.command import output_of
 from tests.support.processes import finish, start
 
@@ -60,7 +60,7 @@ def test_a_directory_is_synced_after_a_rename_into_it(tmp_path, monkeypatch):
 def test_the_drafts_of_a_killed_process_are_gone_after_the_next_call(tmp_path):
     code = """
 import contextlib, os, pathlib, signal, sys
-from jaxdec.experiments.storage.files import replacing
+from jaxdec.storage.files import replacing
 with contextlib.ExitStack() as stack:
     for name in sys.argv[1:]:
         stack.enter_context(replacing(pathlib.Path(name)))

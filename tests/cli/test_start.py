@@ -57,7 +57,7 @@ def test_dec_imports_only_what_it_uses_and_mends_a_truncated_cache(tmp_path):
     home = {"HOME": str(tmp_path), "XDG_CACHE_HOME": None, "JAX_COMPILATION_CACHE_DIR": None}
     command = (DEC, "dec", tmp_path / "means.csv", "--gamma", 1)
     first, _, imported = finish(start(*command, **home)).partition("Imported:")
-    unused = {"pandas", "matplotlib", "openpyxl", "optax", "jaxdec.experiments"}
+    unused = {"pandas", "matplotlib", "openpyxl", "optax", "jaxdec.runs"}
     assert "jax" in imported.split() and not unused & set(imported.split())
     entries = list(tmp_path.rglob("*-cache"))
     for entry in entries:  # as a killed writer leaves it

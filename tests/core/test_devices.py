@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import jaxdec as jd
-from jaxdec.experiments.processes import join_processes
+from jaxdec.runs.processes import join_processes
 from tests.objectives.test_large_classes import linear_arrays, regret_game
 from tests.support.classes import bandit_means
 from tests.support.comparing import assert_agree, assert_identical

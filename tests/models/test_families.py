@@ -11,8 +11,8 @@ import pytest
 
 import jaxdec as jd
 from jaxdec.cli.builders import build_models
-from jaxdec.experiments.storage.fingerprint import fingerprint
 from jaxdec.models.episodic.base import Episodic
+from jaxdec.storage.fingerprint import fingerprint
 from tests.models import family_oracles
 from tests.support import oracles
 from tests.support.classes import mdp_arrays

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import jaxdec as jd
-from jaxdec.experiments.storage import format_2
-from jaxdec.experiments.storage.fingerprint import fingerprint
+from jaxdec.storage import format_2
+from jaxdec.storage.fingerprint import fingerprint
 
 
 def bandit(contexts, available=None):

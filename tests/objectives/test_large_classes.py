@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import jaxdec as jd
-from jaxdec.experiments.storage.fingerprint import fingerprint
+from jaxdec.storage.fingerprint import fingerprint
 from tests.support import oracles
 
 # No chunk's length divides it.

@@ -34,5 +34,5 @@ def test_every_type_that_a_public_function_returns_is_public():
         if callable(function) and not inspect.isclass(function)
         for kind in returned_classes(function)
     }
-    assert ("jaxdec.experiments.results.runs.Runs", True) in returned
+    assert ("jaxdec.results.runs.Runs", True) in returned
     assert not {kind: name for (kind, is_public), name in returned.items() if not is_public}

@@ -13,7 +13,7 @@ LAYERS = [
     *("core", "solvers", "models", "objectives", "estimators", "oracles", "learners"),
     "complexity",
     *(
-        "experiments",
+        *("results", "rounds", "storage", "runs", "agents", "analysis"),
         "contracts",
         "adversaries",
         "goals",

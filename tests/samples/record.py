@@ -25,8 +25,8 @@ import jax
 import numpy as np
 
 import jaxdec as jd
-from jaxdec.experiments.engines import in_turn
-from jaxdec.experiments.storage.journal import Journal
+from jaxdec.runs import engine
+from jaxdec.storage.journal import Journal
 from tests.samples.catalogue import LEARNERS, LIVE, ROUNDS, SAMPLES, SAVED_ROUNDS, run
 from tests.support import streams
 
@@ -37,7 +37,7 @@ def interrupt(sample, models, out):
             raise InterruptedError
 
     with (
-        mock.patch.object(in_turn, "STRETCH_SECONDS", 0),
+        mock.patch.object(engine, "SEGMENT_SECONDS", 0),
         mock.patch.object(Journal, "save_if_due", stop),
         suppress(InterruptedError),
     ):

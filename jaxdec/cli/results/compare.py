@@ -10,7 +10,7 @@ import jaxdec as jd
 from jaxdec.core.text import printable
 
 if TYPE_CHECKING:
-    from jaxdec.experiments.results.summary import ByClass
+    from jaxdec.results.summary import ByClass
 
 _SUFFIXES = {".txt": "text", ".csv": "csv", ".tex": "latex"}
 
@@ -74,7 +74,7 @@ def _format(format: str | None, out: Path | None) -> str:
 
 def _gathered(directories: list[Path], partial: bool) -> "ByClass":
     """Joins the directories' learners, class by class. A path tells apart those of one name."""
-    from jaxdec.experiments.results.summary import by_class
+    from jaxdec.results.summary import by_class
 
     loaded = {str(path): jd.load(path, partial=partial) for path in directories}
     # `jd.run` stores no name, so the directory's serves.
@@ -103,7 +103,7 @@ def _gathered(directories: list[Path], partial: bool) -> "ByClass":
 def _chosen(stored: "ByClass", learners: list[str], baseline: str | None) -> "ByClass":
     """Keeps the learners named, and the one that the baseline is or is a setting of."""
     from jaxdec.core import checks
-    from jaxdec.experiments.results.summary import settings
+    from jaxdec.results.summary import settings
 
     known = list(dict.fromkeys(name for named in stored.values() for name in named))
     wanted = {checks.choice("--learner", name, known) for name in learners}

@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from jaxdec.cli.report import Curves
-    from jaxdec.experiments.results.summary import ByClass
+    from jaxdec.results.summary import ByClass
 
 _DOTS_PER_INCH = 300
 
@@ -43,7 +43,7 @@ def save_dec_plot(panels: Sequence["Curves"], path: Path) -> None:
 
 
 def _save(figure: "Figure", path: Path) -> None:
-    from jaxdec.experiments.storage.files import replacing
+    from jaxdec.storage.files import replacing
 
     with replacing(path) as file:
         figure.savefig(file, format=path.suffix[1:].lower(), dpi=_DOTS_PER_INCH)

@@ -3,9 +3,9 @@
 import dataclasses
 from pathlib import Path
 
-from jaxdec.experiments.results.summary import ByClass
-from jaxdec.experiments.results.typesetting import spreadsheet_text
-from jaxdec.experiments.storage.files import replacing
+from jaxdec.analysis.typesetting import spreadsheet_text
+from jaxdec.results.summary import ByClass
+from jaxdec.storage.files import replacing
 
 
 def write_csv(stored: ByClass, path: Path) -> int:

@@ -11,10 +11,10 @@ from jaxdec.complexity.all_policies import costs
 from jaxdec.complexity.all_policies.budget import Budget
 from jaxdec.complexity.all_policies.generation import Generated, bound_from_heaviest, generate
 from jaxdec.complexity.all_policies.problem import Problem
-from jaxdec.complexity.coverage import ALL_POLICIES
 from jaxdec.complexity.landscape import Landscape
 from jaxdec.core import checks
 from jaxdec.core.warnings import ConvergenceWarning, warn
+from jaxdec.models.coverage import ALL_POLICIES
 from jaxdec.solvers.solution import Solution
 from jaxdec.solvers.solve import Settings
 

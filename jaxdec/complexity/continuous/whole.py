@@ -12,7 +12,7 @@ from jaxdec.core.labels import in_order
 from jaxdec.core.resources import Resources
 from jaxdec.core.struct import STATIC, Struct
 from jaxdec.models.continuous.base import ContinuousClass
-from jaxdec.models.continuous.linear import LARGEST_SCALE
+from jaxdec.models.continuous.normal import LARGEST_SCALE
 from jaxdec.models.continuous.regions import Region, Span
 from jaxdec.objectives.continuous.dec import require_game, whole_class_dec
 from jaxdec.objectives.divergence import Divergence
@@ -63,7 +63,7 @@ class WholeClass:
             bound = checks.number("norm_bound", norm_bound, least=least, most=LARGEST_SCALE)
         # There is no list of models to share out, so several devices share out the batch.
         resources = replace(resources, splits_models=False)
-        arms = models.stand_in().shape[1]
+        arms = models.template().shape[1]
         whole = cls(region, arms, goal, divergence, bound, resources, models.parameter_names())
         with resources.in_use():
             what, size = f"The whole class of {whole.arms:,} arms", sum(whole.footprint)

@@ -8,9 +8,9 @@ from typing import Concatenate, Generic, ParamSpec, TypeVar
 import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped
 
-from jaxdec.complexity.coverage import FINITE_CLASS, coverage
 from jaxdec.models.arguments import model_number
 from jaxdec.models.base import ModelClass
+from jaxdec.models.coverage import FINITE_CLASS, coverage
 
 # Numbers this close, relative to their size, are equal but for rounding.
 TIE = 1e-9

@@ -12,7 +12,6 @@ from jax import Array
 from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 
-from jaxdec.complexity.coverage import coverage
 from jaxdec.complexity.margins import ClassMargins
 from jaxdec.complexity.measures.measure import (
     Measure,
@@ -28,6 +27,7 @@ from jaxdec.core.user_code import follows_user_code
 from jaxdec.learners.optimistic import OMLE
 from jaxdec.models.arguments import checked_class
 from jaxdec.models.base import ModelClass
+from jaxdec.models.coverage import coverage
 from jaxdec.objectives.model_free.infosets import best_policies
 
 _MOST_PAIR_ENTRIES = 2**26

@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike
 from jaxdec.complexity.all_policies.budget import Budget
 from jaxdec.complexity.all_policies.generation import generate
 from jaxdec.complexity.all_policies.problem import Problem, ranges_over_all_policies
-from jaxdec.complexity.coverage import ALL_POLICIES
 from jaxdec.complexity.gap_table import ULP, GapTable
 from jaxdec.complexity.minimax.algorithms import upper_bounds
 from jaxdec.complexity.minimax.change_of_measure import ChangeOfMeasure
@@ -20,6 +19,7 @@ from jaxdec.core import checks
 from jaxdec.core.resources import Resources
 from jaxdec.core.user_code import follows_user_code
 from jaxdec.models.base import ModelClass
+from jaxdec.models.coverage import ALL_POLICIES
 from jaxdec.objectives.dec import REGRET
 from jaxdec.objectives.goals.base import Goal
 from jaxdec.solvers.solve import DEFAULTS

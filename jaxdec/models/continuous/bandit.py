@@ -36,7 +36,7 @@ class ContinuousBandit(ContinuousClass[Posterior]):
         return self.drawn_means(self.prior(key), key, 1)[0]
 
     def _free_model(self) -> FreeModel:
-        free = self.stand_in().free_model()
+        free = self.template().free_model()
         assert free is not None
         return free
 

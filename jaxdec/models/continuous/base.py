@@ -101,7 +101,7 @@ class ContinuousClass(Struct, ABC, Generic[Posterior]):
         """
 
     @abstractmethod
-    def stand_in(self) -> ModelClass:
+    def template(self) -> ModelClass:
         """One model, from which runs learn the shape, names and units of the policies."""
 
     @abstractmethod
@@ -116,10 +116,6 @@ class ContinuousClass(Struct, ABC, Generic[Posterior]):
         """From `count` fresh draws. By default, each draw is a contender by itself."""
         draws = self.drawn(posterior, key, count)
         return Contenders(self.with_mean(posterior, draws), jnp.full(count, 1 / count))
-
-    def best_value(self, model: ModelClass) -> Float[Array, ""]:
-        """What the best of all policies earns in a class of one model."""
-        return model.policy_values()[0].max()
 
     def upper_quantiles(
         self, posterior: Posterior, tail: Float[Array, ""]
@@ -208,7 +204,7 @@ class ContinuousClass(Struct, ABC, Generic[Posterior]):
 
     def named(self, policy_names: object) -> Self:
         """A copy with these names for its policies."""
-        count = self.stand_in().shape[1]
+        count = self.template().shape[1]
         return self.replace(policy_names=checked_names("policy_names", policy_names, count))
 
     def _require_room(self, count: int) -> None:

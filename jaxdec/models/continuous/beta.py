@@ -95,7 +95,7 @@ class BetaBernoulli(ContinuousBandit[BetaPosterior]):
     def parameter_names(self) -> tuple[str, ...] | None:
         return self.policy_names
 
-    def stand_in(self) -> ModelClass:
+    def template(self) -> ModelClass:
         means = np.full((1, len(self.alpha)), 0.5)
         return BernoulliBandit(means, policy_names=self.policy_names)
 

@@ -15,8 +15,8 @@ from jaxdec.core.types import Tensor
 from jaxdec.models.base import Feedback, ModelClass
 from jaxdec.models.continuous.base import ContinuousClass
 from jaxdec.models.continuous.gamma import log_gamma_draws
+from jaxdec.models.mdps import recursions
 from jaxdec.models.mdps.constructors import tabular_mdp
-from jaxdec.models.mdps.recursions import at_step
 from jaxdec.models.mdps.tabular import TabularMDP
 from jaxdec.models.misfit.conjugate import DirichletTest, with_each_step
 
@@ -89,16 +89,11 @@ class DirichletMDP(ContinuousClass[DirichletPosterior]):
     def is_one_model(self, shapes: list[tuple[int, ...]]) -> bool:
         return len(shapes[0]) == self.counts.ndim
 
-    def stand_in(self) -> ModelClass:
+    def template(self) -> ModelClass:
         return self.prior_mean
 
     def summary(self, posterior: DirichletPosterior) -> dict[str, Array]:
         return {"counts": posterior.counts}
-
-    def best_value(self, model: ModelClass) -> Float[Array, ""]:
-        assert isinstance(model, TabularMDP)
-        policy = _optimal_policies(as_float(model.transitions), model)
-        return model.replace(policies=policy).policy_values()[0, 0]
 
     def is_empty(self, posterior: DirichletPosterior) -> Array:
         return posterior.ruled_out
@@ -110,7 +105,10 @@ class DirichletMDP(ContinuousClass[DirichletPosterior]):
 
     def _planned(self, transitions: Float[Array, "models 1 states actions states"]) -> TabularMDP:
         """These models, with each one's optimal policy as the list of policies."""
-        return self._with(transitions, _optimal_policies(transitions, self.prior_mean))
+        known = self.prior_mean
+        assert known.rewards is not None
+        policies = recursions.optimal_policies(transitions, as_float(known.rewards), known.horizon)
+        return self._with(transitions, policies)
 
     def _with(self, transitions: Array, policies: Array) -> TabularMDP:
         copies = self.prior_mean.take(jnp.zeros(len(transitions), jnp.int32))
@@ -121,26 +119,6 @@ def _drawn_transitions(
     counts: Float[Array, "states actions states"], key: Key[Array, ""], count: int
 ) -> Float[Array, "count 1 states actions states"]:
     return jax.nn.softmax(log_gamma_draws(key, counts, count, below_one=True), axis=-1)[:, None]
-
-
-def _optimal_policies(
-    transitions: Float[Array, "models moves states actions states"],
-    known: TabularMDP,
-) -> Float[Array, "models steps states actions"]:
-    """By backward induction, with the rewards and horizon of the one model `known`."""
-    assert known.rewards is not None
-    rewards, horizon = as_float(known.rewards), known.horizon
-    size, _, states, actions, _ = transitions.shape
-
-    def back(later: Array, step: Array) -> tuple[Array, Array]:
-        values = at_step(rewards, step) + (at_step(transitions, step) * later[:, None, None]).sum(
-            -1
-        )
-        return values.max(axis=-1), values.argmax(axis=-1)
-
-    nothing = jnp.zeros((size, states), transitions.dtype)
-    best = jax.lax.scan(back, nothing, jnp.arange(horizon), reverse=True)[1]
-    return jax.nn.one_hot(best.swapaxes(0, 1), actions, dtype=transitions.dtype)
 
 
 def dirichlet_mdp(

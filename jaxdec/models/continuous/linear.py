@@ -135,7 +135,7 @@ class LinearGaussian(ContinuousBandit[NormalPosterior]):
     def parameter_names(self) -> tuple[str, ...] | None:
         return self.feature_names
 
-    def stand_in(self) -> ModelClass:
+    def template(self) -> ModelClass:
         return self.model_at("mean", self.mean).replace(policy_names=self.policy_names)
 
     def summary(self, posterior: NormalPosterior) -> dict[str, Array]:

@@ -164,7 +164,7 @@ class FromPrior(ContinuousBandit[Particles]):
     def is_one_model(self, shapes: list[tuple[int, ...]]) -> bool:
         return sum(map(math.prod, shapes)) == self.dimension
 
-    def stand_in(self) -> ModelClass:
+    def template(self) -> ModelClass:
         means = np.full((1, self.arms), 0.5)
         return self.with_means(means).replace(policy_names=self.policy_names)
 

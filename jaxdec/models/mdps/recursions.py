@@ -117,3 +117,22 @@ def values_for_rewards(
         return jax.lax.scan(forward, (start, nothing), jnp.arange(horizon))[0][1].T
 
     return jax.lax.map(one_model, (transitions, initial))
+
+
+def optimal_policies(
+    transitions: Float[Array, "models moves states actions states"],
+    rewards: Float[Array, " #models #steps states actions"],
+    horizon: int,
+) -> Float[Array, "models steps states actions"]:
+    """Returns each model's best Markov policy, by backward induction."""
+    size, _, states, actions, _ = transitions.shape
+
+    def back(later: Array, step: Array) -> tuple[Array, Array]:
+        values = at_step(rewards, step) + jnp.zeros_like(later)[..., None]
+        if horizon > 1:
+            values += (at_step(transitions, step) * later[:, None, None]).sum(-1)
+        return values.max(axis=-1), values.argmax(axis=-1)
+
+    nothing = jnp.zeros((size, states), transitions.dtype)
+    best = jax.lax.scan(back, nothing, jnp.arange(horizon), reverse=True)[1]
+    return jax.nn.one_hot(best.swapaxes(0, 1), actions, dtype=transitions.dtype)

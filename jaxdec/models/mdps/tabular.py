@@ -118,6 +118,12 @@ class TabularMDP(Episodic, Dynamics):
         like = partial(jnp.asarray, dtype=transitions.dtype)
         return transitions, like(self.initial), like(self.policies)
 
+    def optimal_value(self) -> Float[Array, ""]:
+        """Returns what the best of all policies earns in the first model, inside JAX."""
+        rewards = as_float(reward_table(self))
+        best = recursions.optimal_policies(self.dynamics()[0], rewards, self.horizon)
+        return self.replace(policies=best).policy_values()[0, 0]
+
     def planner(self) -> MarkovPlanner:
         transitions, initial = np.asarray(self._kernels()), np.asarray(self.initial)
         return MarkovPlanner(transitions, initial, self.horizon, self.available)

@@ -82,6 +82,15 @@ class Stream(Struct, ABC):
         default=None, kw_only=True, repr=False, metadata=LABEL
     )
 
+    @property
+    def arms(self) -> int:
+        """The number of arms."""
+        return self.units.arms
+
+    def prepare(self) -> Self:
+        """Returns what a learner's default `prepare` takes as its context: the stream itself."""
+        return self
+
     @abstractmethod
     def offer(self, seed: Int[Tensor, ""], number: Int[Array, ""], key: Key[Array, ""]) -> Offer:
         """The seed's round with this number, counted from 1. `key` is for that round alone."""
@@ -93,7 +102,7 @@ class Stream(Struct, ABC):
         """This stream, ready for an agent, whose contexts may be unlike any of its own."""
         return self
 
-    def stand_in(self) -> ModelClass:
+    def template(self) -> ModelClass:
         """One model, from which runs learn the number and names of the arms."""
         return UnboundedGaussian(
             np.zeros((1, self.units.arms)), 1.0, policy_names=self.policy_names

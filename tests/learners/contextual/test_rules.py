@@ -158,23 +158,16 @@ def test_a_rare_nan_from_a_function_stops_the_run():
         jd.run(L.Greedy(oracle=LINEAR), jd.models.function_stream(visit), None, 10**5, 1)
 
 
-class Impatient(L.LinUCB):
-    def act(self, context, state):
-        return super().act(context, state)
-
-
 BANDIT = jd.models.bernoulli_bandit([[0.2, 0.8]])
 
 
 @pytest.mark.parametrize(
     ("learner", "models", "options", "message"),
     [
-        (L.SquareCB(), BANDIT, {}, "needs a stream"),
-        (L.SquareCB(), jd.models.beta_bernoulli([1, 1], [1, 1]), {}, "needs a stream"),
         (L.E2D(1, oracle=LINEAR), BANDIT, {}, "no contexts to regress on"),
         (L.ThompsonSampling(oracle=LINEAR), jd.models.beta_bernoulli([1], [1]), {}, "no contexts"),
         (L.UCB(), None, {}, "cannot see contexts"),
-        (Impatient(), None, {}, "own act would be ignored"),
+        (L.InformationDirectedSampling(), None, {}, "use SquareCB"),
         (L.E2D(1, divergence="hellinger"), None, {}, "squared error"),
         (L.E2D(1, goal=jd.goals.PAC()), None, {}, "only Regret"),
         (L.Greedy(), None, {"truth": 0}, "its own truth"),

@@ -1,5 +1,6 @@
 """Learners on continuous classes, against NumPy, HiGHS and brute force."""
 
+import dataclasses
 import itertools
 
 import jax
@@ -19,7 +20,7 @@ from jaxdec.learners import (
     LinUCB,
     ThompsonSampling,
 )
-from jaxdec.learners.continuous.base import Knowledge
+from jaxdec.learners.beliefs.posterior import PosteriorView
 from tests.support import continuous, oracles
 from tests.support.continuous import CLASSES, COVARIANCE, FEATURES, MEAN, REWARDS
 
@@ -94,15 +95,20 @@ def test_particles_have_the_exact_posteriors_regret():
     assert runs.effective_sample_size.min() > 200  # half of the 512, less a few copies
 
 
-def knowledge_of(models):
-    key = jax.random.key(3)
-    return Knowledge(models, models.prior(key), key, np.float64(5), None)
+def first_decision(learner, models):
+    """Returns the decision under the prior, and the draws that it rests on."""
+    rule, key = learner.on_continuous(models), jax.random.key(3)
+
+    @jax.jit
+    def decide(key):
+        view = PosteriorView(rule.goal, jax.numpy.float64(5), key, None, models, models.prior(key))
+        return rule.decide(dataclasses.replace(view, memory=rule.first_memory(view)))
+
+    return decide(key), models.drawn(models.prior(key), key, 32).values
 
 
 def test_e2d_solves_the_game_of_its_draws_and_their_posteriors_mean(float64):
-    knowledge = knowledge_of(models := continuous.linear())
-    decision, _ = jax.jit(E2D(0.3).act_on_posterior)(knowledge)
-    draws = models.drawn(knowledge.posterior, knowledge.key, 32).values
+    decision, draws = first_decision(E2D(0.3), continuous.linear())
     means = np.vstack([draws, FEATURES @ MEAN])
     payoff = means.max(axis=1, keepdims=True) - means - 0.3 * (means - means[-1]) ** 2
     oracles.assert_brackets(decision, oracles.game_value(payoff))
@@ -111,10 +117,8 @@ def test_e2d_solves_the_game_of_its_draws_and_their_posteriors_mean(float64):
 
 @pytest.mark.slow
 def test_anytime_e2d_picks_the_best_gamma_for_its_contenders(float64):
-    learner, knowledge = AnytimeE2D(delta=0), knowledge_of(models := continuous.linear())
-    knowledge = knowledge._replace(memory=learner.first_memory(knowledge))
-    decision, _ = jax.jit(learner.act_on_posterior)(knowledge)
-    draws, centre = models.drawn(knowledge.posterior, knowledge.key, 32).values, FEATURES @ MEAN
+    decision, draws = first_decision(AnytimeE2D(delta=0), continuous.linear())
+    centre = FEATURES @ MEAN
     arms, counts = np.unique(draws.argmax(axis=1), return_counts=True)
     means = np.array([*(draws[draws.argmax(axis=1) == arm].mean(axis=0) for arm in arms), centre])
     gaps, errors = means.max(axis=1, keepdims=True) - means, (means - centre) ** 2
@@ -262,14 +266,8 @@ def test_pac_learning_recommends_a_good_arm():
     assert runs.converged.all() and runs.suboptimality[:, -1].mean() < 0.05
 
 
-class Timid(E2D):
-    def update(self, context, state, policy, feedback):
-        return state
-
-
 REFUSED = {
     "needs a finite class": (jd.learners.OMLE(), continuous.beta),
-    "own update would be ignored": (Timid(3), continuous.beta),
     "only a finite class uses one": (
         ThompsonSampling(estimator=jd.estimators.TemperedAggregation()),
         continuous.beta,

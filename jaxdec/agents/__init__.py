@@ -1,0 +1,1 @@
+"""Playing one round at a time, against a world outside JAX."""

@@ -1,0 +1,1 @@
+"""What to make of results: comparisons, logs and plans."""

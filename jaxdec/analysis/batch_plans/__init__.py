@@ -1,0 +1,1 @@
+"""Splitting the next batch of trials among a bandit's arms."""

@@ -1,0 +1,1 @@
+"""The value of a policy that was not the one played, from a log."""

@@ -1,1 +1,0 @@
-"""Running learners: over many seeds, or against an environment of the user's."""

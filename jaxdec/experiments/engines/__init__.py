@@ -1,1 +1,0 @@
-"""Ways of playing a group of lanes: in turn, or batched."""

@@ -1,1 +1,0 @@
-"""Learning in the field: batches, late feedback and logs."""

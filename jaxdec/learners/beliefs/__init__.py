@@ -1,0 +1,1 @@
+"""What a rule knows: weights on a finite class, a posterior, or a regression."""

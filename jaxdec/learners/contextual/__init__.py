@@ -1,1 +1,0 @@
-"""Learners that decide from a regression oracle, on a stream of contexts."""

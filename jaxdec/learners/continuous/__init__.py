@@ -1,1 +1,0 @@
-"""The forms that learners take on a continuous class."""

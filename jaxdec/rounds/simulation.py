@@ -1,0 +1,204 @@
+"""A whole simulated round: the learner's side, the world's, and what to record."""
+
+from functools import partial
+from typing import NamedTuple, cast
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Float, Int, PyTree
+from numpy.typing import ArrayLike
+
+from jaxdec.core.arithmetic import draw_index
+from jaxdec.core.keys import without_keys
+from jaxdec.core.shapes import checked_pair, checked_shape, checked_state, method_name
+from jaxdec.core.struct import map_unshared
+from jaxdec.core.types import Tensor
+from jaxdec.learners.decision import Decision
+from jaxdec.models.base import ModelClass
+from jaxdec.models.capabilities.core import Feedback
+from jaxdec.models.misfit.base import MisfitState
+from jaxdec.models.streams.base import Stream
+from jaxdec.rounds import shape_checks
+from jaxdec.rounds.deployment import Backlog, Played
+from jaxdec.rounds.environment import Environment
+from jaxdec.rounds.round import Learned, Setup, is_distribution, round_key, strongly_typed
+from jaxdec.rounds.worlds import Changing, Contexts, Means, Noise, OneModel, World
+
+
+class Lane(NamedTuple):
+    """One seed at one setting of the learner's parameters."""
+
+    parameters: list[Tensor]
+    seed: Int[Tensor, "*lanes"]
+    truth: Int[Tensor, "*lanes"]
+
+
+class Carry(NamedTuple):
+    """What a lane carries from one round to the next."""
+
+    learner: PyTree
+    environment: PyTree
+    advantage: Float[Array, " rivals"]  # summed so far, of each rival over the learner
+    output: Float[Array, "*outputs"]  # summed so far
+    upper: Float[Array, ""]  # summed so far
+    misfit: MisfitState | None = None
+    backlog: Backlog | None = None  # with batches or delays, where `learner` only decides
+
+    @property
+    def extras(self) -> tuple[MisfitState | None, Backlog | None]:
+        """The parts whose memory the learner does not account for."""
+        return self.misfit, self.backlog
+
+
+class Saved(NamedTuple):
+    """What a lane needs in order to resume."""
+
+    fallback_until: Int[np.ndarray, " lanes"]  # the last round played with the solver's fallback
+    carry: Carry
+
+
+class Simulation(NamedTuple):
+    """What all of a job's lanes share.
+
+    Attributes:
+        world: The truth of every lane, unless each has a model of its own.
+        truths: The models that lanes number, if they are not the class's own.
+    """
+
+    setup: Setup
+    prior: Float[Tensor, " models"]
+    world: World | None = None
+    truths: ModelClass | None = None
+
+    @classmethod
+    def of(cls, setup: Setup, prior: Float[Tensor, " models"], outside: object) -> "Simulation":
+        """`outside` is a class of truths, an environment, a stream or None."""
+        if isinstance(outside, Environment):
+            return cls(setup, prior, Changing(outside))
+        if isinstance(outside, Stream):
+            return cls(setup, prior, Contexts(outside))
+        return cls(setup, prior, None, cast(ModelClass | None, outside))
+
+    @property
+    def numbered_truths(self) -> ModelClass | None:
+        """The class whose models the lanes number, if their truths are models."""
+        if self.world is not None:
+            return None
+        return self.setup.models if self.truths is None else self.truths
+
+    def own_world(self, lane: Lane) -> World | None:
+        """Returns the lane's world, if its truth is a model."""
+        if (truths := self.numbered_truths) is None:
+            return None
+        model = truths.take(lane.truth[None]).prepare()
+        return OneModel.of(self.for_lane(lane, None).setup, model)
+
+    def for_lane(self, lane: Lane, own: World | None, skip_fallback: bool = False) -> "Match":
+        """`own` is the world that `own_world` returned for this lane."""
+        parameters = iter(lane.parameters)
+        learner = map_unshared(lambda _: next(parameters), self.setup.learner)
+        learner = (learner.without_fallback() or learner) if skip_fallback else learner
+        return Match(self.setup.replace(learner=learner), cast(World, own or self.world))
+
+
+class Match(NamedTuple):
+    """One lane's learner, and the world that it plays against."""
+
+    setup: Setup
+    world: World
+
+    def noise(self, seed: Int[Tensor, ""], number: ArrayLike) -> Noise:
+        noises = self.world.noises(seed, jnp.asarray([number]))
+        return jax.tree.map(lambda leaf: leaf[0], noises)
+
+    def step(
+        self, state: PyTree, decision: Decision, noise: Noise
+    ) -> tuple[PyTree, Played, Float[Array, " policies"]]:
+        """Draws a policy and plays it. Returns the world's next state, the round and its values."""
+        environment = self.world.environment(noise, decision)
+        policy = draw_index(jnp.asarray(decision.p), noise.uniform)
+        source, meaning = method_name(environment, "values"), "one value for each policy"
+        values = checked_shape(source, environment.values(state), decision.p.shape, meaning)
+        source = environment._stepping_method()
+        stepped = environment.step(state, policy, noise.environment)
+        following, feedback = checked_pair(source, stepped, "a pair (state, feedback)")
+        feedback = shape_checks.checked_feedback(source, feedback)
+        shape_checks.require_fitting_reward(source, self.setup.models, policy, feedback)
+        return (
+            checked_state(source, following, state),
+            Played(policy, feedback, noise.shown),
+            values,
+        )
+
+
+def begin(simulation: Simulation, lane: Lane) -> tuple[World | None, Carry]:
+    """Returns a lane's world, if it has one of its own, and its carry before the first round."""
+    own, setup = simulation.own_world(lane), simulation.for_lane(lane, None).setup
+    # The learner without its fallback is the one that the rounds will trace.
+    match = simulation.for_lane(lane, own, skip_fallback=True)
+    state = setup.first_state(simulation.prior, lane.seed)
+    environment = match.world.first_state(round_key(lane.seed, 0))
+
+    def first_round() -> tuple[Array, Tensor, Played]:
+        noise = match.noise(lane.seed, 1)
+        decision, _ = match.setup.act(state, noise.shown)
+        match.world.require_scorable(setup.learner, decision)
+        _, played, values = match.step(environment, decision, noise)
+        return match.world.losses(setup.learner.goal, decision, values), decision.output, played
+
+    losses, output, played = jax.eval_shape(first_round)
+    backlog = setup.deployment.first_backlog(state, played) if setup.deployment.waits else None
+    sums = jnp.zeros(losses.shape), jnp.zeros(output.shape), jnp.zeros(())
+    carry = Carry(state, environment, *sums, setup.first_misfit(), backlog)
+    return without_keys((own, strongly_typed(carry)))
+
+
+@partial(jax.jit, static_argnums=0)
+def finish_round(
+    record: tuple[str, ...],
+    match: Match,
+    carry: Carry,
+    acted: tuple[Decision, PyTree],
+    number: Int[Array, ""],
+    noise: Noise,
+) -> tuple[Carry, dict[str, Array]]:
+    """Plays the rest of a round after the learner has `acted`, and returns the fields to record."""
+    (setup, world), (decision, state) = match, acted
+    learner, p = setup.learner, jnp.asarray(decision.p)
+    is_proper = is_distribution(p) & world.allows(noise, p)
+    decision = setup.deployment.floored(learner, decision, noise.shown)
+    environment, played, values = match.step(carry.environment, decision, noise)
+    state, misfit = setup.learn(Learned(state, carry.misfit), played, number)
+    state, backlog = setup.checked_next(state, carry.learner), carry.backlog
+    if backlog is not None:
+        state, backlog = setup.after_delay(carry.learner, backlog, played, number)
+
+    advantage = carry.advantage + world.losses(learner.goal, decision, values)
+    output, upper = carry.output + decision.output, carry.upper
+    fields: dict[str, ArrayLike | None] = {"regret": advantage.max(), "played": played.policy}
+    mean = Means(advantage.max() / number, output / number)
+    fields |= world.scores(setup, carry.learner, decision, mean)
+    if decision.upper is not None:
+        upper = upper + decision.upper
+        fields |= {"lower": decision.lower, "upper": decision.upper, "summed_upper": upper}
+        fields["converged"] = decision.converged
+    fields["ruled_out"] = setup.is_ruled_out(state if backlog is None else backlog.learner, played)
+    fields["effective_sample_size"] = learner.effective_sample_size(carry.learner)
+    fields["improper"] = ~is_proper
+    extras = {
+        "p": decision.p,
+        "posterior": learner.posterior(carry.learner),
+        "gamma": decision.gamma,
+    }
+    if "reward" in record:
+        extras["reward"] = _total_reward(played.feedback)
+    fields |= {name: extras[name] for name in record}
+    kept = {name: jnp.asarray(value) for name, value in fields.items() if value is not None}
+    return Carry(state, environment, advantage, output, upper, misfit, backlog), kept
+
+
+def _total_reward(feedback: Feedback) -> Float[Array, ""] | None:
+    shown = [jnp.ravel(part) for part in jax.tree.leaves(feedback.reward) if jnp.size(part)]
+    return jnp.concatenate(shown).sum(dtype=float) if shown else None

@@ -1,0 +1,1 @@
+"""Playing many seeds and settings, on any devices."""

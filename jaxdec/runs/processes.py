@@ -1,0 +1,138 @@
+"""What the processes of `jax.distributed` tell each other. Each plays its own lanes alone.
+
+A collective gives up on a process that is 30 seconds late, and cannot be interrupted. So they wait
+for each other by leaving notes with JAX's coordinator, which also notices one that has died.
+"""
+
+import hashlib
+import itertools
+import json
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+
+import jax
+import numpy as np
+from jax._src.clusters import ClusterEnv  # a launcher's address has no public interface
+from jax._src.distributed import global_state  # the coordinator's notes have no public interface
+from jax.experimental.multihost_utils import process_allgather
+
+from jaxdec.core.resources import Resources
+from jaxdec.results.recorder import Recorder
+from jaxdec.runs.job import Job
+from jaxdec.runs.termination import Terminated, Termination
+from jaxdec.storage.fingerprint import Identity, described
+
+_LONGEST_PAUSE = 1.0  # in seconds, between two looks at the notes
+_START_SECONDS = 300
+_STOPPED = "stopped"
+_CALLS = itertools.count()
+
+
+class Team:
+    """The processes, one or more, that make the same call. When one stops, so do the others."""
+
+    def __init__(self, size: int) -> None:
+        self.size, self.termination = size, Termination()
+        self._folder = f"jaxdec/{next(_CALLS)}" if size > 1 else ""
+        self._meetings, self._next_look = itertools.count(), 0.0
+
+    @classmethod
+    @contextmanager
+    def assembled(cls, resources: Resources, *, saves: bool) -> Iterator["Team"]:
+        """A lone process that `saves` nothing leaves SIGTERM as it is."""
+        team = cls(resources.processes)
+        with team.termination.handled() if saves or team.size > 1 else nullcontext():
+            try:
+                yield team
+            except BaseException as error:
+                if team.size > 1:
+                    is_failure = isinstance(error, Exception)
+                    team._post("left", f"{error!r:.500}" if is_failure else _STOPPED)
+                raise
+
+    def check(self) -> None:
+        """Raise if this process was told to stop, or another one has left."""
+        self.termination.check()
+        if self.size == 1 or time.monotonic() < self._next_look:
+            return
+        self._next_look = time.monotonic() + _LONGEST_PAUSE
+        if _STOPPED in (reasons := self._read("left")).values():
+            raise Terminated
+        if reasons:
+            raise ValueError(
+                f"Process {min(reasons)} failed with {reasons[min(reasons)]}, so this one stopped "
+                "too. Mend that, and repeat the call."
+            )
+
+    def require_same_job(self, job: Job) -> None:
+        if self.size == 1:
+            return
+        seeds = hashlib.sha256(job.seeds.labels.tobytes()).hexdigest()
+        # The processes run one release, so here the text of a function tells enough.
+        identity = Identity(job.arguments, reads_code=True)
+        notes = self._meet(json.dumps([identity.sketches, seeds]))
+        for sketches, theirs in map(json.loads, notes):
+            changed = identity.differences(sketches)
+            if changed := changed | ({} if theirs == seeds else {"seeds": []}):
+                raise ValueError(
+                    f"The processes called run with different arguments: {described(changed)}. "
+                    "Give each the same class, learner and seeds; they share out the work "
+                    "themselves."
+                )
+
+    def exchange(self, recorder: Recorder) -> None:
+        """Fill in the lanes that the other processes played."""
+        if self.size == 1:
+            return
+        self._meet("played")
+        lanes = len(recorder.done)
+        played = np.minimum(jax.process_index() + np.arange(0, lanes, self.size), lanes - 1)
+        # Leaving in the middle would strand the others in a collective.
+        with self.termination.deferred():
+            for _, values in sorted(recorder.arrays.items()):
+                gathered = process_allgather(values[played]).swapaxes(0, 1)
+                values[:] = gathered.reshape(-1, *values.shape[1:])[:lanes]
+
+    def _meet(self, note: str) -> list[str]:
+        """Every process's note, however long the last one takes to arrive."""
+        topic, pause = f"meeting-{next(self._meetings)}", 0.01
+        self._post(topic, note)
+        while len(notes := self._read(topic)) < self.size:
+            self.check()
+            time.sleep(pause := min(2 * pause, _LONGEST_PAUSE))
+        return list(notes.values())
+
+    def _post(self, topic: str, note: str) -> None:
+        assert global_state.client is not None
+        global_state.client.key_value_set(f"{self._folder}/{topic}/{jax.process_index()}", note)
+
+    def _read(self, topic: str) -> dict[int, str]:
+        assert global_state.client is not None
+        notes = global_state.client.key_value_dir_get(f"{self._folder}/{topic}/")
+        return {int(key.rpartition("/")[2]): note for key, note in notes}
+
+
+def join_processes() -> None:
+    """Starts `jax.distributed`, with a coordinator that listens on the job's own address alone.
+
+    Left to itself, JAX listens on every network interface, and asks nobody who they are.
+    """
+    # Its preemption service would swallow SIGTERM until the run begins.
+    jax.config.update("jax_enable_preemption_service", False)
+    address, *_ = ClusterEnv.auto_detect_unset_distributed_params(
+        os.environ.get("JAX_COORDINATOR_ADDRESS"), None, None, None, None, _START_SECONDS
+    )
+    if address is None:
+        raise ValueError(
+            "--distributed is given, but no launcher started this process. Start it with srun or "
+            "mpirun, or use --shard."
+        )
+    jax.distributed.initialize(
+        address, coordinator_bind_address=os.environ.get("JAX_COORDINATOR_BIND_ADDRESS", address)
+    )
+
+
+def local_lanes(lanes: int, processes: int) -> np.ndarray:
+    return np.arange(jax.process_index() if processes > 1 else 0, lanes, processes)

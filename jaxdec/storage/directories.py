@@ -1,0 +1,219 @@
+"""Claiming a directory: one experiment in it, and one writer for each shard."""
+
+import math
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from filelock import FileLock, Timeout
+
+from jaxdec.core.resources import Resources
+from jaxdec.results.runs import Seeds
+from jaxdec.storage import drafts, files
+from jaxdec.storage.fields import flattened, prefixed, under, unflattened
+from jaxdec.storage.files import StorageError
+from jaxdec.storage.parts import Mark, read_lanes
+from jaxdec.storage.recognition import Mismatch, Prober, Recogniser, Signature
+
+RUNS, EXPERIMENT, SWEEP = "jaxdec-runs", "jaxdec-experiment", "jaxdec-sweep"
+# For a directory of directories: the manifest's list of names, and the stem of each one's path.
+GROUPS = {EXPERIMENT: ("learners", "learner"), SWEEP: ("classes", "class")}
+PARTS, CHECKPOINTS = "parts", "checkpoints"
+_LOCKS, _COMMON = "locks", "common.npz"
+
+
+class Writer(NamedTuple):
+    """One of the processes that fill a directory, and the device that it computes on."""
+
+    number: int
+    total: int
+    device: str
+
+    @classmethod
+    def of(cls, shard: tuple[int, int], resources: Resources) -> "Writer":
+        processes, devices = resources.processes, resources.devices
+        process = jax.process_index() if processes > 1 else 0
+        device = f"{len(devices)} x " * (len(devices) > 1) + devices[0].device_kind
+        return cls(shard[0] * processes + process, shard[1] * processes, device)
+
+    @property
+    def name(self) -> str:
+        return f"{self.number}-of-{self.total}"
+
+    def is_colleague(self, path: Path) -> bool:
+        """Whether the file is another writer's, in the same division of the work."""
+        return path.stem != self.name and path.stem.endswith(f"-of-{self.total}")
+
+
+class Common(NamedTuple):
+    """What a directory of runs holds apart from its lanes."""
+
+    mark: Mark
+    signature: Signature
+    batch: tuple[int, ...]
+    seeds: Seeds
+    fields: dict[str, object]
+
+
+def read_common(directory: Path) -> Common:
+    with files.reading(path := directory / _COMMON):
+        flat = files.read_archive(path, "jaxdec-common")
+        seeds, fields = Seeds(**under("seeds.", flat)), unflattened(under("runs.", flat))
+        return Common(flat["identity"], Signature.read(flat), tuple(flat["batch"]), seeds, fields)
+
+
+def member(directory: Path, kind: str, index: int) -> Path:
+    """Where a group keeps one of its members. Users' names never become paths."""
+    return directory / f"{GROUPS[kind][1]}-{index}"
+
+
+def check_group(directory: Path, kind: str, names: list[str]) -> None:
+    """Refuse a directory that holds anything but runs of these members."""
+    manifest, key = _usable_manifest(directory), GROUPS[kind][0]
+    is_same = manifest is None or (manifest["format"], manifest.get(key)) == (kind, names)
+    if not is_same and any(directory.rglob(_COMMON)):
+        raise _different(directory, f"its {key} differ.")
+
+
+def claim_group(directory: Path, kind: str, names: list[str], configuration: str) -> None:
+    drafts.make_directory(directory)
+    files.write_manifest(directory, kind, {GROUPS[kind][0]: names, "configuration": configuration})
+
+
+def check_runs(directory: Path, recogniser: Recogniser, seeds: Seeds) -> str | None:
+    """Refuses a directory that holds anything but this experiment, without running any code.
+
+    Returns:
+        What has been mended since its runs were played, if anything. It then has them all.
+    """
+    if (stored := _matching_common(directory, recogniser)) is None:
+        return None
+    _all_seeds(directory, stored.seeds, seeds)
+    if not (mends := recogniser.later_mends(stored.signature)):
+        return None
+    wanted = np.arange(math.prod(stored.batch) * len(seeds.numbers))
+    parts = read_lanes((directory / PARTS).glob("*.npz"), stored.mark, seeds, wanted)
+    changes = ", and ".join(mend.change for mend in mends)
+    if not np.isin(wanted, [lane for part in parts for lane in part.lanes]).all():
+        raise StorageError(
+            f"out {str(directory)!r} holds runs from before a mend: {changes}. New runs must not "
+            "sit beside them. Name a new directory. jd.load still opens this one."
+        )
+    return changes
+
+
+def _matching_common(
+    directory: Path, recogniser: Recogniser, probe: Prober | None = None
+) -> Common | None:
+    manifest = _usable_manifest(directory)
+    if manifest is not None and manifest["format"] != RUNS:
+        raise _different(directory, "it has several learners.")
+    # Without the common file, reading it names what is missing.
+    if manifest is None or not any(
+        (directory / name).exists() for name in (_COMMON, PARTS, CHECKPOINTS)
+    ):
+        return None
+    stored = read_common(directory)
+    try:
+        recogniser.require_same_fields(stored.signature)
+        if probe is not None:
+            recogniser.require_same_outputs(stored.signature, probe)
+    except Mismatch as how:
+        raise _different(directory, str(how)) from None
+    return stored
+
+
+def _signed(
+    directory: Path, recogniser: Recogniser, probe: Prober
+) -> tuple[Common | None, Signature]:
+    """Returns what is stored and the signature to write, or refuses code that has changed."""
+    stored = _matching_common(directory, recogniser, probe)
+    return stored, recogniser.signature(probe, None if stored is None else stored.signature)
+
+
+def _all_seeds(directory: Path, stored: Seeds, seeds: Seeds) -> Seeds:
+    if np.isin(stored.labels, seeds.labels).all():
+        return seeds
+    fresh = seeds.take(~np.isin(seeds.labels, stored.labels))
+    if np.isin(fresh.numbers, stored.numbers).any():
+        raise _different(directory, "it gives some seeds another truth.")
+    pairs = zip(stored, fresh, strict=True)
+    return Seeds._make(
+        None if old is None or new is None else np.append(old, new) for old, new in pairs
+    )
+
+
+@contextmanager
+def claimed(
+    directory: Path,
+    recogniser: Recogniser,
+    probe: Prober,
+    batch: tuple[int, ...],
+    seeds: Seeds,
+    fields: dict[str, object],
+    writer: Writer,
+) -> Iterator[Mark]:
+    """Be the one writer of a shard. The system drops the lock of a process that dies."""
+    _signed(directory, recogniser, probe)  # the slow part, for which other shards need not wait
+    drafts.make_directory(locks := directory / _LOCKS)
+    shard_lock = FileLock(locks / f"{writer.name}.lock", blocking=False)
+    try:
+        with FileLock(locks / "claim"):
+            stored, signature = _signed(directory, recogniser, probe)
+            mark = {"experiment": recogniser.identity.digest()}
+            if stored is not None:
+                mark, seeds = stored.mark, _all_seeds(directory, stored.seeds, seeds)
+            try:
+                for rival in (
+                    path for path in locks.glob("*.lock") if not writer.is_colleague(path)
+                ):
+                    with FileLock(rival, blocking=False):
+                        pass
+                shard_lock.acquire()
+            except Timeout as busy:
+                raise StorageError(
+                    f"out {str(directory)!r} is being written by another process, as shard "
+                    f"{Path(busy.lock_file).stem}. Wait, or give each job its own I of one N."
+                ) from None
+            for folder in (directory, directory / PARTS, directory / CHECKPOINTS):
+                drafts.remove_abandoned(folder)
+            about = {"learner": fields["learner"], "device": writer.device}
+            files.write_manifest(directory, RUNS, about | {"seeds": len(seeds.numbers)})
+            flat = prefixed("seeds.", seeds._asdict()) | prefixed("runs.", flattened(fields))
+            flat |= {"identity": mark, "batch": batch} | signature.fields()
+            files.write_archive(directory / _COMMON, "jaxdec-common", flat)
+        yield mark
+    finally:
+        shard_lock.release()
+
+
+def _usable_manifest(directory: Path) -> files.Contents | None:
+    """The manifest, if there is one, of a directory that can be written without any loss."""
+    try:
+        # Listed first, since another shard may be writing the manifest and then the rest.
+        entries = list(directory.iterdir()) if directory.is_dir() else []
+        parent = next(path for path in (directory, *directory.absolute().parents) if path.exists())
+        foreign = any(e.name != _LOCKS and e.suffix != drafts.SUFFIX for e in entries)
+        manifest = files.read_manifest(directory)
+        if directory.is_file() or (foreign and (manifest is None or manifest["version"] == 1)):
+            raise StorageError(
+                f"out {str(directory)!r} already holds something that cannot be resumed. Name a "
+                "new directory."
+            )
+        tempfile.TemporaryFile(dir=parent).close()
+    except OSError as error:
+        raise StorageError(
+            f"out {str(directory)!r} cannot be written: {error.strerror}. Name another directory."
+        ) from None
+    return manifest
+
+
+def _different(directory: Path, how: str) -> StorageError:
+    return StorageError(
+        f"out {str(directory)!r} already holds a different experiment: {how} Only the seeds may "
+        "change. Name a new directory."
+    )

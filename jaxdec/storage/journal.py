@@ -1,0 +1,145 @@
+"""Saving a writer's lanes as they are played, and taking them up again."""
+
+import secrets
+import time
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+import jax
+import numpy as np
+from jaxtyping import PyTree
+
+from jaxdec.core.warnings import warn
+from jaxdec.models.misfit.base import MisfitState
+from jaxdec.results.recorder import Recorder
+from jaxdec.results.runs import Seeds
+from jaxdec.rounds.simulation import Saved
+from jaxdec.storage import format_2, states
+from jaxdec.storage.directories import CHECKPOINTS, PARTS, Writer
+from jaxdec.storage.parts import Found, Mark, read_lanes, write_lanes
+
+# Saves are a tenth of the time so far apart, within these bounds, unless they are slow to write.
+_SECONDS_BETWEEN_SAVES = (2, 120)
+_MOST_TIME_SAVING = 0.05
+_MISFIT_PATH = ".carry.misfit"
+
+
+class Journal:
+    """Finished lanes go into new parts, and the others into the writer's one checkpoint.
+
+    The caller keeps threads apart.
+    """
+
+    def __init__(
+        self,
+        directory: Path,
+        mark: Mark,
+        writer: Writer,
+        seeds: Seeds,
+        recorder: Recorder,
+        lanes: np.ndarray,
+    ) -> None:
+        self._directory, self._mark, self._writer = directory, mark, writer
+        self._seeds, self._recorder, self._lanes = seeds, recorder, lanes
+        self._checkpoint = directory / CHECKPOINTS / f"{writer.name}.npz"
+        self._stored = np.zeros_like(recorder.finished)
+        # For each lane in play: its group's arrays, and its row in them.
+        self._states: dict[int, tuple[list[np.ndarray], int]] = {}
+        self._leaves: list[str] = []
+        self._started = time.monotonic()
+        self._due = self._started + _SECONDS_BETWEEN_SAVES[0]
+
+    def recover(self, layout: Saved, first_misfit_state: Callable[[], MisfitState | None]) -> None:
+        """Fill the recorder with stored work. `layout` has the shape of a lane's state.
+
+        A lane that was saved before classes were tested starts its test where it resumes.
+        """
+        recorder, directory = self._recorder, self._directory
+        self._leaves = list(states.named_leaves(layout))
+        for found in self._read((directory / PARTS).glob("*.npz")):
+            self._take_in(found, np.ones(len(found.lanes), bool))
+            recorder.finished[found.lanes] = self._stored[found.lanes] = True
+        checkpoints = (directory / CHECKPOINTS).glob("*.npz")
+        for path in sorted(p for p in checkpoints if not self._writer.is_colleague(p)):
+            (found,) = self._read([path])
+            ahead = found.done > recorder.done[found.lanes]
+            if not ahead.any():
+                continue
+            named = _named_state(found, layout, first_misfit_state)
+            if (state := _fitted(path, named, layout)) is not None:
+                self._take_in(found, ahead)
+                self._states |= {found.lanes[row]: (state, row) for row in np.flatnonzero(ahead)}
+
+    def resume(self, lanes: np.ndarray, tree: PyTree) -> None:
+        """Put saved states into a new group's arrays, and follow those arrays from now on."""
+        state = jax.tree.leaves(tree)
+        for row, lane in enumerate(lanes.tolist()):
+            if lane in self._states:
+                saved, saved_row = self._states[lane]
+                for new, old in zip(state, saved, strict=True):
+                    new[row] = old[saved_row]
+            self._states[lane] = state, row
+
+    def save_if_due(self) -> None:
+        if (before := time.monotonic()) >= self._due:
+            self.save()
+            now = time.monotonic()
+            usual = np.clip((now - self._started) / 10, *_SECONDS_BETWEEN_SAVES)
+            self._due = now + max(usual, (now - before) / _MOST_TIME_SAVING)
+
+    def save(self) -> None:
+        recorder = self._recorder
+        if len(fresh := np.flatnonzero(recorder.finished & ~self._stored)):
+            name = f"{self._writer.name}.{secrets.token_hex(6)}.npz"
+            self._write(self._directory / PARTS / name, fresh, [])
+            self._stored[fresh] = True
+        self._states = {lane: held for lane, held in self._states.items() if not self._stored[lane]}
+        if not self._states:
+            self._checkpoint.unlink(missing_ok=True)
+            return
+        rows = ([values[row] for values in state] for state, row in self._states.values())
+        state = [np.stack(values) for values in zip(*rows, strict=True)]
+        self._write(self._checkpoint, np.array(list(self._states)), state)
+
+    def _read(self, paths: Iterable[Path]) -> Iterator[Found]:
+        return read_lanes(paths, self._mark, self._seeds, self._lanes)
+
+    def _take_in(self, found: Found, chosen: np.ndarray) -> None:
+        self._recorder.done[found.lanes[chosen]] = found.done[chosen]
+        for name, values in self._recorder.arrays.items():
+            if name != "misfit_at" or name in found.arrays:
+                values[found.lanes[chosen]] = found.arrays[name][chosen]
+
+    def _write(self, path: Path, lanes: np.ndarray, state: list[np.ndarray]) -> None:
+        arrays = {name: values[lanes] for name, values in self._recorder.arrays.items()}
+        rows = Found(
+            lanes, self._recorder.done[lanes], arrays, state, self._leaves if state else []
+        )
+        write_lanes(path, self._mark, self._writer.device, self._seeds, rows)
+
+
+def _named_state(
+    found: Found, layout: Saved, first_misfit_state: Callable[[], MisfitState | None]
+) -> dict[str, np.ndarray]:
+    """A checkpoint's arrays by name, whichever release wrote it."""
+    untested = layout._replace(carry=layout.carry._replace(misfit=None))
+    leaves = found.leaves or format_2.leaf_names(untested, len(found.state))
+    state = dict(zip(leaves, found.state, strict=True))
+    if not any(name.startswith(_MISFIT_PATH) for name in state):
+        for name, leaf in states.named_leaves(first_misfit_state()).items():
+            rows = np.broadcast_to(np.asarray(leaf), (len(found.lanes), *leaf.shape))
+            state[_MISFIT_PATH + name] = rows
+    return state
+
+
+def _fitted(path: Path, state: dict[str, np.ndarray], layout: Saved) -> list[np.ndarray] | None:
+    """A checkpoint's state in the order of `layout`, if it fits."""
+    wanted = states.layout(states.named_leaves(layout))
+    if reason := states.misfit(states.layout(state, skipped_axes=1), wanted):
+        warn(
+            f"{path} does not fit the learner or the truth as they are now: {reason}. Its "
+            "unfinished runs start over. To resume them, use the code that saved them.",
+            UserWarning,
+        )
+        return None
+    return [state[name] for name in wanted]

@@ -1,0 +1,100 @@
+"""`load`: every format that a release has written."""
+
+import math
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxdec.results.runs import Runs, assembled
+from jaxdec.storage import directories, files
+from jaxdec.storage.fields import unflattened
+from jaxdec.storage.parts import read_lanes
+
+
+class UnfinishedError(files.StorageError):
+    """Some of the runs that a directory is meant to hold have not been played."""
+
+
+def load(directory: str | PathLike[str], *, partial: bool = False) -> Any:
+    """Opens stored runs, in any format that a release has written.
+
+    Args:
+        directory: What was given as `out` to `jd.run` or to `jaxdec run`.
+        partial: Whether to return the seeds that are finished, instead of refusing the rest.
+
+    Returns:
+        The `jd.Runs`, for a directory from `jd.run`. For one from `jaxdec run`, a dict of them by
+        learner, within a dict by class if the experiment lists several classes.
+
+    Raises:
+        ValueError: If the runs are unfinished, or a file is damaged. The message names it.
+
+    Example:
+        >>> import jaxdec as jd
+        >>> models = jd.models.bernoulli_bandit([[0.7, 0.3], [0.4, 0.6]])
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     runs = jd.run(jd.learners.E2D(10), models, truth=0, rounds=100, seeds=4, out=folder)
+        ...     stored = jd.load(folder)
+        >>> bool((stored.regret == runs.regret).all())
+        True
+    """
+    path = Path(directory)
+    if (manifest := files.read_manifest(path)) is None:
+        raise UnfinishedError(
+            f"directory {str(path)!r} has no {files.MANIFEST}, so it holds no finished results. "
+            "Pass the directory that was given as out."
+        )
+    with files.reading(path / files.MANIFEST):
+        if (kind := manifest["format"]) == directories.RUNS:
+            return _runs(path, partial) if manifest["version"] > 1 else _first_runs(path, manifest)
+        names = list(manifest[directories.GROUPS[kind][0]])
+    members = {}
+    for index, name in enumerate(names):
+        try:
+            if not ((folder := directories.member(path, kind, index)) / files.MANIFEST).exists():
+                raise _unfinished(path, f"{name!r} has not begun")
+            members[name] = load(folder, partial=partial)
+        except UnfinishedError:
+            if not partial:
+                raise
+    if not members:
+        raise _unfinished(path, "no seed has finished")
+    return members
+
+
+def _runs(path: Path, partial: bool) -> Runs:
+    if not (paths := list((path / directories.PARTS).glob("*.npz"))):
+        raise _unfinished(path, "no seed has finished")
+    mark, _, batch, seeds, fields = directories.read_common(path)
+    played = np.zeros((math.prod(batch), len(seeds.numbers)), bool)
+    arrays: dict[str, np.ndarray] = {}
+    for found in read_lanes(paths, mark, seeds, np.arange(played.size)):
+        played.flat[found.lanes] = True
+        for name, values in found.arrays.items():
+            if name not in arrays:
+                # Zero is `UNTESTED`, for the seeds of a part that has no `misfit_at`.
+                arrays[name] = np.zeros((played.size, *values.shape[1:]), values.dtype)
+            arrays[name][found.lanes] = values
+    if not (whole := np.asarray(played.all(axis=0))).all():
+        if not partial or not whole.any():
+            raise _unfinished(path, f"{whole.sum():,} of its {whole.size:,} seeds have finished")
+        kept = np.tile(whole, len(played))
+        seeds, arrays = seeds.take(whole), {name: values[kept] for name, values in arrays.items()}
+    return assembled(fields, batch, seeds, arrays)
+
+
+def _first_runs(path: Path, manifest: files.Contents) -> Runs:
+    """Format 1 keeps every array in one archive."""
+    names, fields, source = manifest["arrays"], manifest["fields"], path / "arrays.npz"
+    with files.reading(source), np.load(source, allow_pickle=False) as archive:
+        return Runs(**unflattened(fields | {name: archive[name] for name in names}))
+
+
+def _unfinished(path: Path, state: str) -> UnfinishedError:
+    return UnfinishedError(
+        f"directory {str(path)!r} is unfinished: {state}. Repeat the command to resume, run the "
+        "other shards, or ask for partial results."
+    )
