@@ -9,6 +9,7 @@ __all__ = [
     "Agent",
     "BatchPlan",
     "BestGamma",
+    "Bracket",
     "Comparison",
     "ConstrainedDec",
     "ConvergenceWarning",
@@ -102,6 +103,7 @@ _HOMES = {
     "best_gamma": "complexity.worst_case.tuning",
     "sample_complexity": "complexity.worst_case.tuning",
     "check": "contracts.check",
+    "Bracket": "core.bracket",
     "ConvergenceWarning": "core.warnings",
     "MisfitWarning": "core.warnings",
     "RuledOutWarning": "core.warnings",
@@ -160,6 +162,7 @@ if TYPE_CHECKING:
         sample_complexity,
     )
     from jaxdec.contracts.check import check
+    from jaxdec.core.bracket import Bracket
     from jaxdec.core.warnings import ConvergenceWarning, MisfitWarning, RuledOutWarning
     from jaxdec.objectives.model_free.infosets import Infosets, infosets
     from jaxdec.results.runs import Runs

@@ -20,6 +20,7 @@ from jaxdec.models.arguments import required_form
 from jaxdec.models.base import ModelClass
 from jaxdec.models.continuous.base import ContinuousClass
 from jaxdec.models.mdps.gym import play_episode
+from jaxdec.models.mdps.tabular import TabularMDP
 from jaxdec.models.streams.base import Context, Stream
 from jaxdec.objectives.goals.reward_free import reward_number
 from jaxdec.results import misfit
@@ -238,7 +239,7 @@ class Agent:
             1.0
         """
         wanted = "a class of MDPs, not pairs"
-        required_form("For play, models", self.models, lambda given: given.as_tabular_mdp(), wanted)
+        required_form("For play, models", self.models, TabularMDP, wanted)
         policy = np.asarray(self.policies)[self.act()]
         trajectory, rewards = play_episode(
             env, policy, np.random.default_rng([self._experience.now.seed, self.round])

@@ -12,7 +12,8 @@ from jaxdec.core import checks
 from jaxdec.core.labels import Labels, NumberName, positions_of
 from jaxdec.core.shapes import method_name
 from jaxdec.core.warnings import warn
-from jaxdec.models.base import Feedback, ModelClass
+from jaxdec.models.base import ModelClass
+from jaxdec.models.records import Feedback
 from jaxdec.models.streams.base import (
     Context,
     Stream,

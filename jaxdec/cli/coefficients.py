@@ -7,7 +7,7 @@ class reach `read_class` through the context.
 import sys
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -15,6 +15,7 @@ import jaxdec as jd
 from jaxdec.cli import options
 
 
+@options.also_takes(options.TABLE_OPTIONS, options.COUNT_OPTIONS)
 def dec(
     context: typer.Context,
     file: options.ClassFile,
@@ -42,7 +43,7 @@ def dec(
     search_budget: options.SearchBudget = None,
     norm_bound: options.NormBound = None,
     solver: Annotated[
-        str, typer.Option(help="auto, pivoting, interior_point or mirror_descent.")
+        str, typer.Option(help="auto, pivoting, interior_point or (plain_)mirror_descent.")
     ] = "auto",
     atol: Annotated[float | None, typer.Option(help="The widest bracket to accept.")] = None,
     rtol: Annotated[float | None, typer.Option(help="The same, as a share of the value.")] = None,
@@ -50,27 +51,17 @@ def dec(
     device: options.Device = None,
     memory: options.Memory = None,
     sigma: options.Sigma = None,
-    names: options.Names = None,
-    header: options.Header = None,
-    skip: options.Skip = None,
-    keep: options.Keep = None,
-    decimal: options.Decimal = None,
-    encoding: options.Encoding = None,
-    sheet: options.Sheet = None,
-    successes: options.Successes = None,
-    trials: options.Trials = None,
-    beta_prior: options.BetaPrior = None,
-    size: options.Size = None,
-    seed: options.Seed = None,
+    **reading: Any,
 ) -> None:
     """Bracket the DEC of the class in FILE."""
     from jaxdec.cli import continuous, output
     from jaxdec.cli.builders import build_goal
     from jaxdec.cli.cache import use_compilation_cache
+    from jaxdec.cli.experiment import read_class
 
     use_compilation_cache()
     gammas = options.numbers("--gamma", gamma)
-    models = options.read_class(file, context)
+    models = read_class(file, context.params)
     goal_settings = options.given(kind=goal, comparison=comparison)
     built_goal = build_goal(goal_settings | options.reward_settings(reward_class, rescale), Path())
     if policies == "all":
@@ -110,6 +101,7 @@ def dec(
     _print_note(output.sample_note(models), json)
 
 
+@options.also_takes(options.TABLE_OPTIONS, options.COUNT_OPTIONS)
 def dig_dec(
     context: typer.Context,
     file: options.ClassFile,
@@ -124,34 +116,22 @@ def dig_dec(
         str, typer.Option(help="posterior, kl_only or full_information.")
     ] = "posterior",
     device: Annotated[str | None, typer.Option(help="cpu or gpu.")] = None,
-    names: options.Names = None,
-    header: options.Header = None,
-    skip: options.Skip = None,
-    keep: options.Keep = None,
-    decimal: options.Decimal = None,
-    encoding: options.Encoding = None,
-    sheet: options.Sheet = None,
-    successes: options.Successes = None,
-    trials: options.Trials = None,
-    beta_prior: options.BetaPrior = None,
-    size: options.Size = None,
-    seed: options.Seed = None,
+    **reading: Any,
 ) -> None:
     """Bracket the Dig-DEC of the class in FILE. Other settings of a class go in a TOML file."""
-    import jax
-
     from jaxdec.cli import output
     from jaxdec.cli.cache import use_compilation_cache
     from jaxdec.cli.continuous import finite_class
-    from jaxdec.core.devices import find_devices
+    from jaxdec.cli.experiment import read_class
     from jaxdec.objectives.model_free.air import infosets_for
 
     use_compilation_cache()
     etas = options.numbers("--eta", eta)
-    models = finite_class(options.read_class(file, context), "dig-dec")
+    models = finite_class(read_class(file, context.params), "dig-dec")
     chosen = int(reference) if reference.isdecimal() else reference
-    with jax.default_device(find_devices(device)[0]):
-        solution = jd.dig_dec(models, etas, chosen, infosets, error, divergence=divergence)
+    solution = jd.dig_dec(
+        models, etas, chosen, infosets, error, divergence=divergence, device=device
+    )
     if json:
         print(output.dec_as_json("eta", etas, chosen, solution))
     else:
@@ -160,6 +140,7 @@ def dig_dec(
     _print_note(output.sample_note(models, can_be_whole=False), json)
 
 
+@options.also_takes(options.TABLE_OPTIONS, options.COUNT_OPTIONS)
 def report(
     context: typer.Context,
     file: options.ClassFile,
@@ -197,28 +178,18 @@ def report(
     device: options.Device = None,
     memory: options.Memory = None,
     sigma: options.Sigma = None,
-    names: options.Names = None,
-    header: options.Header = None,
-    skip: options.Skip = None,
-    keep: options.Keep = None,
-    decimal: options.Decimal = None,
-    encoding: options.Encoding = None,
-    sheet: options.Sheet = None,
-    successes: options.Successes = None,
-    trials: options.Trials = None,
-    beta_prior: options.BetaPrior = None,
-    size: options.Size = None,
-    seed: options.Seed = None,
+    **reading: Any,
 ) -> None:
     """Print the worst-case DECs and other measures of the class in FILE, and plot the DECs."""
     from jaxdec.cli.cache import use_compilation_cache
+    from jaxdec.cli.experiment import read_class
     from jaxdec.cli.report import Report, SearchOptions, chosen_goals, default_steps
     from jaxdec.cli.scales import Scales
 
     use_compilation_cache()
     gammas, plot = options.numbers("--gamma", gamma or []), options.plot_path(plot)
     radii = options.numbers("--epsilon", epsilon or [])
-    models = options.read_class(file, context)
+    models = read_class(file, context.params)
     kinds = [kind for text in goal or [] for kind in text.split(",")]
     goals = chosen_goals(models, kinds, options.reward_settings(reward_class, rescale), comparison)
     steps = default_steps(models) if steps is None else steps

@@ -76,7 +76,7 @@ def finite_class(models: ModelClass | ContinuousClass, needed_by: str) -> ModelC
 
 def remedy(models: ContinuousClass) -> str:
     """Returns a sentence that says how to get a finite class in place of `models`."""
-    if models.template().has_unbounded_values():
+    if models.template().structure().has_unbounded_values:
         return "Give a table of some models' means, scaled into [0, 1], with --sigma."
     return "Add --size 1000 to measure a sample of it."
 

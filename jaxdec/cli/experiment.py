@@ -4,10 +4,11 @@ import itertools
 import tomllib
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import pydantic
 
+import jaxdec as jd
 from jaxdec.cli.builders import (
     Table,
     build_learner,
@@ -15,8 +16,10 @@ from jaxdec.cli.builders import (
     build_problem,
     build_truth,
     located,
+    sampled,
 )
 from jaxdec.cli.files import read_text
+from jaxdec.cli.options import COUNT_OPTIONS, TABLE_OPTIONS
 from jaxdec.core import checks
 from jaxdec.core.resources import Resources
 from jaxdec.learners import Uniform
@@ -164,3 +167,29 @@ def _short(value: object) -> str:
         return str(value)
     settings = ", ".join(f"{key}={_short(item)}" for key, item in value.items() if key != "kind")
     return f"{value.get('kind')}({settings})"
+
+
+def read_class(
+    file: Path, options: dict[str, Any]
+) -> "jd.models.ModelClass | jd.models.ContinuousClass":
+    """Returns the class in `file`, as the command's options describe it."""
+    is_toml = file.suffix.lower() == ".toml"
+    reading = {
+        key: options[key]
+        for key in ("horizon", "sigma", *TABLE_OPTIONS, *COUNT_OPTIONS)
+        if options.get(key) not in (None, ())
+    }
+    if options.get("rescale") and not (options["reward_class"] and is_toml):
+        reading["rescale"] = True
+    if not is_toml:
+        return build_models(reading | {"file": str(file)}, Path(), from_command_line=True)
+    if not (misplaced := reading.keys() - {"size", "seed"}):
+        models = read_models(file)
+        if isinstance(models, jd.models.ContinuousClass):
+            return sampled(models, reading)
+        if not reading:
+            return models
+    key = min(misplaced or reading)
+    raise ValueError(
+        f"--{key.replace('_', '-')} does not apply to a TOML file. Put it under [models], as {key}."
+    )

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from jaxdec import measures
 from jaxdec.cli.scales import Scales
 from jaxdec.models import ModelClass, Process
+from jaxdec.models.mdps.tabular import TabularMDP
 
 SLOW_MEASURE = "This is slow on so large a class. Call jd.measures from Python."
 _MLEC_LENGTH = 100
@@ -44,7 +45,7 @@ def applicable_measures(models: ModelClass, scales: Scales) -> Iterator[Entry]:
     disagreement = partial(measures.disagreement_coefficient, values, scale, scale, centred=True)
     settings = scaled | {"radius": scale}
     yield Entry("disagreement coefficient of the values", settings, disagreement, is_large)
-    if models.as_tabular_mdp() is not None:
+    if models.structure().form(TabularMDP) is not None:
         yield Entry("coverability", {}, partial(measures.coverability, models))
         yield Entry("occupancy rank", {}, partial(measures.occupancy_rank, models))
         for kind in "qv":

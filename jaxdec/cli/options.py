@@ -1,17 +1,12 @@
 """The options that several commands share, and what they stand for."""
 
+import inspect
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from typer.models import OptionInfo
-
-import jaxdec as jd
-
-_CLASS_OPTIONS = (
-    *("horizon", "sigma", "successes", "trials", "beta_prior", "size", "seed"),
-    *("names", "header", "skip", "keep", "decimal", "encoding", "sheet"),
-)
 
 
 def _for_tables(text: str) -> OptionInfo:
@@ -42,55 +37,55 @@ Rescale = Annotated[
     bool, typer.Option("--rescale", help="Bring an MDP's reward totals into [0, 1].")
 ]
 Sigma = Annotated[float | None, typer.Option(help="Make a table of means Gaussian.")]
-Names = Annotated[str | None, _for_tables("The column that names the rows.")]
-Header = Annotated[int | None, _for_tables("The header's line, or 0 if there is none.")]
-Skip = Annotated[
-    list[str] | None, _for_tables("A row or column to leave out: a name, 'line 5' or 'column 2'.")
-]
-Keep = Annotated[
-    list[str] | None, _for_tables("A row or column that is a model or an arm, whatever its name.")
-]
-Decimal = Annotated[str | None, _for_tables("The decimal mark: point or comma.")]
-Encoding = Annotated[str | None, _for_tables("Such as cp1252; UTF-8 or UTF-16 by default.")]
-Sheet = Annotated[str | None, _for_tables("The sheet of a workbook.")]
-Successes = Annotated[str | None, _for_counts("The column of successes.")]
-Trials = Annotated[str | None, _for_counts("The column of trials.")]
-BetaPrior = Annotated[
-    str | None, _for_counts("Use the whole class, under a Beta prior: 'fit', or such as 1,1.")
-]
 NormBound = Annotated[
     float | None, typer.Option(help="For linear_gaussian: a bound on the norm of theta.")
 ]
-Size = Annotated[
-    int | None, _for_counts("Models to draw, from any continuous class too; 1000 by default.")
-]
-Seed = Annotated[int | None, _for_counts("The draws' seed; 0 by default.")]
 
 
-def read_class(
-    file: Path, context: typer.Context
-) -> "jd.models.ModelClass | jd.models.ContinuousClass":
-    """Returns the class in `file`, as the command's options describe it."""
-    from jaxdec.cli.builders import build_models, sampled
+TABLE_OPTIONS = {
+    "names": Annotated[str | None, _for_tables("The column that names the rows.")],
+    "header": Annotated[int | None, _for_tables("The header's line, or 0 if there is none.")],
+    "skip": Annotated[
+        list[str] | None,
+        _for_tables("A row or column to leave out: a name, 'line 5' or 'column 2'."),
+    ],
+    "keep": Annotated[
+        list[str] | None,
+        _for_tables("A row or column that is a model or an arm, whatever its name."),
+    ],
+    "decimal": Annotated[str | None, _for_tables("The decimal mark: point or comma.")],
+    "encoding": Annotated[str | None, _for_tables("Such as cp1252; UTF-8 or UTF-16 by default.")],
+    "sheet": Annotated[str | None, _for_tables("The sheet of a workbook.")],
+}
+COUNT_OPTIONS = {
+    "successes": Annotated[str | None, _for_counts("The column of successes.")],
+    "trials": Annotated[str | None, _for_counts("The column of trials.")],
+    "beta_prior": Annotated[
+        str | None, _for_counts("Use the whole class, under a Beta prior: 'fit', or such as 1,1.")
+    ],
+    "size": Annotated[
+        int | None, _for_counts("Models to draw, from any continuous class too; 1000 by default.")
+    ],
+    "seed": Annotated[int | None, _for_counts("The draws' seed; 0 by default.")],
+}
 
-    options, is_toml = context.params, file.suffix.lower() == ".toml"
-    reading = {key: options[key] for key in _CLASS_OPTIONS if options.get(key) not in (None, ())}
-    if options.get("rescale") and not (options["reward_class"] and is_toml):
-        reading["rescale"] = True
-    if not is_toml:
-        return build_models(reading | {"file": str(file)}, Path(), from_command_line=True)
-    from jaxdec.cli.experiment import read_models
 
-    if not (misplaced := reading.keys() - {"size", "seed"}):
-        models = read_models(file)
-        if isinstance(models, jd.models.ContinuousClass):
-            return sampled(models, reading)
-        if not reading:
-            return models
-    key = min(misplaced or reading)
-    raise ValueError(
-        f"--{key.replace('_', '-')} does not apply to a TOML file. Put it under [models], as {key}."
-    )
+def also_takes(
+    *groups: Mapping[str, object],
+) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Adds these options to a command, which finds them in its `**reading`."""
+
+    def extend(command: Callable[..., None]) -> Callable[..., None]:
+        *own, _ = inspect.signature(command).parameters.values()
+        added = [
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind)
+            for group in groups
+            for name, kind in group.items()
+        ]
+        vars(command)["__signature__"] = inspect.Signature([*own, *added])
+        return command
+
+    return extend
 
 
 def reward_settings(reward_class: str | None, rescale: bool) -> dict[str, object]:

@@ -13,8 +13,9 @@ import jaxdec as jd
 from jaxdec.core.text import printable
 from jaxdec.goals import Goal
 from jaxdec.models import ContinuousClass, ModelClass
-from jaxdec.models.bandits.duels import pair_names
+from jaxdec.models.bandits.duels import Duels, pair_names
 from jaxdec.models.coverage import ALL_POLICIES, ESTIMATES, LISTED_POLICIES
+from jaxdec.models.mdps.tabular import TabularMDP
 from jaxdec.models.samples import is_sample
 from jaxdec.objectives.model_free.infosets import Infosets
 from jaxdec.solvers.solution import Solution
@@ -82,7 +83,7 @@ def sample_note(models: ModelClass, can_be_whole: bool = True) -> str | None:
         " For every Bernoulli bandit, give counts with --beta-prior fit or --beta-prior 1,1 "
         "(beta_prior in TOML), and no size."
     )
-    return paragraph(note + remedy * (can_be_whole and models.as_tabular_mdp() is None))
+    return paragraph(note + remedy * (can_be_whole and models.structure().form(TabularMDP) is None))
 
 
 def dec_as_json(
@@ -118,7 +119,7 @@ def dec_as_text(
         count = solution.p.shape[-1]
         listed += f" and {count - policies:,} more found"
         names = names and names + tuple(f"policy {k}" for k in range(policies, count))
-    if models.as_duels() is not None:
+    if models.structure().form(Duels) is not None:
         listed = f"{policies:,} ordered pairs of policies"
         names = names or pair_names(tuple(f"policy {k}" for k in range(math.isqrt(policies))))
     columns = {"p (heaviest policies)": [_heaviest(p, names) for p in solution.p]}

@@ -4,7 +4,7 @@ It imports what it needs when it runs, so that --help loads no JAX.
 """
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -12,8 +12,8 @@ import jaxdec as jd
 from jaxdec.cli import options
 
 
+@options.also_takes(options.TABLE_OPTIONS)
 def next(
-    context: typer.Context,
     file: Annotated[Path, typer.Argument(help="A .csv, .tsv or .xlsx file: a row for each arm.")],
     successes: Annotated[str, typer.Option(help="The column of successes.")],
     trials: Annotated[str, typer.Option(help="The column of trials.")],
@@ -26,13 +26,7 @@ def next(
         typer.Option(help="'weak', around the arms' average rate; 'fit'; or such as 1,1."),
     ] = "weak",
     json: Annotated[bool, typer.Option("--json", help="Print one object.")] = False,
-    names: options.Names = None,
-    header: options.Header = None,
-    skip: options.Skip = None,
-    keep: options.Keep = None,
-    decimal: options.Decimal = None,
-    encoding: options.Encoding = None,
-    sheet: options.Sheet = None,
+    **reading: Any,
 ) -> None:
     """Split the next batch of trials among the arms, from the counts in FILE."""
     import numpy as np
@@ -40,13 +34,13 @@ def next(
     from jaxdec.cli.continuous import chosen_prior
     from jaxdec.cli.plan_output import PlannedTable
     from jaxdec.cli.tables.counts import read_arms
-    from jaxdec.cli.tables.source import KEYS, Source
+    from jaxdec.cli.tables.source import Source
     from jaxdec.core import checks
 
     checks.integer("--batch", batch, least=1)
     goals = {"regret": jd.goals.Regret(), "pac": jd.goals.PAC()}
     goal = checks.choice("--goal", goal.lower(), list(goals))
-    reading = options.given(**{key: context.params.get(key) for key in KEYS})
+    reading = options.given(successes=successes, trials=trials, **reading)
     arms = read_arms(Source.checked(file, True, **reading))
     # Sorted, so that the order of the rows cannot change the prior's rounding.
     order = np.lexsort((arms.successes, arms.trials))

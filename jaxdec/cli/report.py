@@ -23,7 +23,9 @@ from jaxdec.core import checks
 from jaxdec.core.resources import Resources
 from jaxdec.measures import Measure
 from jaxdec.models import ContinuousClass, ModelClass
+from jaxdec.models.bandits.duels import Duels
 from jaxdec.models.coverage import ALL_POLICIES, coverage
+from jaxdec.models.mdps.tabular import TabularMDP
 from jaxdec.models.samples import is_sample
 
 _FORMAT = {"format": "jaxdec-report", "version": 1}
@@ -104,7 +106,7 @@ def chosen_goals(
     if isinstance(models, ContinuousClass):
         kinds = kinds or [*_VALUE_GOALS]
     elif not kinds:
-        kinds = [*_GOALS[3:]] if models.as_duels() is not None else [*_GOALS]
+        kinds = [*_GOALS[3:]] if models.structure().form(Duels) is not None else [*_GOALS]
         kinds = [kind for kind in kinds if rewards or kind != "reward-free"]
     settings = {"reward-free": rewards, "preference": given(comparison=comparison)}
     for kind, option in (("reward-free", "--reward-class"), ("preference", "--comparison")):
@@ -141,7 +143,7 @@ class Report:
         Budget.checked(search["policies"], search["search_budget"])
         if isinstance(models, ContinuousClass) and models.region() is None:
             continuous.finite_class(models, "A report on MDPs")
-        is_mdp = isinstance(models, ModelClass) and models.as_tabular_mdp() is not None
+        is_mdp = isinstance(models, ModelClass) and models.structure().form(TabularMDP) is not None
         if search["policies"] == "all" and not is_mdp:
             raise ValueError("--policies all needs a class of MDPs. Drop it.")
         if search["search_budget"] is not None and not is_mdp:
@@ -162,7 +164,11 @@ class Report:
         for obstacle, names in self.left_out.items():
             self._say("\n" + output.paragraph(f"Left out: {', '.join(names)}. {obstacle}"))
         if panels := [curves for curves in (worst, constrained) if curves.by_goal]:
-            drawing.save_dec_plot(panels, plot)
+            from jaxdec.plots.coefficients import Panel
+
+            drawing.save_dec_plot(
+                [Panel(p.points, p.by_goal, p.axis, p.title) for p in panels], plot
+            )
             self._say(f"\nSaved the plot as {plot}")
         if self.as_json:
             contents = self._description(worst) | {
@@ -256,8 +262,10 @@ class Report:
 
     def _constrained_dec(self, goal: jd.goals.Goal) -> "jd.ConstrainedDec":
         models = continuous.finite_class(self.models, "This")
-        with Resources.checked(self.search["device"], self.search["memory"]).in_use():
-            return jd.constrained_dec(models, self.scales.radii, goal=goal)
+        device, memory = self.search["device"], self.search["memory"]
+        return jd.constrained_dec(
+            models, self.scales.radii, goal=goal, device=device, memory=memory
+        )
 
     def _measures(self) -> list[dict[str, object]]:
         """Prints the other measures, and returns them for JSON."""
@@ -265,7 +273,7 @@ class Report:
         models = self._unless_refused(rest, partial(continuous.finite_class, self.models, "This"))
         if models is None:
             return []
-        if models.as_duels() is not None:
+        if models.structure().form(Duels) is not None:
             self.left_out["A duel has no rewards."] = ["regret", "pac", rest]
             return []
         if math.prod(models.shape) > _MOST_VALUES:
@@ -279,7 +287,7 @@ class Report:
             elif found := self._unless_refused(measure.label, measure.compute):
                 rows.append([measure.label, _shown(found)])
                 bounds = _bounds(float(found.lower), float(found.upper))
-                exact = {"exact": bool(found.exact)}
+                exact = {"exact": bool(found.converged)}
                 entries.append({"name": measure.name, **measure.settings, **bounds, **exact})
         if rows:
             self._say(f"\n{output.table(['measure', 'value'], rows)}\n")
@@ -301,7 +309,7 @@ def _bounds(lower: float, upper: float) -> dict[str, float | None]:
 
 
 def _shown(found: Measure) -> str:
-    if found.exact:
+    if found.converged:
         return f"{found.value:.{_DIGITS}g}"
     bounds = output.outwards(float(found.lower), float(found.upper), _DIGITS)
     return "between {} and {}".format(*bounds)

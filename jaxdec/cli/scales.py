@@ -8,6 +8,7 @@ import numpy as np
 from jaxdec.core import checks
 from jaxdec.models import ContinuousClass, ModelClass
 from jaxdec.models.arguments import subclass
+from jaxdec.models.bandits.duels import Duels
 from jaxdec.objectives.dec import checked_gamma
 
 # These suit values that differ between models by more than 0.1, and at most 1.
@@ -50,7 +51,7 @@ def _spread_power(models: ModelClass | ContinuousClass) -> int:
         if models.region() is None:
             return 0
         models = models.draws(_MOST_MODELS)
-    if models.as_duels() is not None:
+    if models.structure().form(Duels) is not None:
         return 0
     if len(models) > _MOST_MODELS:
         models = subclass(models, np.linspace(0, len(models) - 1, _MOST_MODELS).astype(int))

@@ -1,9 +1,7 @@
 """The DEC at a given reference, validated and batched."""
 
 import math
-from collections.abc import Sequence
 
-import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -15,6 +13,7 @@ from jaxdec.complexity.landscape import Landscape
 from jaxdec.complexity.sampling_error import with_sampling_error
 from jaxdec.core import checks
 from jaxdec.core.resources import Resources
+from jaxdec.core.types import Devices
 from jaxdec.core.user_code import follows_user_code
 from jaxdec.models.arguments import checked_class, reference_weights
 from jaxdec.models.base import ModelClass
@@ -45,7 +44,7 @@ def dec(
     atol: float | None = None,
     rtol: float | None = None,
     max_steps: int | None = None,
-    device: str | jax.Device | Sequence[jax.Device] | None = None,
+    device: Devices = None,
     memory: float | str | None = None,
     vectorise: bool | None = None,
 ) -> Solution[np.ndarray]:

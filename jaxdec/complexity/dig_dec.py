@@ -6,6 +6,8 @@ from numpy.typing import ArrayLike
 
 from jaxdec.complexity.landscape import Landscape
 from jaxdec.core import checks
+from jaxdec.core.resources import Resources
+from jaxdec.core.types import Devices
 from jaxdec.core.user_code import follows_user_code
 from jaxdec.models.arguments import checked_class
 from jaxdec.models.base import ModelClass
@@ -33,6 +35,8 @@ def dig_dec(
     atol: float | None = None,
     rtol: float | None = None,
     max_steps: int | None = None,
+    device: Devices = None,
+    memory: float | str | None = None,
 ) -> Solution[np.ndarray]:
     r"""Computes Dig-DEC, the model-free DEC driven by information gain, at a reference.
 
@@ -103,6 +107,8 @@ def dig_dec(
         atol: The absolute width of bracket at which a solve stops, as in `solve_game`.
         rtol: The width allowed as a share of the value, as in `solve_game`.
         max_steps: The most iterations for one game, 200,000 by default.
+        device: The device to compute on, as in `run`.
+        memory: The memory budget, as in `dec`.
 
     Returns:
         A `Solution` of NumPy arrays, with the batch axes first. `lower` and `upper` are a certified
@@ -124,7 +130,15 @@ def dig_dec(
         0.014 True
     """
     etas, settings = air.checked_eta("eta", eta), Settings.checked(solver, atol, rtol, max_steps)
-    landscape, _ = dig_landscape(models, infosets, error, divergence, off_policy, residual_bound)
+    landscape, _ = dig_landscape(
+        models,
+        infosets,
+        error,
+        divergence,
+        off_policy,
+        residual_bound,
+        Resources.checked(device, memory),
+    )
     return warn_if_wide(
         landscape.solve(etas, _weights(reference, landscape.size), settings), settings
     )
@@ -144,6 +158,8 @@ def optimistic_dec(
     atol: float | None = None,
     rtol: float | None = None,
     max_steps: int | None = None,
+    device: Devices = None,
+    memory: float | str | None = None,
 ) -> Solution[np.ndarray]:
     r"""Computes the optimistic DEC (o-dec), the baseline for Dig-DEC, at a reference.
 
@@ -173,6 +189,8 @@ def optimistic_dec(
         atol: The absolute width of bracket at which a solve stops, as in `solve_game`.
         rtol: The width allowed as a share of the value, as in `solve_game`.
         max_steps: The most iterations for one game, 200,000 by default.
+        device: The device to compute on, as in `run`.
+        memory: The memory budget, as in `dec`.
 
     Returns:
         A `Solution` of NumPy arrays, with the batch axes first. `lower` and `upper` are a certified
@@ -192,7 +210,9 @@ def optimistic_dec(
         0.105
     """
     etas, settings = air.checked_eta("eta", eta), Settings.checked(solver, atol, rtol, max_steps)
-    landscape = optimistic_landscape(models, infosets, error, off_policy, residual_bound)
+    landscape = optimistic_landscape(
+        models, infosets, error, off_policy, residual_bound, Resources.checked(device, memory)
+    )
     return warn_if_wide(
         landscape.solve(etas, _weights(reference, landscape.size), settings), settings
     )
@@ -205,13 +225,15 @@ def dig_landscape(
     divergence: air.WorldDivergence,
     off_policy: ArrayLike | None,
     bound: float | None,
+    resources: Resources,
 ) -> tuple[Landscape[air.DigDecTables], Infosets]:
     """Validates `dig_dec`'s arguments, and returns the coefficient with its infosets."""
     error, divergence = checks.choice("error", error, ERRORS), air.checked_divergence(divergence)
-    models = air.decision_class(checked_class("models", models), divergence, off_policy)
-    groups = air.infosets_for(models, infosets, divergence)
-    tables = air.DigDecTables.of(models, groups, error, divergence, checked_bound(bound))
-    return Landscape.of_infosets(tables, models), groups
+    with resources.in_use():
+        models = air.decision_class(checked_class("models", models), divergence, off_policy)
+        groups = air.infosets_for(models, infosets, divergence)
+        tables = air.DigDecTables.of(models, groups, error, divergence, checked_bound(bound))
+    return Landscape.of_infosets(tables, models, resources), groups
 
 
 def optimistic_landscape(
@@ -220,12 +242,13 @@ def optimistic_landscape(
     error: str,
     off_policy: ArrayLike | None,
     bound: float | None,
+    resources: Resources,
 ) -> Landscape[OptimisticDecTables]:
     """Validates `optimistic_dec`'s arguments, and returns the coefficient ready to solve."""
-    models = air.decision_class(checked_class("models", models), "posterior", off_policy)
-    return Landscape.of_infosets(
-        optimistic_dec_tables(models, infosets, error, residual_bound=bound), models
-    )
+    with resources.in_use():
+        models = air.decision_class(checked_class("models", models), "posterior", off_policy)
+        tables = optimistic_dec_tables(models, infosets, error, residual_bound=bound)
+    return Landscape.of_infosets(tables, models, resources)
 
 
 def _weights(reference: object, count: int) -> Float[np.ndarray, "*batch infosets"]:

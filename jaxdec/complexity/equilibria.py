@@ -180,7 +180,7 @@ def equilibrium_gap(
 def checked_game(game: object) -> MarkovGame:
     """Returns `game`, after refusing anything but a class of Markov games."""
     wanted = "a class from jd.models.markov_game"
-    return required_form("game", game, lambda given: given.as_markov_game(), wanted)
+    return required_form("game", game, MarkovGame, wanted)
 
 
 def _one_model(game: ModelClass, model: int | str) -> MarkovGame:

@@ -12,7 +12,6 @@ from jaxtyping import Float, Int
 from jaxdec.complexity.margins import ClassMargins
 from jaxdec.core import checks
 from jaxdec.core.batching import Footprint, map_lanes, tree_bytes
-from jaxdec.core.devices import double_precision
 from jaxdec.core.resources import Resources
 from jaxdec.models.arguments import checked_class
 from jaxdec.models.base import ModelClass
@@ -44,9 +43,10 @@ class GapTable:
     gaps: Float[np.ndarray, "models policies"]
     gap_error: float
     margins: ClassMargins | None
+    resources: Resources
 
     @classmethod
-    def checked(cls, models: object, goal: object) -> "GapTable":
+    def checked(cls, models: object, goal: object, resources: Resources) -> "GapTable":
         """Validates a user's class and goal, and tabulates the gaps."""
         models, goal = checked_class("models", models), checked_goal(goal)
         if not goal.scores_value_gaps():
@@ -54,15 +54,18 @@ class GapTable:
                 f"goal is {type(goal).__name__}, but only regret and PAC learning have this "
                 "measure. Pass jd.goals.Regret() or jd.goals.PAC()."
             )
-        with double_precision():
+        with resources.in_use():
             models = goal.decision_class(models)
-        size = 8.0 * _TABLES_HELD * math.prod(models.shape)
-        checks.memory("The tables of gaps and divergences", size, "Use fewer models or policies.")
-        values = checks.finite("models.values", models.values)
+            size, remedy = (
+                8.0 * _TABLES_HELD * math.prod(models.shape),
+                "Use fewer models or policies.",
+            )
+            checks.memory("The tables of gaps and divergences", size, remedy)
+            values = checks.finite("models.values", models.values)
         error = ULP * (2 * models.value_roundings() + 4)
         margins = ClassMargins.of(models, "hellinger")
         error += 0 if margins is None else 2 * margins.value
-        return cls(models, goal.separate_output, values, gaps_of(values), error, margins)
+        return cls(models, goal.separate_output, values, gaps_of(values), error, margins, resources)
 
     @property
     def covers(self) -> str:
@@ -92,7 +95,7 @@ class GapTable:
     @cached_property
     def root_error(self) -> float:
         """Bounds the absolute and the relative error of the root of a divergence."""
-        with double_precision():
+        with self.resources.in_use():
             roundings = float(np.max(self.models.divergence_roundings("hellinger")))
         return 2 * ULP * (roundings + 16)
 
@@ -103,11 +106,11 @@ class GapTable:
         models, terms = self.models, np.count_nonzero(references, axis=1)[:, None, None]
         # A point mass needs no mixture, which some families find dear or impossible.
         mixture = terms.max() > 1
-        with double_precision():
+        with self.resources.in_use():
             models = models.enumerated() if mixture else models
         footprint = Footprint(tree_bytes(models), models.working_bytes())
         distance = _to_mixture if mixture else _to_model
-        table = map_lanes(distance, models, references, footprint, Resources.checked())
+        table = map_lanes(distance, models, references, footprint, self.resources)
         roots = np.sqrt(checks.finite("The Hellinger distance", table).clip(0))
         error = (self.root_error + 4 * ULP * terms) * (1 + roots)
         least = most = roots
@@ -125,7 +128,7 @@ class GapTable:
                 "Use jd.constrained_dec, which allows for their error."
             )
         try:
-            with double_precision():
+            with self.resources.in_use():
                 table = np.asarray(self.models.kl_from_blend(weights), np.float64)
         except UnlistedError as obstacle:
             raise ValueError(
@@ -143,10 +146,13 @@ class GapTable:
         It is infinite if a round does not show the reward.
         """
         models = self.models
-        if models.has_hidden_rewards():
+        if models.structure().has_hidden_rewards:
             return math.inf
-        variance = models.shown_reward_range() ** 2 / 4
-        if models.shows_reward_alone() and (noise := models.reward_variance_proxy()) is not None:
+        variance = models.facts().shown_reward_range ** 2 / 4
+        if (
+            models.structure().shows_reward_alone
+            and (noise := models.reward_variance_proxy()) is not None
+        ):
             variance = min(variance, noise + np.ptp(self.values, axis=0).max() ** 2 / 4)
         return variance
 

@@ -67,10 +67,12 @@ class Landscape(Generic[Problem]):
         return Landscape(objective, models, len(models), footprint, resources)
 
     @staticmethod
-    def of_infosets(tables: Tables, models: ModelClass) -> "Landscape[Tables]":
-        """Wraps the tables of Dig-DEC or the optimistic DEC, with the default resources."""
+    def of_infosets(
+        tables: Tables, models: ModelClass, resources: Resources
+    ) -> "Landscape[Tables]":
+        """Wraps the tables of Dig-DEC or the optimistic DEC."""
         footprint = Footprint(0, tables.solver_bytes())
-        return Landscape(tables, models, tables.reference_size, footprint, Resources.checked())
+        return Landscape(tables, models, tables.reference_size, footprint, resources)
 
     def solve(
         self,

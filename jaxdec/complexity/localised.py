@@ -1,7 +1,6 @@
 """The localised DEC, and the lower bound that rests on it (Proposition E.4)."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import jax
@@ -15,7 +14,9 @@ from jaxdec.complexity.landscape import Landscape
 from jaxdec.complexity.margins import GameMargins
 from jaxdec.complexity.sampling_error import widened
 from jaxdec.core import checks
+from jaxdec.core.bracket import Bracket
 from jaxdec.core.resources import Resources
+from jaxdec.core.types import Devices
 from jaxdec.core.user_code import follows_user_code
 from jaxdec.core.warnings import warn
 from jaxdec.models.arguments import checked_class, model_number
@@ -36,17 +37,14 @@ _MOST_ENTRIES = 2**33
 
 
 @dataclass(frozen=True, eq=False)
-class LocalisedDec:
+class LocalisedDec(Bracket):
     """A certified bracket on the localised DEC, as `localised_dec` returns it.
 
     The fields have the broadcast shape of `gamma` and `radius`.
 
     Attributes:
-        lower: A certified lower bound.
-        upper: A certified upper bound.
         reference: The number of the model at which `lower` holds.
         members: Whether each model lies within the radius of that one, along a last axis of N.
-        covers: What the bracket holds for, as in `Solution`.
 
     Example:
         >>> import jaxdec as jd
@@ -55,11 +53,8 @@ class LocalisedDec:
         [True, False]
     """
 
-    lower: Float[np.ndarray, " *batch"]
-    upper: Float[np.ndarray, " *batch"]
     reference: Int[np.ndarray, " *batch"]
     members: Bool[np.ndarray, "*batch models"] = field(repr=False)
-    covers: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +68,7 @@ class MinimaxBound:
         c0: The constant that was assumed.
         gamma: The price of information at which the localised DEC gave the bound.
         reference: The number of the model at which it did.
-        covers: What the bracket holds for, as in `Solution`.
+        covers: What the bound holds for, as in `Bracket`.
 
     Example:
         >>> import jaxdec as jd
@@ -87,7 +82,7 @@ class MinimaxBound:
     c0: float
     gamma: float
     reference: int
-    covers: str
+    covers: str | None
 
 
 @follows_user_code
@@ -99,7 +94,7 @@ def localised_dec(
     goal: Goal = REGRET,
     divergence: Divergence = "rl",
     *,
-    device: str | jax.Device | Sequence[jax.Device] | None = None,
+    device: Devices = None,
     memory: float | str | None = None,
 ) -> LocalisedDec:
     r"""Computes the DEC at one model, against only the models whose scores are close to its own.
@@ -160,6 +155,7 @@ def localised_dec(
 
     lower, upper = np.full(shape, -np.inf), np.full(shape, -np.inf)
     best, members = np.zeros(shape, int), np.zeros((*shape, size), bool)
+    converged = np.ones(shape, bool)
     reach = radii + np.clip(1e-6 * radii, _LEAST_TIE, _TIE)
     for index in references:
         distances = _distances(losses, blocks, index)
@@ -176,10 +172,13 @@ def localised_dec(
             sides = np.stack([distances + side * doubt <= reach[..., None] for side in (1, -1)])
             solved = widened(landscape, margins, gammas, weights, solved, DEFAULTS, sides)
             near = np.broadcast_to(sides[0], members.shape)
+        converged &= solved.converged
         better = solved.lower > lower
         lower, upper = np.maximum(lower, solved.lower), np.maximum(upper, solved.upper)
         best, members = np.where(better, index, best), np.where(better[..., None], near, members)
-    return LocalisedDec(lower, upper, best[()], members, str(solved.covers))
+    return LocalisedDec(
+        lower, upper, best[()], members, converged=converged[()], covers=solved.covers
+    )
 
 
 @follows_user_code
@@ -190,6 +189,8 @@ def minimax_lower_bound(
     *,
     c0: float,
     reference: int | str | None = None,
+    device: Devices = None,
+    memory: float | str | None = None,
 ) -> MinimaxBound:
     r"""Bounds from below the regret of every algorithm, given the paper's unstated constant.
 
@@ -220,6 +221,8 @@ def minimax_lower_bound(
         goal: One of `jd.goals`.
         c0: The paper's "large absolute constant", which it does not give. It must be positive.
         reference: The number or name of :math:`\bar M`. By default every model is tried.
+        device: The device to compute on, as in `run`.
+        memory: The memory budget, as in `dec`.
 
     Returns:
         A `MinimaxBound`. Its `conditional_bound` is one-sided, and holds if `c0` is large enough.
@@ -239,7 +242,9 @@ def minimax_lower_bound(
     decades = int(np.clip(np.ceil(np.log10(c0 * np.log(2 * rounds) * rounds) / 2), 4, 12))
     radii = np.geomspace(10.0**-decades, 1, 8 * decades + 1)
     gammas = radii * c0 * np.log(2 * rounds) * rounds
-    found = localised_dec(models, gammas, radii, reference, goal, "hellinger")
+    found = localised_dec(
+        models, gammas, radii, reference, goal, "hellinger", device=device, memory=memory
+    )
     best = found.lower.argmax()
     bound = max(found.lower[best], 0) * (1 if goal.separate_output else rounds) / 6
     if bound == 0:

@@ -47,11 +47,14 @@ class GameMargins(NamedTuple):
     def of(cls, objective: Objective) -> "GameMargins | None":
         """Returns None unless the ranges of the estimates' terms are known."""
         models, goal = objective.models, objective.goal
-        sampling = models.sampling()
+        sampling = models.facts().sampling
         if sampling is None or callable(objective.divergence) or not goal.has_stable_losses():
             return None
         root = _root_margin(models)
-        if goal.scores_value_gaps() and (control := models.as_control()) is not None:
+        if (
+            goal.scores_value_gaps()
+            and (control := models.structure().form(NonlinearControl)) is not None
+        ):
             gaps = _gap_bounds(control)
             return cls(float(abs(gaps - np.asarray(objective.tables)).max()), gaps, root)
         # Hoeffding's inequality, for as many estimates as the game has payoffs.
@@ -79,7 +82,10 @@ class ClassMargins(NamedTuple):
             return None
         size, policies = models.shape
         with double_precision():
-            if models.sampling() is not None and (control := models.as_control()) is not None:
+            if (
+                models.facts().sampling is not None
+                and (control := models.structure().form(NonlinearControl)) is not None
+            ):
                 values, level = _sample_values(control), math.log(4 * size * policies / RISK)
                 errors = _bernstein(values.var(axis=0, ddof=1), level, len(values))
                 return cls(float(errors.max()), _root_margin(models), PROVED)
@@ -109,7 +115,7 @@ def student_quantile(models: ModelClass, estimates: int = 1) -> float:
 
 
 def _root_margin(models: ModelClass) -> float:
-    sampling = models.sampling()
+    sampling = models.facts().sampling
     assert sampling is not None
     level = math.log(4 * len(models) ** 2 * sampling.policies / RISK)
     return math.sqrt(sampling.episodes * level / sampling.samples)

@@ -1,11 +1,13 @@
 """How much a POMDP's observations reveal of its state (Chen, Mei and Bai, Definition F.22)."""
 
-from typing import NamedTuple
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 from jaxtyping import Float
 
 from jaxdec.core import checks
+from jaxdec.core.bracket import Bracket
 from jaxdec.core.warnings import warn_if_unconverged
 from jaxdec.models.arguments import required_form
 from jaxdec.models.base import ModelClass
@@ -19,14 +21,11 @@ _ACCURACY = 1e-7
 _PENALTIES = (1e1, 1e3, 1e5)
 
 
-class RevealingCoefficient(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class RevealingCoefficient(Bracket):
     """Certified bounds for each model, as `revealing_coefficient` returns them.
 
     It unpacks as `lower, upper`.
-
-    Attributes:
-        lower: A lower bound for each of the N models.
-        upper: An upper bound for each.
 
     Example:
         >>> import jaxdec as jd
@@ -37,17 +36,8 @@ class RevealingCoefficient(NamedTuple):
         True
     """
 
-    lower: Float[np.ndarray, " models"]
-    upper: Float[np.ndarray, " models"]
-
-    @property
-    def covers(self) -> str:
-        """What the bounds hold for, as in `jd.Solution`."""
-        return FINITE_CLASS
-
-    def __repr__(self) -> str:
-        fields = f"lower={self.lower!r}, upper={self.upper!r}, covers={self.covers!r}"
-        return f"RevealingCoefficient({fields})"
+    def __iter__(self) -> Iterator[Float[np.ndarray, " models"]]:
+        return iter((self.lower, self.upper))
 
 
 def revealing_coefficient(models: ModelClass, steps: int = 1) -> RevealingCoefficient:
@@ -89,7 +79,7 @@ def revealing_coefficient(models: ModelClass, steps: int = 1) -> RevealingCoeffi
         [0.8]
     """
     example = "a class from jd.models.pomdp"
-    models = required_form("models", models, lambda given: given.as_pomdp(), example)
+    models = required_form("models", models, POMDP, example)
     (horizon, observations, actions), states = models.layout, models.emissions.shape[2]
     steps = checks.integer("steps", steps, least=1, most=horizon)
     columns = 2 * states * observations**steps * actions ** (steps - 1)
@@ -112,8 +102,8 @@ def revealing_coefficient(models: ModelClass, steps: int = 1) -> RevealingCoeffi
                 np.minimum(upper[wide], found[1]),
             )
     lower, upper = lower.min(axis=1), upper.min(axis=1)
-    warn_if_unconverged(upper - lower <= _ACCURACY, upper - lower)
-    return RevealingCoefficient(lower, upper)
+    warn_if_unconverged(converged := upper - lower <= _ACCURACY, upper - lower)
+    return RevealingCoefficient(lower, upper, converged=converged, covers=FINITE_CLASS)
 
 
 def _emission_action(

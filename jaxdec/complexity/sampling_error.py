@@ -111,8 +111,7 @@ def worst_case_with_sampling_error(
         blind = search.upper_bounds(np.inf, None)["minimax loss"]
         names = np.where(upper < blind, cheaper.upper_from, "minimax loss")[()]
         upper = np.minimum(upper, blind) + margins.loss
-    closed = upper - solution.lower <= search.atol
-    return WorstCase(solution.lower, upper, found.reference, names, closed, solution)
+    return WorstCase.of(solution, upper, found.reference, names, search.atol)
 
 
 def _solve_shifted(

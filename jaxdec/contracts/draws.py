@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Bool, Float, PyTree
 
 from jaxdec.contracts.faults import ROUNDING
-from jaxdec.models.base import Feedback
+from jaxdec.models.records import Feedback
 
 # A check makes fewer than a million comparisons, so it errs less than once in a billion times.
 _FALSE_ALARMS_PER_COMPARISON = 1e-15

@@ -50,7 +50,7 @@ def check_family(models: ModelClass, faults: Faults, seed: int, samples: int) ->
     for policy in np.sort(rng.permutation(policies)[:_MOST_POLICIES]).tolist():
         draws = sampler.draw(policy, jax.random.fold_in(key, policy))
         draws = sampler.with_sound_methods(draws, faults)
-        if is_exact and not models.missing_values():
+        if is_exact and not models.structure().missing_values:
             with faults.collected():
                 sampler.require_values(draws, values[numbers])
         for divergence in divergences if is_exact else ():

@@ -13,7 +13,8 @@ from jaxtyping import Float, Int, Key, PyTree
 from jaxdec.contracts.draws import Draws, Mean, recurring_outcomes
 from jaxdec.contracts.faults import Fault, Faults, calling, require
 from jaxdec.core.shapes import checked_shape, method_name
-from jaxdec.models.base import Feedback, ModelClass
+from jaxdec.models.base import ModelClass
+from jaxdec.models.records import Feedback
 from jaxdec.rounds.shape_checks import checked_feedback
 
 

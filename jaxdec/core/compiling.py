@@ -17,15 +17,10 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 _SETTINGS = ("blocks", "divergence", "mixture", "solver")
-# What comes of arguments that `jit` cannot take, or of a user's code that needs actual numbers.
-_UNTRACEABLE = (TypeError, ValueError, IndexError, AttributeError, OverflowError)
 
 
 def compiled(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Wraps `function` in `jit`, with its settings and strings static.
-
-    A call that cannot be traced runs uncompiled.
-    """
+    """Wraps `function` in `jit`, with its settings and strings static."""
     signature = inspect.signature(function)
     by_name: Callable[..., Result] = function
 
@@ -37,12 +32,9 @@ def compiled(function: Callable[Arguments, Result]) -> Callable[Arguments, Resul
     def call(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
         given = signature.bind(*arguments, **keywords).arguments
         # A user's solver replaces the loops, and may need the game's actual numbers.
-        if not callable(given.get("solver")):
-            try:
-                return traced(*_split(given))
-            except _UNTRACEABLE:
-                pass  # a real error comes again below
-        return function(*arguments, **keywords)
+        if callable(given.get("solver")):
+            return function(*arguments, **keywords)
+        return traced(*_split(given))
 
     return follows_user_code(call, in_float64=False)
 

@@ -14,7 +14,8 @@ from jaxdec.core.extrema import largest
 from jaxdec.core.shapes import checked_shape, method_name
 from jaxdec.core.struct import Struct
 from jaxdec.core.types import Tensor
-from jaxdec.models.base import Feedback, ModelClass
+from jaxdec.models.base import ModelClass
+from jaxdec.models.records import Feedback
 
 Parameter: TypeAlias = float | Float[Tensor, "*batch"]
 """A numeric parameter of a learner or an estimator: one number, or a batch of settings."""

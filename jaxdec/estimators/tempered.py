@@ -2,7 +2,6 @@
 
 from dataclasses import KW_ONLY
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -11,7 +10,8 @@ from jaxtyping import Float, Int, PyTree
 from jaxdec.core import checks
 from jaxdec.core.shapes import checked_shape, method_name
 from jaxdec.estimators.base import ExponentialWeights, Parameter
-from jaxdec.models.base import Feedback, ModelClass
+from jaxdec.models.base import ModelClass
+from jaxdec.models.records import Feedback
 
 
 class TemperedAggregation(ExponentialWeights):
@@ -64,7 +64,7 @@ class TemperedAggregation(ExponentialWeights):
             raise ValueError(obstacle)
         variance = models.reward_variance_proxy()
         eta_p, eta_r = np.broadcast_arrays(self.eta_p, self.eta_r)
-        if models.missing_rewards():
+        if models.structure().missing_rewards:
             if not np.all((eta_p > 0) & (eta_p <= 1 / 2)):
                 raise ValueError("Without rewards, Theorem C.1 needs 0 < eta_p <= 1/2.")
             return 1 / eta_p
@@ -110,9 +110,6 @@ def _observation_scores(
     models: ModelClass, policy: Int[Array, ""], observation: PyTree
 ) -> Float[Array, " models"]:
     scores = models.optimistic_log_likelihood(policy, observation)
-    # With nothing to observe, one number rightly stands for every model.
-    if not jax.tree.leaves(observation) and jnp.ndim(scores) == 0:
-        return scores
     is_inherited = type(models).optimistic_log_likelihood is ModelClass.optimistic_log_likelihood
     method = "observation_log_likelihood" if is_inherited else "optimistic_log_likelihood"
     meaning = "one log-likelihood for each model"

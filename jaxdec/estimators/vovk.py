@@ -4,7 +4,8 @@ from jax import Array
 from jaxtyping import Float, Int
 
 from jaxdec.estimators.base import ExponentialWeights, log_likelihoods
-from jaxdec.models.base import Feedback, ModelClass
+from jaxdec.models.base import ModelClass
+from jaxdec.models.records import Feedback
 
 
 class Vovk(ExponentialWeights):

@@ -15,8 +15,8 @@ from jaxdec.core.keys import with_fresh_keys
 from jaxdec.core.struct import SHARED, STATIC, Struct
 from jaxdec.learners.decision import Decision
 from jaxdec.models.base import ModelClass
-from jaxdec.models.capabilities.core import Feedback
 from jaxdec.models.continuous.base import ContinuousClass
+from jaxdec.models.records import Feedback
 from jaxdec.models.streams.base import Context, Stream
 from jaxdec.objectives.dec import REGRET
 from jaxdec.objectives.goals.base import Goal, checked_goal

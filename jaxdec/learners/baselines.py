@@ -17,8 +17,8 @@ from jaxdec.learners.beliefs.base import View
 from jaxdec.learners.decision import Decision
 from jaxdec.learners.rule import Rule, reads_only
 from jaxdec.models.base import ModelClass
-from jaxdec.models.capabilities.core import Feedback
 from jaxdec.models.continuous.base import ContinuousClass
+from jaxdec.models.records import Feedback
 from jaxdec.models.streams.base import Context, Stream
 from jaxdec.objectives.streamed import can_stream
 from jaxdec.oracles.base import Oracle

@@ -21,9 +21,10 @@ from jaxdec.learners.beliefs.tables import Tables
 from jaxdec.learners.decision import Decision, bounded, evenly_best
 from jaxdec.learners.rule import Rule, reads_only
 from jaxdec.models.base import ModelClass
-from jaxdec.models.capabilities.core import Feedback
 from jaxdec.models.continuous.base import ContinuousClass
 from jaxdec.models.continuous.linear import LinearGaussian
+from jaxdec.models.episodic.base import Episodic
+from jaxdec.models.records import Feedback
 from jaxdec.objectives.goals.base import Goal
 from jaxdec.objectives.streamed import can_stream
 from jaxdec.oracles.base import Oracle
@@ -81,7 +82,7 @@ class UCB(ValueLearner):
         self._store(width=checks.parameter(checks.non_negative, "width", self.width))
 
     def decision_class(self, models: ModelClass) -> ModelClass:
-        if models.has_hidden_rewards():
+        if models.structure().has_hidden_rewards:
             raise ValueError("models hides its rewards, and UCB averages them. Use AnytimeE2D.")
         return super().decision_class(models)
 
@@ -148,7 +149,7 @@ class KLUCB(UCB):
 
     def decision_class(self, models: ModelClass) -> ModelClass:
         models = super().decision_class(models)
-        if models.shown_reward_range() > 1 and models.as_episodic() is None:
+        if models.facts().shown_reward_range > 1 and models.structure().form(Episodic) is None:
             raise ValueError(
                 "models may pay rewards outside [0, 1], which KLUCB cannot bound. For normal "
                 "rewards, use UCB(width=1)."

@@ -18,7 +18,8 @@ from jaxdec.estimators.infoset_updates import Epoch, Levels, epoch_step, two_lev
 from jaxdec.learners.base import Rounds
 from jaxdec.learners.decision import Decision
 from jaxdec.learners.model_free import Context, ModelFree, State, empty_epoch, in_epochs
-from jaxdec.models.base import Feedback, ModelClass
+from jaxdec.models.base import ModelClass
+from jaxdec.models.records import Feedback
 from jaxdec.objectives.dec import REGRET
 from jaxdec.objectives.goals.base import Goal
 from jaxdec.objectives.model_free import air

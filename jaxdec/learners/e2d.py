@@ -188,7 +188,7 @@ class E2D(DecLearner):
     def estimation_price(self, models: ModelClass) -> Float[np.ndarray, "*batch"]:
         if self._game is not None:
             raise ValueError("Theorem C.1's bound needs a finite class that holds the truth.")
-        same_as_rl = self.divergence == "hellinger" and models.missing_rewards()
+        same_as_rl = self.divergence == "hellinger" and models.structure().missing_rewards
         if self.divergence != "rl" and not same_as_rl:
             raise ValueError("Theorem C.1 bounds the error in D_RL, so it needs divergence='rl'.")
         return np.asarray(self.gamma) * self.estimator.error_constant(models)

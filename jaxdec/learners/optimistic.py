@@ -22,7 +22,8 @@ from jaxdec.estimators.tempered import tempered_scores
 from jaxdec.learners.base import Learner, Rounds, prior_weights
 from jaxdec.learners.beliefs.tables import BestPlays
 from jaxdec.learners.decision import Decision
-from jaxdec.models.base import Feedback, ModelClass
+from jaxdec.models.base import ModelClass
+from jaxdec.models.records import Feedback
 from jaxdec.objectives.divergence import Target
 from jaxdec.objectives.streamed import can_stream
 

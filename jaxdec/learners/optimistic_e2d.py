@@ -16,7 +16,8 @@ from jaxdec.estimators.infoset_updates import Epoch
 from jaxdec.learners.base import Rounds
 from jaxdec.learners.decision import Decision
 from jaxdec.learners.model_free import Context, ModelFree, State, empty_epoch, in_epochs
-from jaxdec.models.base import Feedback, ModelClass
+from jaxdec.models.base import ModelClass
+from jaxdec.models.records import Feedback
 from jaxdec.objectives.model_free import air
 from jaxdec.objectives.model_free.bellman_errors import ERRORS
 from jaxdec.objectives.model_free.infosets import grouped

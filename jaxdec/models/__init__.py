@@ -5,8 +5,7 @@ from jaxdec.models.bandits.duels import dueling_bandit
 from jaxdec.models.bandits.gaussian import gaussian_bandit
 from jaxdec.models.bandits.glm import glm_bandit
 from jaxdec.models.bandits.parametric import from_function
-from jaxdec.models.base import Feedback, ModelClass
-from jaxdec.models.capabilities.divergences import SquaredTerm
+from jaxdec.models.base import ModelClass
 from jaxdec.models.continuous.base import ContinuousClass
 from jaxdec.models.continuous.beta import beta_bernoulli
 from jaxdec.models.continuous.dirichlet import dirichlet_mdp
@@ -50,6 +49,7 @@ from jaxdec.models.outcomes.finite import finite
 from jaxdec.models.outcomes.monitoring import partial_monitoring
 from jaxdec.models.pomdps.constructors import pomdp, psr
 from jaxdec.models.pomdps.process import Process
+from jaxdec.models.records import Facts, Feedback, SquaredTerm, Structure
 from jaxdec.models.sampling_error import Estimate
 from jaxdec.models.streams.base import Context, Stream
 from jaxdec.models.streams.functions import function_stream
@@ -61,12 +61,14 @@ __all__ = [
     "ContinuousClass",
     "Cover",
     "Estimate",
+    "Facts",
     "Feedback",
     "ModelClass",
     "NonlinearControl",
     "Process",
     "SquaredTerm",
     "Stream",
+    "Structure",
     "TableStream",
     "Trajectory",
     "apple_tasting",

@@ -44,7 +44,7 @@ def checked_class(name: str, models: object, *, any_values: bool = False) -> Mod
     example = "a class such as jd.models.bernoulli_bandit(means), or a cover's build()"
     checks.instance(name, models, ModelClass, example)
     assert isinstance(models, ModelClass)
-    if models.has_unbounded_values() and not any_values:
+    if models.structure().has_unbounded_values and not any_values:
         raise ValueError(
             f"{name} has unbounded values, but they must lie in [0, 1] here. Shift and scale "
             f"{name}.values, and pass them to jd.models.gaussian_bandit with sigma scaled alike."
@@ -60,11 +60,9 @@ def checked_class(name: str, models: object, *, any_values: bool = False) -> Mod
     return as_sample(checked) if is_sample(models) else checked
 
 
-def required_form(
-    name: str, models: object, form: Callable[[ModelClass], Form | None], example: str
-) -> Form:
-    """Returns one of the `Structured` forms of `models`, or raise an error that shows `example`."""
-    if isinstance(models, ModelClass) and (found := form(models)) is not None:
+def required_form(name: str, models: object, kind: Callable[..., Form], example: str) -> Form:
+    """Returns the form of `models` that has this type, or raises an error that shows `example`."""
+    if isinstance(models, ModelClass) and (found := models.structure().form(kind)) is not None:
         return found
     given = f"the class {models.__name__}" if isinstance(models, type) else type(models).__name__
     raise ValueError(f"{name} must be {example}, but got {given}.")

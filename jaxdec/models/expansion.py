@@ -15,8 +15,8 @@ from jaxtyping import Float
 from jaxdec.core.arithmetic import weighted_sum
 from jaxdec.core.struct import STATIC, Struct
 from jaxdec.models.base import ModelClass
-from jaxdec.models.capabilities.divergences import SquaredTerm
 from jaxdec.models.distances import root
+from jaxdec.models.records import SquaredTerm
 
 
 class Coefficients(NamedTuple):

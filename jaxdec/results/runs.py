@@ -101,7 +101,7 @@ class Runs:
         bellman_complete: Whether those are Bellman complete, if their value functions are used.
         value_standard_error: For a Monte Carlo class, the largest standard error of a value. Every
             score and bracket then rests on estimates.
-        covers: What the scores and the rounds' brackets hold for, as in `jd.Solution`. On a stream
+        covers: What the scores and the rounds' brackets hold for, as in `jd.Bracket`. On a stream
             it is "each context". It is None for runs that were stored without it.
 
     Example:

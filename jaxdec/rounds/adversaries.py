@@ -16,8 +16,9 @@ from jaxdec.core.shapes import method_name
 from jaxdec.core.struct import STATIC
 from jaxdec.core.types import Tensor
 from jaxdec.models.arguments import required_form
-from jaxdec.models.base import Feedback, ModelClass
+from jaxdec.models.base import ModelClass
 from jaxdec.models.mdps.hybrid import HybridMDP
+from jaxdec.models.records import Feedback
 from jaxdec.rounds.environment import Environment
 
 
@@ -72,7 +73,7 @@ class Adversary(Environment):
 
     def against(self, models: ModelClass) -> Self:
         name = "For an adversary, models"
-        hybrid = required_form(name, models, lambda given: given.as_hybrid_mdp(), "a hybrid_mdp")
+        hybrid = required_form(name, models, HybridMDP, "a hybrid_mdp")
         checks.integer("transition", self.transition, most=len(hybrid) // hybrid.reward_count - 1)
         return self.replace(_models=hybrid)
 

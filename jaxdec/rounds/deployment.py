@@ -13,7 +13,7 @@ from jaxdec.core.struct import STATIC, Struct
 from jaxdec.core.types import Tensor
 from jaxdec.learners.base import Learner
 from jaxdec.learners.decision import Decision
-from jaxdec.models.base import Feedback
+from jaxdec.models.records import Feedback
 from jaxdec.models.streams.base import Context
 from jaxdec.rounds.problem import Problem
 

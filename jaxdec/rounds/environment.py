@@ -9,7 +9,8 @@ from jaxtyping import Float, Int, Key, PyTree
 
 from jaxdec.core.shapes import method_name
 from jaxdec.core.struct import Struct
-from jaxdec.models.base import Feedback, ModelClass
+from jaxdec.models.base import ModelClass
+from jaxdec.models.records import Feedback
 
 
 class Environment(Struct, ABC):

@@ -16,6 +16,7 @@ from jaxdec.models.arguments import checked_class, checked_footprint, model_numb
 from jaxdec.models.base import ModelClass
 from jaxdec.models.continuous.base import ContinuousClass
 from jaxdec.models.coverage import ALL_POLICIES, coverage
+from jaxdec.models.mdps.tabular import TabularMDP
 from jaxdec.models.misfit.base import MisfitTest
 from jaxdec.models.misfit.finite import FiniteTest
 from jaxdec.models.streams.base import Stream
@@ -63,7 +64,7 @@ class Problem:
         models = self.learner.decision_class(self.listed)
         if not self.learner.chooses_policies:
             return models
-        mdps, goal = models.as_tabular_mdp(), self.learner.goal
+        mdps, goal = models.structure().form(TabularMDP), self.learner.goal
         if mdps is None or goal.separate_output or not goal.scores_value_gaps():
             raise ValueError(
                 f"learner is a {type(self.learner).__name__} that chooses its own policies, which "

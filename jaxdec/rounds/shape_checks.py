@@ -14,7 +14,8 @@ from jaxdec.core.shapes import checked_pair, checked_shape, described, method_na
 from jaxdec.estimators.base import Estimator
 from jaxdec.learners.base import Learner
 from jaxdec.learners.decision import Decision
-from jaxdec.models.base import Feedback, ModelClass
+from jaxdec.models.base import ModelClass
+from jaxdec.models.records import Feedback
 from jaxdec.objectives.goals.base import Goal
 
 
@@ -75,10 +76,12 @@ def update_name(learner: Learner) -> str:
 
 
 def checked_feedback(source: str, feedback: Feedback) -> Feedback:
-    """Returns `feedback` with named parts, which a plain pair lacks."""
-    if hasattr(feedback, "observation") and hasattr(feedback, "reward"):
-        return feedback
-    return Feedback(*checked_pair(source, feedback, "a jd.models.Feedback(observation, reward)"))
+    if not isinstance(feedback, Feedback):
+        raise ValueError(
+            f"{source} returned {described(feedback)}, but must return a "
+            "jd.models.Feedback(observation, reward)."
+        )
+    return feedback
 
 
 def require_fitting_reward(

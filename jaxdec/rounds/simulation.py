@@ -17,8 +17,8 @@ from jaxdec.core.struct import map_unshared
 from jaxdec.core.types import Tensor
 from jaxdec.learners.decision import Decision
 from jaxdec.models.base import ModelClass
-from jaxdec.models.capabilities.core import Feedback
 from jaxdec.models.misfit.base import MisfitState
+from jaxdec.models.records import Feedback
 from jaxdec.models.streams.base import Stream
 from jaxdec.rounds import shape_checks
 from jaxdec.rounds.deployment import Backlog, Played

@@ -15,7 +15,8 @@ from jaxdec.core.types import Tensor
 from jaxdec.learners.base import Learner
 from jaxdec.learners.decision import Decision
 from jaxdec.models.base import ModelClass
-from jaxdec.models.capabilities.core import Feedback
+from jaxdec.models.mdps.tabular import TabularMDP
+from jaxdec.models.records import Feedback
 from jaxdec.models.streams.base import Context, Offer, Stream
 from jaxdec.objectives.goals.base import Goal
 from jaxdec.rounds import shape_checks
@@ -110,7 +111,7 @@ class OneModel(Changing):
     def of(cls, setup: Setup, model: ModelClass) -> World:
         learner, fixed = setup.learner, FixedModel(model, model.policy_values()[0])
         if not setup.has_fixed_policies:
-            mdp = model.as_tabular_mdp()
+            mdp = model.structure().form(TabularMDP)
             assert mdp is not None
             return AnyPolicy(fixed, mdp.optimal_value())
         table = learner.goal.losses(setup.models, model)
@@ -122,7 +123,7 @@ class OneModel(Changing):
     def losses(
         self, goal: Goal, decision: Decision, values: Float[Array, " policies"]
     ) -> Float[Array, " rivals"]:
-        if goal.separate_output and not self.truth.model.missing_values():
+        if goal.separate_output and not self.truth.model.structure().missing_values:
             return super().losses(goal, decision, values)
         judged = decision.output if goal.separate_output else decision.p
         return jnp.reshape(goal.suboptimality(self.table, jnp.asarray(judged)), 1)

@@ -5,12 +5,12 @@ from contextlib import ExitStack
 from os import PathLike
 from pathlib import Path
 
-import jax
 import numpy as np
 from numpy.typing import ArrayLike
 from tqdm import tqdm
 
 from jaxdec.core.resources import Resources
+from jaxdec.core.types import Devices
 from jaxdec.core.user_code import follows_user_code
 from jaxdec.core.warnings import RuledOutWarning, warn, warn_if_unconverged
 from jaxdec.learners.base import Learner
@@ -40,7 +40,7 @@ def run(
     prior: ArrayLike | None = None,
     record: Sequence[str] = (),
     record_every: int = 1,
-    device: str | jax.Device | Sequence[jax.Device] | None = None,
+    device: Devices = None,
     out: str | PathLike[str] | None = None,
     *,
     progress: bool | None = None,

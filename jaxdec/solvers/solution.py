@@ -8,9 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
-from jaxtyping import Bool, Float, Int, PyTree
+from jaxtyping import Float, Int, PyTree
 
-from jaxdec.core.struct import STATIC, Struct
+from jaxdec.core.bracket import Bracket
+from jaxdec.core.struct import Struct
 from jaxdec.solvers.game import Game
 
 ArrayT = TypeVar("ArrayT", Array, np.ndarray)
@@ -50,7 +51,7 @@ class WarmStart(Struct):
         return jnp.zeros(game.shape[0], self.weights.dtype).at[self.rows].add(self.weights)
 
 
-class Solution(Struct, Generic[ArrayT]):
+class Solution(Bracket, Struct, Generic[ArrayT]):
     r"""The value of a game, as a certified bracket, with the strategies that prove it.
 
     `jd.solve_game`, `jd.dec`, `jd.dig_dec` and `jd.optimistic_dec` return one that holds NumPy
@@ -70,8 +71,6 @@ class Solution(Struct, Generic[ArrayT]):
             gradient.
         lower: A certified lower bound on the true value, which `nu` guarantees.
         upper: A certified upper bound on the true value, which `p` guarantees.
-        converged: Whether `upper - lower` meets the accuracy asked for. The bracket holds anyway.
-            It is false for a bracket that is wide by design, as `covers` then shows.
         p: The minimiser's distribution over the columns, which for a DEC are the policies to play.
             For a game with several `blocks`, it holds their distributions end to end.
         nu: The adversary's distribution over the rows.
@@ -89,20 +88,6 @@ class Solution(Struct, Generic[ArrayT]):
         adversary: For a whole continuous class, the models that prove `lower`. Row b holds the
             parameters of the model that is played, with weight `nu[b]`, to make arm b the best.
             Otherwise None.
-        covers: What the bracket holds for. It is None in `jd.pure`, which solves what it is given.
-
-            - "game": the matrix that was given.
-            - "finite class": every model and every decision of the class.
-            - "all policies": a finite class of MDPs, over every Markov policy.
-            - "listed policies": the same over `policies` alone, with gaps to the best of those.
-            - "listed policies, with 95% confidence": a Monte Carlo class. The bracket includes the
-              sampling error, and holds with that probability over the class's samples. With
-              "about 95%", it rests on a normal approximation.
-            - "Monte Carlo estimates": the game of such a class's estimates, and not its true one.
-            - "whole class": all the infinitely many models of a continuous class.
-            - "draws": only a sample of such a class was solved, which `value` and `p` describe.
-              `lower` holds for the class too, but nothing bounds it above, so `upper` is infinite.
-            - "draws and listed policies": the same, for a learner that may play only `policies`.
 
     Example:
         >>> import jaxdec as jd
@@ -113,10 +98,9 @@ class Solution(Struct, Generic[ArrayT]):
         [0.4, 0.6]
     """
 
-    value: Float[ArrayT, " *batch"]
     lower: Float[ArrayT, " *batch"]
     upper: Float[ArrayT, " *batch"]
-    converged: Bool[ArrayT, " *batch"]
+    value: Float[ArrayT, " *batch"]
     p: Float[ArrayT, "*batch columns"]
     nu: Float[ArrayT, "*batch rows"]
     output: Float[ArrayT, "..."]
@@ -128,9 +112,3 @@ class Solution(Struct, Generic[ArrayT]):
     standard_error: Float[ArrayT, " *batch"] | None = None
     finish_steps: Int[ArrayT, " *batch"] | None = None
     adversary: Float[ArrayT, "*batch rows parameters"] | None = field(default=None, repr=False)
-    covers: str | None = field(default=None, metadata=STATIC)
-
-    @property
-    def duality_gap(self) -> Float[ArrayT, " *batch"]:
-        """The width of the certified bracket, `upper - lower`."""
-        return self.upper - self.lower

@@ -21,8 +21,9 @@ from jaxdec.models.bandits import bernoulli, glm, parametric
 from jaxdec.models.bandits.duels import DuelingBandit
 from jaxdec.models.bandits.gaussian import GaussianBandit
 from jaxdec.models.base import ModelClass
-from jaxdec.models.continuous import beta, dirichlet, linear, particles
+from jaxdec.models.continuous import beta, dirichlet, linear
 from jaxdec.models.continuous.normal import UnboundedGaussian
+from jaxdec.models.continuous.priors import FromPrior
 from jaxdec.models.control import nonlinear
 from jaxdec.models.control.duels import ControlDuels
 from jaxdec.models.covers.base import CoveredMDP
@@ -70,7 +71,7 @@ CLASSES: dict[type, str] = {
     beta.BetaBernoulli: "BetaBernoulli",
     linear.LinearGaussian: "LinearGaussian",
     dirichlet.DirichletMDP: "DirichletMDP",
-    particles.FromPrior: "FromPrior",
+    FromPrior: "FromPrior",
     UnboundedGaussian: "UnboundedGaussian",
     tables.Classification: "Classification",
     tables.RewardTable: "RewardTable",

@@ -20,7 +20,7 @@ from jaxdec.core.struct import select
 from jaxdec.estimators.base import log_likelihoods
 from jaxdec.learners.base import Learner
 from jaxdec.learners.decision import Decision
-from jaxdec.models.base import Feedback
+from jaxdec.models.records import Feedback
 from jaxdec.models.streams.base import Context
 from jaxdec.rounds.deployment import like
 from jaxdec.rounds.round import strongly_typed
@@ -81,7 +81,9 @@ def begin(
         scores.append(learner.goal.suboptimality(own.table, output / output.sum(-1)[..., None]))
         if is_finite:
             scores.append(learner.estimation_error(setup.context, carry.learner, own.for_errors))
-            values = None if setup.models.missing_values() else setup.models.policy_values()
+            values = (
+                None if setup.models.structure().missing_values else setup.models.policy_values()
+            )
     owner = next(name for name in ARGUMENTS if name in code)
     outputs = {"models": [values], "truth": [], "learner": []}
     outputs["learner" if "learner" in code else owner] += scores
@@ -154,7 +156,7 @@ def play_round(
     values = environment.values(world)
     world, feedback = environment.step(world, policy, randomness)
     outputs["truth" if "truth" in code else "models"] += [values, feedback, noise.offer]
-    feedback = used("feedback", Feedback(*feedback))
+    feedback = used("feedback", feedback)
     if "models" in code and is_finite:
         outputs["models"].append(log_likelihoods(setup.models, policy, feedback))
     if learns:

@@ -167,7 +167,7 @@ def test_experiments_take_continuous_classes_sweeps_and_parameters():
     models = "successes = [1, 2]\ntrials = [5, 5]\nsweep = {beta_prior = [[1, 1], [2, 9]]}"
     path = experiment(models, "truth = [0.1, 0.3]", 'kind = "E2D"\ngamma = 3\ndraws = 8')
     jobs = [by_learner["E2D"] for by_learner in read_sweep(path, {}).jobs.values()]
-    assert [job.continuous.alpha.tolist() for job in jobs] == [[2, 3], [3, 4]]
+    assert [job.problem.given.alpha.tolist() for job in jobs] == [[2, 3], [3, 4]]
     assert (jobs[0].outside.means.tolist(), jobs[0].learner.draws) == ([[0.1, 0.3]], 8)
     for kind in ("BayesUCB", "KLUCB", "LinUCB"):
         path = experiment(LINEAR if kind == "LinUCB" else ARMS, learner=f'kind = "{kind}"')

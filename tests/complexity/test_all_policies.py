@@ -206,7 +206,7 @@ def test_the_worst_case_agrees_with_enumeration(name, seed):
     arguments, goal, gammas = random_arguments(seed), goal_of(name, seed), np.array([0.5, 0.02])
     models, every = jd.models.tabular_mdp(**arguments), enumerated(arguments)
     worst = jd.worst_case_dec(models, gammas, goal, policies="all", steps=0)
-    assert worst.closed.all()
+    assert worst.converged.all()
     assert_overlap(worst.solution, jd.dec(every, gammas, worst.reference, goal))
     tried = np.vstack([np.eye(SIZE), np.random.default_rng(0).dirichlet([0.3] * SIZE, 100)])
     assert np.all(jd.dec(every, gammas, tried[:, None], goal).lower <= worst.upper)

@@ -65,9 +65,9 @@ def test_one_raised_arm_has_a_closed_form(arms):
     jump = np.sqrt((2 - np.sqrt(1.4) - np.sqrt(0.6)) / arms)
     shares = np.array([0.1, 1 - 1e-6, 1 + 1e-6, 3, 1e6])
     found, value = jd.constrained_dec(models, jump * shares, 0), 0.2 * (1 - 1 / arms) * (shares > 1)
-    assert found.closed.all() and np.all((found.lower <= value) & (value <= found.upper))
+    assert found.converged.all() and np.all((found.lower <= value) & (value <= found.upper))
     at_jump = jd.constrained_dec(models, jump, 0, max_nodes=64)
-    assert at_jump.lower == 0 and at_jump.upper >= value[-1] and not at_jump.closed
+    assert at_jump.lower == 0 and at_jump.upper >= value[-1] and not at_jump.converged
 
 
 @pytest.mark.slow
@@ -76,7 +76,7 @@ def test_an_infimum_that_no_strategy_attains():
     models = jd.models.bernoulli_bandit([[0.5, 0.4, 0], [0.5, 0.9, 0]])
     distance = hellinger(coins(np.array(0.4)), coins(np.array(0.9)))
     found = jd.constrained_dec(models, np.sqrt(distance / 4), 0)
-    assert found.closed and found.lower <= 0.025 < found.upper and found.p[1] > 0.25
+    assert found.converged and found.lower <= 0.025 < found.upper and found.p[1] > 0.25
 
 
 @pytest.mark.slow
@@ -93,7 +93,7 @@ def test_matches_enumeration(size, seed, goal):
     exact = np.array([enumerated(gaps, distances, radius, goal) for radius in radii])
     models = jd.models.bernoulli_bandit(means)
     found = jd.constrained_dec(models, radii, weights, GOALS[goal])
-    assert found.closed.all() and exact.max() > 0
+    assert found.converged.all() and exact.max() > 0
     for bracket in found, jd.constrained_dec(models, radii, weights, GOALS[goal], max_nodes=1):
         assert np.all((bracket.lower - 1e-9 <= exact) & (exact <= bracket.upper + 1e-9))
         assert np.all(attained(bracket, gaps, distances, radii) <= bracket.upper)
@@ -118,7 +118,7 @@ def test_a_large_class_is_below_the_offset_bound():
     gammas = np.geomspace(0.1, 1000, 20)
     offsets = np.array([max(game_value(gaps - gamma * distances), 0) for gamma in gammas])
     assert np.all(found.upper <= (offsets + gammas * radii[:, None] ** 2).min(axis=1))
-    assert found.closed.all() and np.all(attained(found, gaps, distances, radii) <= found.upper)
+    assert found.converged.all() and np.all(attained(found, gaps, distances, radii) <= found.upper)
 
 
 @pytest.mark.parametrize("goal", GOALS)
@@ -133,7 +133,7 @@ def test_the_worst_case_is_above_every_reference(size, goal):
     assert sampled.lower.shape == (12, 3) and np.all(sampled.lower <= worst.upper)
     witnessed = jd.constrained_dec(models, radii, worst.reference, GOALS[goal])
     assert np.all(worst.lower <= witnessed.upper) and worst.lower[-1] > 0
-    assert worst.closed.all() or size > 3
+    assert worst.converged.all() or size > 3
 
 
 @pytest.mark.parametrize(

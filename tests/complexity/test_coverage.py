@@ -165,8 +165,8 @@ class TrueControl(jd.models.ModelClass):
 
 
 class OwnEstimates(jd.models.NonlinearControl):
-    def sampling(self):
-        return None
+    def facts(self):
+        return jd.models.Facts()
 
 
 COEFFICIENTS = {

@@ -107,7 +107,9 @@ def test_an_array_of_gammas_stacks_the_single_results():
         found = measure(gammas)
         for index in np.ndindex(2, 2):
             single = measure(gammas[index])
-            assert isinstance(single.lower, float) and single.exact is bool(found.exact[index])
+            assert isinstance(single.lower, float) and single.converged is bool(
+                found.converged[index]
+            )
             for name, field in vars(single).items():
                 stacked = getattr(found, name)
                 if field is None or name == "covers":

@@ -15,6 +15,7 @@ from jaxdec.complexity.gap_table import GapTable
 from jaxdec.complexity.minimax.algorithms import upper_bounds
 from jaxdec.complexity.minimax.change_of_measure import ChangeOfMeasure
 from jaxdec.complexity.minimax.dynamic_programming import CountTree
+from jaxdec.core.resources import Resources
 from tests.support.oracles import regrets
 
 GOALS = {"regret": jd.goals.Regret(), "pac": jd.goals.PAC()}
@@ -81,7 +82,10 @@ def tiny_class(seed):
 @pytest.mark.parametrize("seed", [*range(7), pytest.param(7, marks=pytest.mark.slow)])
 def test_every_argument_brackets_the_exact_value(seed, goal):
     models, horizons = tiny_class(seed), np.array([1, 2, 4])
-    laws, table = models.observation_laws(), GapTable.checked(models, GOALS[goal])
+    laws, table = (
+        models.observation_laws(),
+        GapTable.checked(models, GOALS[goal], Resources.checked()),
+    )
     exact = np.array([over_histories(laws, models.values, rounds, goal) for rounds in horizons])
     found = jd.minimax_regret(models, horizons, GOALS[goal])
     assert np.all((found.lower - 1e-8 <= exact) & (exact <= found.upper + 1e-8))
@@ -95,7 +99,7 @@ def test_every_argument_brackets_the_exact_value(seed, goal):
 @pytest.mark.parametrize("goal", GOALS)
 def test_every_argument_holds_at_the_longest_exact_horizon(goal):
     for seed in range(8):
-        table = GapTable.checked(tiny_class(seed), GOALS[goal])
+        table = GapTable.checked(tiny_class(seed), GOALS[goal], Resources.checked())
         tree = CountTree(table, 1000)
         exact, rounds = tree.solve(tree.most_rounds), tree.most_rounds
         assert rounds > 20 and change_of_measure(table, rounds) <= exact.upper
@@ -109,7 +113,7 @@ def test_mirrored_models():
     found = jd.minimax_regret(models, horizons)
     assert np.all((found.lower <= exact) & (exact <= found.upper))
     assert found.lower[0, 0] == pytest.approx(exact[0, 0]) and found.reference.shape == (2, 2, 2)
-    alone = change_of_measure(GapTable.checked(models, GOALS["regret"]), 20)
+    alone = change_of_measure(GapTable.checked(models, GOALS["regret"], Resources.checked()), 20)
     assert 0.7 * exact[0, 0] <= alone <= exact[0, 0]
 
 
@@ -231,5 +235,5 @@ def test_dynamic_programming_ignores_the_laws_of_a_replaced_likelihood():
             return np.zeros(self.shape)
 
     for family, rounds in ((jd.pure.BernoulliBandit, 11), (Uninformative, 0)):
-        table = GapTable.checked(family(MIRRORED), GOALS["regret"])
+        table = GapTable.checked(family(MIRRORED), GOALS["regret"], Resources.checked())
         assert CountTree(table, 10).most_rounds == rounds

@@ -26,7 +26,7 @@ def assert_matches_grid(found, on_grid):
     """The grid is a lower bound, which the search may only beat."""
     assert np.all(found.lower >= on_grid - 1e-5)
     assert np.all(found.upper >= on_grid - 1e-9)
-    assert np.all(found.closed) and np.all(found.upper - found.lower <= 1e-3)
+    assert np.all(found.converged) and np.all(found.upper - found.lower <= 1e-3)
 
 
 @pytest.mark.slow
@@ -101,7 +101,7 @@ def test_the_bracket_closes_on_four_models(seed):
     means = bandit_means(seed)[:4].round(1 + seed)
     means[3] = means[0] if seed == 5 else means[3]
     found = jd.worst_case_dec(jd.models.bernoulli_bandit(means), [0.01, 1, 10, 1e3], steps=0)
-    assert found.closed.all()
+    assert found.converged.all()
     for mu in np.random.default_rng(seed).dirichlet(np.full(4, 0.5), 20):
         assert bandit_dec(means, 10, mu) <= found.upper[2] + 1e-9
 

@@ -66,13 +66,8 @@ def test_a_changed_global_is_seen(monkeypatch):
 
 
 @pytest.mark.slow
-def test_users_code_may_still_use_numpy():
-    def in_numpy(models, others, weights, *, mixture):
-        return jnp.asarray(np.square(models.policy_values()))
-
+def test_a_users_solver_sees_actual_numbers():
     means, seen = bandit_means(), []
-    game = jd.pure.dec_game(bandits(0), 1, 0, divergence=in_numpy)
-    np.testing.assert_allclose(game.matrix(), oracles.regrets(means) - means**2)
 
     def solver(game):
         seen.append(game.matrix())

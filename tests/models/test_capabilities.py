@@ -178,7 +178,7 @@ def facts(models, divergence):
         models.squared_terms(divergence) is not None,
         models.value_divergence_constant(divergence),
         models.l1_divergence_constant(divergence),
-        models.has_standard_divergences(),
+        models.facts().has_standard_divergences,
     )
 
 

@@ -82,7 +82,7 @@ def test_the_hellinger_distance_is_that_between_listed_episodes(mixture):
 def test_it_keeps_its_facts_and_takes_new_transitions():
     models, means, laws = bandit(4)
     whole = stored_whole(means, laws)
-    for fact in ("has_standard_divergences", "squared_reward_diameter", "reward_variance_proxy"):
+    for fact in ("facts", "squared_reward_diameter", "reward_variance_proxy"):
         assert getattr(models, fact)() == getattr(whole, fact)()
     assert models.divergence_roundings("rl") == whole.divergence_roundings("rl")
     moves = np.broadcast_to(np.eye(4)[0], models.transitions.shape)

@@ -35,7 +35,8 @@ def is_type_test(node, concrete):
         if node.func.id in ("isinstance", "issubclass"):
             return bool(names_in(node.args[1]) & concrete)
         return node.func.id in ("getattr", "hasattr") and bool(names_in(node.args[0]) & PROBED)
-    return isinstance(node, ast.Compare | ast.MatchClass) and bool(names_in(node) & concrete)
+    names = names_in(node) if isinstance(node, ast.Compare | ast.MatchClass) else set()
+    return bool(names & concrete) and "structure" not in names  # a family names its own forms
 
 
 def type_tests(source):

@@ -1,4 +1,5 @@
 import ast
+import graphlib
 import subprocess
 import sys
 from pathlib import Path
@@ -56,3 +57,22 @@ jax.config.update("jax_num_cpu_devices", 2)
 assert not jax.config.jax_enable_x64
 """
     subprocess.run([sys.executable, "-c", program], check=True, cwd=PACKAGE.parent)
+
+
+def imported_modules(path, modules):
+    """Includes the imports inside functions, and those for types alone."""
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.ImportFrom):
+            for alias in node.names:
+                yield {f"{node.module}.{alias.name}"} & modules or {node.module} & modules
+
+
+def test_no_import_goes_in_a_circle():
+    paths = {
+        ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts): path
+        for path in PACKAGE.rglob("*.py")
+    }
+    paths = {name.removesuffix(".__init__"): path for name, path in paths.items()}
+    graph = {name: set().union(*imported_modules(path, set(paths))) for name, path in paths.items()}
+    assert "jaxdec.models.base" in graph["jaxdec.rounds.round"]
+    graphlib.TopologicalSorter(graph).prepare()  # its error shows a circle

@@ -27,4 +27,5 @@ def test_every_page_is_read():
 def test_released_examples_run(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     page = PAGES[name].replace(*UPGRADES.get(name, ("", "")))
+    page = re.sub(r"\.closed\b|(?<=gamma=10\))\.exact\b", ".converged", page)
     assert run_examples(page, name) > 0

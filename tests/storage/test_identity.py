@@ -52,7 +52,8 @@ def test_every_field_of_format_2_is_still_stored_under_its_name():
     kinds = {name: kind for kind, name in names.CLASSES.items()}
     for name, fields in format_2.FIELDS.items():
         kind = kinds[name]
-        assert fields.keys() <= {names.field_name(kind, f.name) for f in dataclasses.fields(kind)}
+        kept = {names.field_name(kind, f.name) for f in dataclasses.fields(kind)}
+        assert fields.keys() <= kept | {path.split(".")[1] for path in names.SOLVER_SETTINGS}
 
 
 def later_release(monkeypatch, kind, name, renames=None, **fields):
@@ -72,7 +73,7 @@ def is_same(before, after):
 
 def test_renaming_and_reordering_change_nothing(monkeypatch):
     before = jd.learners.InverseGapWeighting(3.0)
-    fields = {"_oracle": None, "_speed": 30.0}
+    fields = {"_oracle": None, "_speed": 30.0, "oracle": None}
     renames = {"_oracle": "estimator", "_speed": "rate"}
     kind = later_release(monkeypatch, type(before), "_Renamed", renames, **fields)
     assert is_same(before, kind(before.estimator, 3.0)) == (True, True)

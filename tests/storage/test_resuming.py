@@ -52,9 +52,9 @@ class Stretches:
 def stretches(monkeypatch):
     seen, add = Stretches(), Recorder.add
 
-    def counting(recorder, lanes, fields):
-        seen.rounds += fields["regret"].size
-        add(recorder, lanes, fields)
+    def counting(recorder, lanes, before, after, rows):
+        seen.rounds += int((after - before).sum())
+        add(recorder, lanes, before, after, rows)
         seen.during()
 
     monkeypatch.setattr(Recorder, "add", counting)

@@ -1,13 +1,12 @@
 """The figures that the commands save."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from jaxdec.cli.report import Curves
+    from jaxdec.plots.coefficients import Panel
     from jaxdec.results.summary import ByClass
 
 _DOTS_PER_INCH = 300
@@ -31,14 +30,14 @@ def save_plot(
     _save(figure, path)
 
 
-def save_dec_plot(panels: Sequence["Curves"], path: Path) -> None:
+def save_dec_plot(panels: list["Panel"], path: Path) -> None:
     """Saves a figure with the panels in one column, above one legend."""
     from matplotlib.figure import Figure
 
-    from jaxdec.plots.coefficients import Panel, draw_coefficients
+    from jaxdec.plots.coefficients import draw_coefficients
 
     figure = Figure()
-    draw_coefficients([Panel(p.points, p.by_goal, p.axis, p.title) for p in panels], None, figure)
+    draw_coefficients(panels, None, figure)
     _save(figure, path)
 
 

@@ -91,7 +91,7 @@ class Problem:
             )
         resources = replace(resources, devices=resources.devices[:1], splits_models=False)
         with resources.in_use():
-            mdps = goal.decision_class(models).as_tabular_mdp()
+            mdps = goal.decision_class(models).structure().form(TabularMDP)
             assert mdps is not None
             reward_class = goal.planning_rewards()
             if reward_class is not None:
@@ -218,7 +218,7 @@ def ranges_over_all_policies(
     """Returns whether the user asked for all policies, or left the list to jaxdec where it can."""
     if policies is not None or search_budget is not None:
         return policies != "listed"
-    mdps, rewards = models.as_tabular_mdp(), goal.planning_rewards()
+    mdps, rewards = models.structure().form(TabularMDP), goal.planning_rewards()
     if mdps is None or not mdps.extendable or _obstacle(models, goal, divergence, mixture):
         return False
     terms = len(mdps) * (1 if rewards is None else len(rewards))
@@ -228,9 +228,9 @@ def ranges_over_all_policies(
 def _obstacle(models: ModelClass, goal: Goal, divergence: Divergence, mixture: bool) -> str | None:
     """Returns why the payoffs are not sums of recursions over an MDP's steps, if they are not."""
     name = type(models).__name__
-    if models.as_tabular_mdp() is None:
+    if models.structure().form(TabularMDP) is None:
         return f"needs a class of tabular MDPs, but models is a {name}"
-    if not models.has_standard_divergences():
+    if not models.facts().has_standard_divergences:
         return f"needs an MDP's usual values and divergences, but {name} redefines them"
     if not _scores_gaps(goal):
         return f"serves the goals Regret, PAC and RewardFree, but goal is {type(goal).__name__}"

@@ -73,13 +73,11 @@ def worst_case_over_all_policies(
     if can_close and solution.converged.all() and np.any(gaps > atol):
         warn(
             f"The search stopped with a bracket of width {gaps.max():.3g}, over atol. It still "
-            "holds, and `closed` marks it. Raise atol or search_budget.",
+            "holds, and `converged` marks it. Raise atol or search_budget.",
             ConvergenceWarning,
         )
     references = np.array([witness.reference for witness in witnesses])[positions]
-    return WorstCase(
-        solution.lower, upper[positions], references, names[positions], gaps <= atol, solution
-    )
+    return WorstCase.of(solution, upper[positions], references, names[positions], atol)
 
 
 class _Witness:

@@ -2,17 +2,21 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import cast
 
 import numpy as np
-from jaxtyping import Bool, Float, Shaped
+from jaxtyping import Float, Shaped
 from numpy.typing import ArrayLike
 
 from jaxdec.complexity.constrained.branching import WIDTH, good_strategies, narrowed
 from jaxdec.complexity.constrained.problems import Problems
-from jaxdec.complexity.constrained.worst_case import WorstCaseSearch, is_closed
+from jaxdec.complexity.constrained.worst_case import ConstrainedSupremum, is_closed
 from jaxdec.complexity.gap_table import GapTable
 from jaxdec.core import checks
 from jaxdec.core.batching import lane_indices
+from jaxdec.core.bracket import Bracket
+from jaxdec.core.resources import Resources
+from jaxdec.core.types import Devices
 from jaxdec.core.user_code import follows_user_code
 from jaxdec.models.arguments import reference_weights
 from jaxdec.models.base import ModelClass
@@ -26,7 +30,7 @@ _ENTRIES_AT_ONCE = 2**20
 
 
 @dataclass(frozen=True, eq=False)
-class ConstrainedDec:
+class ConstrainedDec(Bracket):
     r"""A certified bracket on the constrained DEC, as `constrained_dec` returns it.
 
     The fields have the broadcast shape of `epsilon` and the leading axes of `reference`.
@@ -34,8 +38,8 @@ class ConstrainedDec:
     Attributes:
         lower: A certified lower bound, which holds at `reference`.
         upper: A certified upper bound. In the worst case, it holds at every reference.
-        closed: Whether `upper - lower` is at most 1e-7. In the worst case, 1e-4 or 1% of `upper` is
-            enough. The bracket holds either way.
+        converged: Whether `upper - lower` is at most 1e-7. In the worst case, 1e-4 or 1% of `upper`
+            is enough.
         p: The best distribution found for playing the policies at `reference`, along a last axis.
             With `output`, it proves `upper` if the reference was given.
         output: What to recommend. For regret, this is `p`.
@@ -48,24 +52,19 @@ class ConstrainedDec:
             - `"rank of the values"` is :math:`\varepsilon \sqrt{c d}`. The values span :math:`d`
               dimensions, and differ by at most :math:`\sqrt{c}` times a Hellinger distance.
             - `"branch and bound"` cuts the references into simplices, on up to 4 models.
-        covers: What the bracket holds for, as in `Solution`.
 
     Example:
         >>> import jaxdec as jd
         >>> models = jd.models.bernoulli_bandit([[0.7, 0.3], [0.4, 0.6]])
         >>> found = jd.constrained_dec(models, epsilon=1, reference=0)
-        >>> print(found.p.round(3), found.closed)
+        >>> print(found.p.round(3), found.converged)
         [0.667 0.333] True
     """
 
-    lower: Float[np.ndarray, " *batch"]
-    upper: Float[np.ndarray, " *batch"]
-    closed: Bool[np.ndarray, " *batch"]
     p: Float[np.ndarray, "*batch policies"]
     output: Float[np.ndarray, "*batch policies"]
     reference: Float[np.ndarray, "*batch models"] = field(repr=False)
     upper_from: Shaped[np.ndarray, " *batch"]
-    covers: str
 
 
 @follows_user_code
@@ -76,6 +75,8 @@ def constrained_dec(
     goal: Goal = REGRET,
     *,
     max_nodes: int | None = None,
+    device: Devices = None,
+    memory: float | str | None = None,
 ) -> ConstrainedDec:
     r"""Brackets the regret that remains against the models which the learner cannot rule out.
 
@@ -107,10 +108,12 @@ def constrained_dec(
         goal: `jd.goals.Regret()` or `jd.goals.PAC()`.
         max_nodes: About how many games branch and bound may solve for each radius and reference.
             The default falls from 16,384 on a small class to 16 on a large one.
+        device: The device to compute on, as in `run`.
+        memory: The memory budget, as in `dec`.
 
     Returns:
         A `ConstrainedDec`, with a certified bracket and the strategy that proves its upper end. A
-        bracket that stays open is marked in `closed`, with no warning.
+        bracket that stays open is marked in `converged`, with no warning.
 
     Raises:
         ValueError: If an argument is invalid, the work would not fit in memory, or the family has
@@ -122,7 +125,7 @@ def constrained_dec(
         >>> print(jd.constrained_dec(models, epsilon=[0.1, 1], reference=0).upper.round(4))
         [0.     0.1333]
     """
-    table = GapTable.checked(models, goal)
+    table = GapTable.checked(models, goal, Resources.checked(device, memory))
     radii = checks.positive("epsilon", epsilon)
     checks.entries("epsilon", radii, radii >= _LEAST_RADIUS, "must be at least 1e-9")
     size, policies = table.gaps.shape
@@ -149,12 +152,12 @@ def constrained_dec(
     return ConstrainedDec(
         lower,
         upper,
-        upper - lower <= WIDTH,
         strategies[..., :policies],
         strategies[..., -policies:],
         np.broadcast_to(references, (*shape, size)).copy(),
         np.full(shape, "strategy")[()],
-        table.covers,
+        converged=upper - lower <= WIDTH,
+        covers=table.covers,
     )
 
 
@@ -182,21 +185,15 @@ def _at_reference(
 def _in_the_worst_case(
     table: GapTable, radii: Float[np.ndarray, " *batch"], most_nodes: int
 ) -> ConstrainedDec:
-    distinct, positions = np.unique(radii, return_inverse=True)
-    search, policies = WorstCaseSearch(table, most_nodes), table.gaps.shape[1]
-    found = [search.at(radius) for radius in distinct]
-    lower, upper, references, strategies, names = map(np.array, zip(*found, strict=True))
-    # A lower bound also holds at larger radii, and an upper bound at smaller ones.
-    positions = positions.reshape(radii.shape)
-    below = np.array([index - lower[index::-1].argmax() for index in range(len(found))])[positions]
-    above = np.array([index + upper[index:].argmin() for index in range(len(found))])[positions]
+    lower, upper, references, names, found = ConstrainedSupremum(table, most_nodes).search(radii)
+    strategies, policies = np.asarray(found), table.gaps.shape[1]
     return ConstrainedDec(
-        lower[below],
-        upper[above],
-        is_closed(lower[below], upper[above])[()],
-        strategies[below, :policies],
-        strategies[below, -policies:],
-        references[below],
-        names[above],
-        table.covers,
+        lower,
+        upper,
+        strategies[..., :policies],
+        strategies[..., -policies:],
+        references,
+        cast(np.ndarray, names),
+        converged=is_closed(lower, upper)[()],
+        covers=table.covers,
     )

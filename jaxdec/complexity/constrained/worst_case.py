@@ -1,14 +1,14 @@
 """The largest constrained DEC over all mixtures of a class's models."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int, Shaped
+from jaxtyping import Float, Shaped
 
 from jaxdec.complexity.constrained.branching import WIDTH, Brackets, good_strategies, narrowed
 from jaxdec.complexity.constrained.problems import Problems
 from jaxdec.complexity.gap_table import GapTable, evenly_spaced, point_masses
+from jaxdec.complexity.worst_case.supremum import Cells, Finding, Supremum
 from jaxdec.solvers.padded import padded_height
 
 # Cells are halved until a bracket is within this share of its upper end, or this width.
@@ -17,22 +17,18 @@ _SHARE, _CLOSED_WIDTH = 0.01, 1e-4
 _HALVED_UP_TO, _MOST_CELLS = 4, 2048
 _MOST_HALVED_AT_ONCE, _MOST_TURNS = 32, 48
 _SCREENED_ENTRIES, _FEWEST_SCREENED, _MOST_SCREENED = 2**15, 3, 32
-_FINALISTS, _MOVES, _STEPS = 2, 2, np.array([0.15, 0.5])
+# On a large class, so many of the references that look hardest are solved in full.
+_FINALISTS = 2
+# So many times, the best reference moves these shares of the way towards other models.
+_MOVES = 2
+_MOVE_SHARES = np.array([0.15, 0.5])
 _NODES_FOR_A_CELL = 256
 
 
-class WorstReference(NamedTuple):
-    """A bracket on the supremum at one radius, with the reference at which `lower` holds."""
-
-    lower: float
-    upper: float
-    reference: Float[np.ndarray, " models"]
-    strategy: Float[np.ndarray, " columns"]
-    upper_from: str
-
-
-class WorstCaseSearch:
+class ConstrainedSupremum(Supremum):
     """Brackets the supremum at one radius after another, which share the first references."""
+
+    grows_with_price = True
 
     def __init__(self, table: GapTable, most_nodes: int) -> None:
         self.table, self.most_nodes = table, most_nodes
@@ -56,14 +52,15 @@ class WorstCaseSearch:
         dimension, self.slack = table.value_dimension(np.arange(policies))
         self.slope = math.sqrt(constant * dimension) if constant < math.inf else math.inf
 
-    def at(self, radius: float) -> WorstReference:
-        bounds = {
-            "minimax loss": float(self.table.blind_game.upper),
-            "rank of the values": self.slope * radius + self.slack,
-        }
-        name = min(bounds, key=bounds.__getitem__)
-        best = WorstReference(-math.inf, bounds[name], self.starts[0], np.zeros(0), name)
-        best = self._improved(best, radius, self.starts, self.start_distances)
+    def first_findings(self, prices: Float[np.ndarray, " radii"]) -> list[Finding]:
+        found, blind = [], float(self.table.blind_game.upper)
+        for radius in prices:
+            bounds = {"minimax loss": blind, "rank of the values": self.slope * radius + self.slack}
+            proved = Finding.proved(bounds, self.starts[0])
+            found.append(self._improved(proved, radius, self.starts, self.start_distances))
+        return found
+
+    def narrowed(self, radius: float, best: Finding) -> Finding:
         if not self.has_mixtures:
             return best
         if len(best.reference) <= _HALVED_UP_TO:
@@ -84,11 +81,11 @@ class WorstCaseSearch:
 
     def _improved(
         self,
-        best: WorstReference,
+        best: Finding,
         radius: float,
         references: Float[np.ndarray, "references models"],
         distances: Float[np.ndarray, "2 references models policies"],
-    ) -> WorstReference:
+    ) -> Finding:
         """Returns `best` with the hardest of `references`, if that proves more."""
         problems = self._problems(radius, distances, references[:, None])
         quick = good_strategies(problems)
@@ -107,41 +104,36 @@ class WorstCaseSearch:
             strategy=found.strategies[hardest],
         )
 
-    def _neighbours(
-        self, best: WorstReference, radius: float
-    ) -> Float[np.ndarray, "references models"]:
+    def _neighbours(self, best: Finding, radius: float) -> Float[np.ndarray, "references models"]:
         """Returns references moved towards the nearby models on which `best` loses most."""
         policies = self.table.gaps.shape[1]
+        assert best.strategy is not None
         distances = self.table.hellinger_bounds(best.reference[None])[0, 0]
         near = 1 / (1 + distances @ best.strategy[:policies] / max(2 * radius, WIDTH) ** 2)
         losses = near * (self.table.gaps @ best.strategy[-policies:])
         targets = point_masses(np.argsort(-losses)[: max(self.count // 4, 2)], len(losses))
-        moved = best.reference + _STEPS[:, None, None] * (targets - best.reference)
+        moved = best.reference + _MOVE_SHARES[:, None, None] * (targets - best.reference)
         return moved.reshape(-1, len(losses))
 
-    def _halved(self, best: WorstReference, radius: float) -> WorstReference:
+    def _halved(self, best: Finding, radius: float) -> Finding:
         """Returns `best`, narrowed by cutting the references into ever smaller simplices."""
         size, budget = len(best.reference), _MOST_CELLS
-        fresh, inherited = np.eye(size)[None], np.array([best.upper])
-        cells, bounds, edges = fresh[:0], inherited[:0], np.zeros((0, 2), int)
+        cells, inherited = Cells(size), np.array([best.upper])
         for _ in range(_MOST_TURNS):
-            if is_closed(best.lower, best.upper) or not len(fresh):
+            if is_closed(best.lower, best.upper) or not len(corners := cells.points[cells.fresh]):
                 break
-            points = np.concatenate([fresh, fresh.mean(axis=1, keepdims=True)], axis=1)
+            points = np.concatenate([corners, corners.mean(axis=1, keepdims=True)], axis=1)
             distances = self.table.hellinger_bounds(points.reshape(-1, size))
             distances = distances.reshape(2, *points.shape[:2], *self.table.gaps.shape)
-            upper = np.minimum(self._cell_bounds(radius, fresh, distances), inherited)
+            upper = np.minimum(self._cell_bounds(radius, corners, distances), inherited)
             best = self._improved(best, radius, points[:, -1], distances[:, :, -1])
-            cells, bounds = np.concatenate([cells, fresh]), np.concatenate([bounds, upper])
-            edges = np.concatenate([edges, _longest_edges(distances[0, :, :-1])])
-            if bounds.max() < best.upper:
-                best = best._replace(upper=bounds.max(), upper_from="branch and bound")
-            order = np.argsort(-bounds)
-            count = min(np.sum(~is_closed(best.lower, bounds)), _MOST_HALVED_AT_ONCE, budget // 2)
-            halved, kept = order[:count], order[count:]
-            fresh, inherited = _halves(cells[halved], edges[halved]), np.tile(bounds[halved], 2)
-            cells, bounds, edges = cells[kept], bounds[kept], edges[kept]
-            budget -= len(fresh)
+            # An edge is long if its ends' distances to the models differ.
+            roots = np.sqrt(distances[0, :, :-1]).reshape(len(corners), size, -1)
+            cells.bound(upper, np.linalg.norm(roots[:, :, None] - roots[:, None], axis=-1))
+            best = best.at_most(cells.bounds.max(), "branch and bound")
+            wide = int(np.sum(~is_closed(best.lower, cells.bounds)))
+            _, inherited = cells.halve(min(wide, _MOST_HALVED_AT_ONCE, budget // 2))
+            budget -= len(cells.fresh)
         return best
 
     def _cell_bounds(
@@ -167,22 +159,3 @@ def is_closed(
     lower: float | Float[np.ndarray, " *batch"], upper: float | Float[np.ndarray, " *batch"]
 ) -> Shaped[np.ndarray, " *batch"]:
     return np.asarray(upper - lower <= np.maximum(_SHARE * upper, _CLOSED_WIDTH))
-
-
-def _longest_edges(
-    distances: Float[np.ndarray, "cells corners models policies"],
-) -> Int[np.ndarray, "cells 2"]:
-    """Returns the two corners of each cell whose distances to the models differ most."""
-    roots = np.sqrt(distances).reshape(*distances.shape[:2], -1)
-    lengths = np.linalg.norm(roots[:, :, None] - roots[:, None], axis=-1)
-    lengths -= np.eye(roots.shape[1])
-    return np.stack(np.divmod(lengths.reshape(len(roots), -1).argmax(axis=1), roots.shape[1]), 1)
-
-
-def _halves(
-    cells: Float[np.ndarray, "cells corners models"], edges: Int[np.ndarray, "cells 2"]
-) -> Float[np.ndarray, "halves corners models"]:
-    middles = np.take_along_axis(cells, edges[..., None], axis=1).mean(axis=1)
-    halves = np.tile(cells, (2, 1, 1))
-    halves[np.arange(len(halves)), edges.T.ravel()] = np.tile(middles, (2, 1))
-    return halves

@@ -104,7 +104,7 @@ class Sample:
         ranked = np.argsort(-scores, axis=1, kind="stable")
         references = masses[ranked[:, 0]]
         # The allowance for rounding in a mixture of models is for values in [0, 1].
-        if ascent.steps and size > 1 and not self.draws.has_unbounded_values():
+        if ascent.steps and size > 1 and not self.draws.structure().has_unbounded_values:
             climbed = ascent.best(landscape, prices, ranked)
             is_harder = landscape.solve(prices, climbed).lower > scores.max(axis=1)
             references[is_harder] = climbed[is_harder]

@@ -5,7 +5,8 @@ class, in means or in roots of chances, and is no farther from any model than th
 """
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import cast
 
 import jax
 import numpy as np
@@ -16,6 +17,7 @@ from jaxdec.complexity.continuous.draws import Sample
 from jaxdec.complexity.continuous.whole import WholeClass
 from jaxdec.complexity.worst_case.ascent import Ascent
 from jaxdec.complexity.worst_case.search import WorstCase
+from jaxdec.complexity.worst_case.supremum import Finding, Supremum
 from jaxdec.core import checks
 from jaxdec.core.resources import Resources
 from jaxdec.models.continuous.base import ContinuousClass
@@ -28,9 +30,6 @@ from jaxdec.solvers.eager import warn_if_wide
 # A solve costs the cube of the number of arms, and one search may cost so much in all.
 _SEARCH_COST, _FEWEST_SOLVES = 2**30, 4
 _NEGLIGIBLE = 1e-6  # as a share of the value
-
-# A reference, and the upper bounds by name.
-Finding = tuple[Float[np.ndarray, " parameters"], dict[str, float]]
 
 _basis = jax.jit(Basis.of)
 
@@ -65,30 +64,38 @@ def continuous_worst_case(
             seed=ascent.seed,
         )
         weights, found = sample.hardest(gammas, ascent)
-        names, closed = np.full(gammas.shape, "none")[()], np.zeros(gammas.shape, bool)[()]
-        return WorstCase(found.lower, found.upper, weights, names, closed, found)
+        return WorstCase.of(found, found.upper, weights, np.full(gammas.shape, "none")[()], atol)
 
     whole = WholeClass.checked(models, goal, divergence, norm_bound, resources)
     with whole.resources.in_use():
         size = 16.0 * gammas.size * whole.arms * whole.parameters
         checks.memory("The witnesses", size, "Use fewer values of gamma.")
-    distinct, places = np.unique(gammas, return_inverse=True)
-    places = places.reshape(gammas.shape)
-    witnesses, proofs = zip(*_findings(whole, distinct.tolist(), ascent), strict=True)
-    upper = np.array([min(proved.values()) for proved in proofs])[places]
-    names = np.array([min(proved, key=proved.__getitem__) for proved in proofs])[places]
-    references = np.array(witnesses)[places]
+    _, upper, references, names, _ = _WholeSupremum(whole, ascent).search(gammas)
     solution = warn_if_wide(whole.solve(gammas, references))
-    return WorstCase(
-        solution.lower, upper, references, names, upper - solution.lower <= atol, solution
+    return WorstCase.of(
+        solution, cast(np.ndarray, upper), references, cast(np.ndarray, names), atol
     )
+
+
+@dataclass(frozen=True)
+class _WholeSupremum(Supremum):
+    whole: WholeClass
+    ascent: Ascent
+
+    grows_with_price = False
+
+    def first_findings(self, prices: Float[np.ndarray, " prices"]) -> list[Finding]:
+        return _findings(self.whole, prices.tolist(), self.ascent)
 
 
 def _findings(whole: WholeClass, gammas: list[float], ascent: Ascent) -> list[Finding]:
     if not isinstance(whole.region, Span):
         hellinger = whole.divergence == "hellinger"
         cases = [bounds.box_worst_case(whole.arms, gamma, hellinger) for gamma in gammas]
-        return [(np.full(whole.arms, mean), {"equal arms": value}) for value, mean in cases]
+        return [
+            Finding.proved({"equal arms": value}, np.full(whole.arms, mean))
+            for value, mean in cases
+        ]
     features = np.asarray(whole.region.features)
     if whole.norm_bound is not None:
         dimension = bounds.dimension_bound(features)
@@ -97,9 +104,9 @@ def _findings(whole: WholeClass, gammas: list[float], ascent: Ascent) -> list[Fi
             for gamma in gammas
         ]
     # A free theta has no scale, so its worst case and its witness are proportional to 1 / gamma.
-    theta, proved = _when_free(whole, features, ascent)
+    free = _when_free(whole, features, ascent)
     return [
-        (theta / gamma, {name: _divided(bound, gamma) for name, bound in proved.items()})
+        free._replace(upper=_divided(free.upper, gamma), reference=free.reference / gamma)
         for gamma in gammas
     ]
 
@@ -107,11 +114,13 @@ def _findings(whole: WholeClass, gammas: list[float], ascent: Ascent) -> list[Fi
 def _when_free(whole: WholeClass, features: Float[np.ndarray, "arms d"], ascent: Ascent) -> Finding:
     """At a gamma of one."""
     if whole.goal.separate_output:
-        return np.zeros(whole.parameters), {"optimal design": _design_bound(whole, 1)}
+        return Finding.proved(
+            {"optimal design": _design_bound(whole, 1)}, np.zeros(whole.parameters)
+        )
     with whole.resources.in_use():
         columns, kept = map(np.asarray, _basis(features))
     bound = bounds.dimension_bound(features[:, columns[kept]]) / 4
-    return _hardest_theta(whole, 1, bound, ascent), {"dimension": bound}
+    return Finding.proved({"dimension": bound}, _hardest_theta(whole, 1, bound, ascent))
 
 
 def _in_ball(
@@ -128,7 +137,7 @@ def _in_ball(
     }
     if whole.goal.separate_output:
         proved["optimal design"] = _design_bound(replace(whole, norm_bound=2 * radius), gamma)
-    return _hardest_theta(whole, gamma, min(proved.values()), ascent), proved
+    return Finding.proved(proved, _hardest_theta(whole, gamma, min(proved.values()), ascent))
 
 
 def _design_bound(differences: WholeClass, gamma: float) -> float:

@@ -68,7 +68,7 @@ def bilinear_rank(
         2
     """
     tabular, on_policy = mdps.checked_mdps(models), checks.flag("on_policy", on_policy)
-    if (hybrid := tabular.as_hybrid_mdp()) is None:
+    if (hybrid := tabular.structure().form(HybridMDP)) is None:
         references, matrices = mdps.mean_errors(tabular, "q" if on_policy else "v", reference)
     else:
         references, matrices = _hybrid_errors(hybrid, on_policy, reference)

@@ -72,7 +72,7 @@ def hellinger_decoupling(
         0.75
     """
     tabular = mdps.checked_mdps(models)
-    if missing := tabular.missing_rewards():
+    if missing := tabular.structure().missing_rewards:
         raise ValueError(f"models has no Bellman errors, since {missing}.")
     alpha = checks.number("alpha", alpha, least=0.05, most=0.95)
     epsilon = checks.number("epsilon", epsilon, least=0)

@@ -193,7 +193,7 @@ def checked_mdps(models: object) -> TabularMDP:
     """Returns the tabular form of `models`, and refuses a class that has none."""
     models = checked_class("models", models)
     example = "a class of MDPs, as from jd.models.tabular_mdp"
-    return required_form("models", models, lambda given: given.as_tabular_mdp(), example)
+    return required_form("models", models, TabularMDP, example)
 
 
 def require_few_pairs(models: TabularMDP, references: int, columns: int) -> None:

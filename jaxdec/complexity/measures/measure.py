@@ -8,6 +8,7 @@ from typing import Concatenate, Generic, ParamSpec, TypeVar
 import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped
 
+from jaxdec.core.bracket import Bracket
 from jaxdec.models.arguments import model_number
 from jaxdec.models.base import ModelClass
 from jaxdec.models.coverage import FINITE_CLASS, coverage
@@ -21,53 +22,48 @@ Rest = ParamSpec("Rest")
 
 
 @dataclass(frozen=True, eq=False)
-class Measure(Generic[Witness]):
+class Measure(Bracket, Generic[Witness]):
     """A measure of complexity, as two bounds and a witness that attains the lower one.
 
-    The bounds hold but for rounding. They meet if the search was complete, and then `value` is the
-    measure. For an array of gammas, every field that is not None is an array, whose leading axes
-    are those of `gamma`.
+    The bounds hold but for rounding. If they agree to about nine digits, the result is `converged`
+    and `value` is the measure. For an array of gammas, every field that is not None is an array,
+    whose leading axes are those of `gamma`.
 
     Attributes:
         lower: A lower bound, which `witness` attains unless the function says otherwise.
-        upper: An upper bound.
         witness: The distribution, sequence or matrix that was found. Each function says what its
             witness is.
         reference: The number of the model or function that the witness is for, or None if the
             measure has no reference.
         step: The step that the witness is for, counted from 0, or None if the measure has no steps.
-        covers: What the bounds hold for, as in `jd.Solution`.
 
     Example:
         >>> import jaxdec as jd
         >>> found = jd.measures.eluder_dimension([[1, 0], [0, 1]], scale=0.5)
-        >>> found.lower, found.upper, found.exact, found.value
+        >>> found.lower, found.upper, found.converged, found.value
         (2, 2, True, 2)
     """
 
-    lower: float | Float[np.ndarray, " *batch"]
-    upper: float | Float[np.ndarray, " *batch"]
     witness: Witness = field(repr=False)
     reference: int | Int[np.ndarray, " *batch"] | None = None
     step: int | Int[np.ndarray, " *batch"] | None = None
-    covers: str = FINITE_CLASS
+    converged: bool | Bool[np.ndarray, " *batch"] = field(init=False)
+    covers: str = field(default=FINITE_CLASS, kw_only=True)
 
-    @property
-    def exact(self) -> bool | Bool[np.ndarray, " *batch"]:
-        """Whether the two bounds agree to about nine digits, at each gamma if there are several."""
+    def __post_init__(self) -> None:
         agree = self.upper <= self.lower + TIE * np.maximum(np.abs(self.lower), 1e-2)
-        return agree if np.ndim(agree) else bool(agree)
+        object.__setattr__(self, "converged", agree if np.ndim(agree) else bool(agree))
 
     @property
     def value(self) -> float | Float[np.ndarray, " *batch"]:
         """The measure itself.
 
         Raises:
-            ValueError: If the measure is not `exact` everywhere. Use `lower` and `upper` instead.
+            ValueError: If it is not `converged` everywhere. Use `lower` and `upper` instead.
         """
-        if not np.all(self.exact):
+        if not np.all(self.converged):
             lower, upper = (
-                np.ravel(end)[np.argmin(self.exact)] for end in (self.lower, self.upper)
+                np.ravel(end)[np.argmin(self.converged)] for end in (self.lower, self.upper)
             )
             raise ValueError(
                 f"This is too large to find exactly. Use its bounds, lower ({lower:g}) "
@@ -123,7 +119,7 @@ def largest(
             break
         found = search(int(index))
         upper = max(upper, min(float(found.upper), ceilings[index]))
-        inexact += not found.exact
+        inexact += not found.converged
         best = found if best is None or found.lower > best.lower else best
     assert best is not None
     upper = max(upper, float(best.lower))

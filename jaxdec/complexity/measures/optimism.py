@@ -79,7 +79,7 @@ def psc(
         >>> found = jd.measures.psc(models, gamma=2.5, reference=0)
         >>> round(found.value, 3), found.witness.round(3).tolist()
         (0.075, [0.0, 1.0])
-        >>> jd.measures.psc(models, gamma=[2.5, 10], reference=0).exact.tolist()
+        >>> jd.measures.psc(models, gamma=[2.5, 10], reference=0).converged.tolist()
         [True, True]
     """
     gammas = checks.positive("gamma", gamma)

@@ -18,6 +18,7 @@ from jaxdec.core import checks
 from jaxdec.models.arguments import checked_class, required_form
 from jaxdec.models.base import ModelClass
 from jaxdec.models.pomdps.histories import HistoryPlanner
+from jaxdec.models.pomdps.process import Process
 from jaxdec.solvers.padded import solve_padded
 
 _MOST_TESTS, _MOST_CORNERS, _MOST_ROUNDS = 256, 512, 30
@@ -262,13 +263,8 @@ class _Predictor:
 
 def _checked_tree(models: object) -> HistoryPlanner:
     """Returns the laws of the histories, and refuses a class that does not list them."""
-
-    def tree(given: ModelClass) -> HistoryPlanner | None:
-        planner = None if (episodic := given.as_episodic()) is None else episodic.planner()
-        return planner if isinstance(planner, HistoryPlanner) else None
-
     example = "a class from jd.models.pomdp or jd.models.psr"
-    return required_form("models", checked_class("models", models), tree, example)
+    return required_form("models", checked_class("models", models), Process, example).planner()
 
 
 def _given(

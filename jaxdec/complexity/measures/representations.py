@@ -19,6 +19,7 @@ from jaxdec.core import checks
 from jaxdec.core.devices import double_precision
 from jaxdec.core.user_code import follows_user_code
 from jaxdec.models.arguments import model_number, required_form
+from jaxdec.models.bandits.duels import Duels
 from jaxdec.models.base import ModelClass
 from jaxdec.models.episodic.duels import TrajectoryDuels
 from jaxdec.models.episodic.planning import step_of
@@ -277,8 +278,8 @@ def decouplable_representation(models: ModelClass, kind: str) -> Representation:
 
 def coverability_constant(models: ModelClass, goal: Goal) -> float:
     """Returns gamma times the "tv" bound with coverability for its dimension, or infinity."""
-    tabular = models.as_tabular_mdp()
-    if tabular is None or not models.has_standard_divergences() or _obstacle(tabular):
+    tabular = models.structure().form(TabularMDP)
+    if tabular is None or not models.facts().has_standard_divergences or _obstacle(tabular):
         return math.inf
     terms = goal.representation_terms(tabular, Representation("tv", tabular).constant)
     if terms is None:
@@ -290,16 +291,16 @@ def coverability_constant(models: ModelClass, goal: Goal) -> float:
 
 def _mdps_within(decisions: ModelClass) -> tuple[TabularMDP, TrajectoryDuels | None]:
     """Returns the MDPs of a decision class, and the duels between their episodes if it has any."""
-    pairs = decisions.as_duels()
-    duels = None if pairs is None else pairs.as_trajectory_duels()
+    pairs = decisions.structure().form(Duels)
+    duels = None if pairs is None else pairs.structure().form(TrajectoryDuels)
     played = decisions if duels is None else duels.mdp.replace(rewards=None)
     example = "a class of MDPs"
-    return required_form("models", played, lambda given: given.as_tabular_mdp(), example), duels
+    return required_form("models", played, TabularMDP, example), duels
 
 
 def _obstacle(models: TabularMDP) -> str | None:
     """Returns why the class fails the propositions' hypotheses, or None if it meets them."""
-    if not models.has_standard_divergences():
+    if not models.facts().has_standard_divergences:
         return f"{type(models).__name__} redefines the values or divergences of an MDP"
     if np.ptp(models.initial, axis=0).any():
         return "its models have different initial laws. Add a first step that draws the state"

@@ -29,7 +29,7 @@ def upper_bounds(
     # A bound on every prior's regret bounds the minimax regret, since the class is finite.
     if (variance := table.reward_variance()) < math.inf:
         add("Thompson sampling", 2 * variance * dimension * math.log(len(best)))
-        if (width := table.models.shown_reward_range()) < math.inf:
+        if (width := table.models.facts().shown_reward_range) < math.inf:
             add("bandit of the best policies", 2 * width**2 * len(best))
     distances = None
     if size**2 <= _MOST_PAIRS and size**2 * policies <= _MOST_PAIR_ENTRIES:

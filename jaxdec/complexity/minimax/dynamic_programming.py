@@ -14,7 +14,7 @@ from jaxtyping import Float, Int
 
 from jaxdec.complexity.gap_table import ULP, GapTable
 from jaxdec.core.devices import double_precision
-from jaxdec.models.capabilities.relative_entropy import current_laws
+from jaxdec.models.base import current_laws
 from jaxdec.models.observations import UnlistedError
 from jaxdec.solvers.padded import solve_padded
 

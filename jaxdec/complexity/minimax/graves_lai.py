@@ -7,6 +7,9 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from jaxdec.complexity.gap_table import ULP, GapTable
+from jaxdec.core.bracket import Bracket
+from jaxdec.core.resources import Resources
+from jaxdec.core.types import Devices
 from jaxdec.core.user_code import follows_user_code
 from jaxdec.models.arguments import model_number
 from jaxdec.models.base import ModelClass
@@ -17,17 +20,16 @@ _TIE = 1e-12
 
 
 @dataclass(frozen=True, eq=False)
-class GravesLai:
+class GravesLai(Bracket):
     """A certified bracket on the Graves-Lai constant, as `graves_lai` returns it.
 
+    It is `converged` if its ends agree to a millionth.
+
     Attributes:
-        lower: A certified lower bound.
-        upper: A certified upper bound, which `allocation` proves.
-        allocation: How often to play each policy, for each unit of log T, [K]. It is zero at the
-            truth's best policies, which take all the other rounds.
+        allocation: How often to play each policy, for each unit of log T, [K]. It proves `upper`,
+            and is zero at the truth's best policies, which take all the other rounds.
         alternatives: Whether each model is one that the allocation must rule out, [N].
         nu: The weights on those models that prove `lower`, [N]. They are zero if there are none.
-        covers: What the bracket holds for, as in `Solution`.
 
     Example:
         >>> import jaxdec as jd
@@ -36,16 +38,19 @@ class GravesLai:
         [False, True, False]
     """
 
-    lower: float
-    upper: float
     allocation: Float[np.ndarray, " policies"]
     alternatives: Bool[np.ndarray, " models"]
     nu: Float[np.ndarray, " models"]
-    covers: str
 
 
 @follows_user_code
-def graves_lai(models: ModelClass, truth: int | str) -> GravesLai:
+def graves_lai(
+    models: ModelClass,
+    truth: int | str,
+    *,
+    device: Devices = None,
+    memory: float | str | None = None,
+) -> GravesLai:
     r"""Computes the Graves-Lai constant, the least regret for each unit of log T on one model.
 
     An algorithm whose regret grows more slowly than every power of :math:`T`, on every model of the
@@ -69,6 +74,8 @@ def graves_lai(models: ModelClass, truth: int | str) -> GravesLai:
     Args:
         models: A class of N models whose family has a KL divergence, as in `minimax_regret`.
         truth: The number or name of the true model.
+        device: The device to compute on, as in `run`.
+        memory: The memory budget, as in `dec`.
 
     Returns:
         A `GravesLai`, with a certified bracket on the class's scale of values, and the allocation.
@@ -85,7 +92,7 @@ def graves_lai(models: ModelClass, truth: int | str) -> GravesLai:
         >>> print(round(found.upper, 3), found.allocation.round(3))
         0.59 [0.    2.951]
     """
-    table = GapTable.checked(models, REGRET)
+    table = GapTable.checked(models, REGRET, Resources.checked(device, memory))
     truth, (size, policies) = model_number("truth", truth, table.models), table.gaps.shape
     least, most = table.kl_from_blend(np.eye(1, size, truth)[0])
     tie = max(_TIE, 2 * table.gap_error)
@@ -109,4 +116,7 @@ def graves_lai(models: ModelClass, truth: int | str) -> GravesLai:
         nu[visible] = solution.nu[1]
     if (unseen := alternatives & ~visible).any():
         lower, upper, nu = math.inf, math.inf, unseen / unseen.sum()
-    return GravesLai(lower, upper, allocation, alternatives, nu, table.covers)
+    converged = bool(lower >= (1 - 1e-6) * upper)
+    return GravesLai(
+        lower, upper, allocation, alternatives, nu, converged=converged, covers=table.covers
+    )

@@ -16,7 +16,9 @@ from jaxdec.complexity.minimax.change_of_measure import ChangeOfMeasure
 from jaxdec.complexity.minimax.dynamic_programming import CountTree
 from jaxdec.complexity.minimax.two_points import hard_pairs
 from jaxdec.core import checks
+from jaxdec.core.bracket import Bracket
 from jaxdec.core.resources import Resources
+from jaxdec.core.types import Devices
 from jaxdec.core.user_code import follows_user_code
 from jaxdec.models.base import ModelClass
 from jaxdec.models.coverage import ALL_POLICIES
@@ -31,11 +33,11 @@ _TINY_GAMMA = 1e-12
 
 
 @dataclass(frozen=True, eq=False)
-class MinimaxRegret:
+class MinimaxRegret(Bracket):
     r"""A certified bracket on what the best algorithm suffers, as `minimax_regret` returns it.
 
     The arrays have the shape of `rounds`. Bounds are on the class's scale of values, so multiply
-    them by `models.reward_scale()` for your own units.
+    them by `models.reward_scale()` for your own units. It is `converged` within a thousandth.
 
     Attributes:
         lower: Every algorithm has at least this expected total regret on some model. For PAC
@@ -67,7 +69,6 @@ class MinimaxRegret:
         reference_rounds: The horizon at which that witness was certified. It may differ from
             `rounds`, since total regret never falls with the horizon, and the bound for each round
             never rises.
-        covers: What the bracket holds for, as in `Solution`.
 
     Example:
         >>> import jaxdec as jd
@@ -77,15 +78,12 @@ class MinimaxRegret:
         dynamic programming [0.4 0.6]
     """
 
-    lower: Float[np.ndarray, " *batch"]
-    upper: Float[np.ndarray, " *batch"]
     rounds: Int[np.ndarray, " *batch"]
     goal: Goal
     lower_from: Shaped[np.ndarray, " *batch"]
     upper_from: Shaped[np.ndarray, " *batch"]
     reference: Float[np.ndarray, "*batch models"] = field(repr=False)
     reference_rounds: Int[np.ndarray, " *batch"] = field(repr=False)
-    covers: str
 
 
 class _LowerBound(NamedTuple):
@@ -111,7 +109,13 @@ class _LowerBound(NamedTuple):
 
 @follows_user_code
 def minimax_regret(
-    models: ModelClass, rounds: ArrayLike, goal: Goal = REGRET, *, policies: str | None = None
+    models: ModelClass,
+    rounds: ArrayLike,
+    goal: Goal = REGRET,
+    *,
+    policies: str | None = None,
+    device: Devices = None,
+    memory: float | str | None = None,
 ) -> MinimaxRegret:
     r"""Brackets the expected regret of the best possible algorithm, on the model worst for it.
 
@@ -137,6 +141,8 @@ def minimax_regret(
         policies: What algorithms may play on a class of MDPs: `"all"` Markov policies, or only the
             `"listed"` ones. The default is as in `dec`. With over 256 deterministic policies, the
             lower bound for all of them compares only two models, so it may be much weaker.
+        device: The device to compute on, as in `run`.
+        memory: The memory budget, as in `dec`.
 
     Returns:
         A `MinimaxRegret`: a certified bracket with the shape of `rounds`, the witness of its lower
@@ -152,15 +158,19 @@ def minimax_regret(
         >>> print(found.lower.round(3), found.upper.round(3))
         0.744 0.744
     """
-    table, problem = GapTable.checked(models, goal), None
+    resources = Resources.checked(device, memory)
+    table, problem = GapTable.checked(models, goal, resources), None
     given = checks.integers("rounds", rounds, least=1, most=10**12)
     budget, covers = Budget.checked(policies, None), table.covers
     if ranges_over_all_policies(table.models, goal, "hellinger", False, policies):
-        problem = Problem.checked(table.models, goal, "hellinger", False, Resources.checked())
+        problem = Problem.checked(table.models, goal, "hellinger", False, resources)
         # A random Markov policy is a mixture of deterministic ones, and shows no more than they do.
         every = problem.models.planner().few_deterministic(_MAX_LISTED)
         listed = problem.models if every is None else problem.models.with_policies(every)
-        table, covers = GapTable.checked(listed.replace(policy_names=None), goal), ALL_POLICIES
+        table, covers = (
+            GapTable.checked(listed.replace(policy_names=None), goal, resources),
+            ALL_POLICIES,
+        )
         problem = problem if every is None else None
     checks.memory("The witnesses", 32.0 * given.size * len(table.gaps), "Use fewer horizons.")
     horizons, positions = np.unique(given, return_inverse=True)
@@ -195,16 +205,18 @@ def minimax_regret(
         np.array(column)[lower_table.argmax(axis=0)[positions]]
         for column in zip(*lowers, strict=True)
     )
+    lower, upper = lower_table.max(axis=0)[positions], upper[positions]
     return MinimaxRegret(
-        lower_table.max(axis=0)[positions],
-        upper[positions],
+        lower,
+        upper,
         given[()],
         goal,
         names,
         np.array(list(uppers))[upper_table.argmin(axis=0)[positions]],
         references,
         solved_at,
-        covers,
+        converged=lower >= (1 - _CLOSED) * upper - 1e-12 * given,
+        covers=covers,
     )
 
 

@@ -6,15 +6,15 @@ play sum(w_i x_i). The payoffs are then quadratic in w, so none exceeds the larg
 """
 
 import itertools
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
 from jaxdec.complexity.landscape import Landscape
+from jaxdec.complexity.worst_case.supremum import Cells, Finding
 from jaxdec.core.batching import Footprint, map_lanes
 from jaxdec.objectives.coefficient import Coefficient, ConvexGames
 from jaxdec.solvers.certificate import Certifier
@@ -29,14 +29,6 @@ _MOST_ENTRIES = 2**24
 _WANTED_SHARE, _CELLS_FOR_SHARE = 0.01, 4000
 
 
-class Refined(NamedTuple):
-    """A bracket on the supremum, with the reference at which `lower` holds."""
-
-    lower: float
-    upper: float
-    reference: Float[np.ndarray, " weights"]
-
-
 def can_branch(landscape: Landscape[Coefficient], rows: int) -> bool:
     """Returns whether the coefficient is convex in its reference, and small enough to refine."""
     size, is_convex = landscape.size, landscape.problem.as_convex_games() is not None
@@ -47,70 +39,62 @@ def refine(
     landscape: Landscape[Coefficient],
     price: float,
     corners: Solution[np.ndarray],
-    known: Refined,
+    known: Finding,
     atol: float,
-) -> Refined:
+) -> Finding:
     """Returns `known`, narrowed by halving cells. `corners` are the solutions at point masses."""
-    size, (lower, upper, reference) = landscape.size, known
+    size, cells = landscape.size, Cells(landscape.size)
     games = landscape.problem.as_convex_games()
     assert games is not None
-    points, strategies = np.eye(size), corners.warm_start.x
-    most = next(cells for largest, cells in _MOST_CELLS.items() if size <= largest)
+    strategies = corners.warm_start.x
+    most = next(count for largest, count in _MOST_CELLS.items() if size <= largest)
     most = min(most, 8 * _MOST_ENTRIES // strategies.shape[1])
     footprint = Footprint(landscape.footprint.shared, 32 * size**2 * corners.nu.shape[-1])
     # No bound on a cell can fall below the upper bound at a corner.
-    attained, settled, spent = max(corners.upper.max(), lower), -np.inf, 0
-    cells, bounds, edges = np.zeros((0, size), int), np.zeros(0), np.zeros((0, 2), int)
-    fresh, projections = np.arange(size)[None], None
+    attained, settled, spent = max(corners.upper.max(), known.lower), -np.inf, 0
+    projections = None
     for turn in itertools.count():
-        lanes = np.full(len(fresh), price), points[fresh], strategies[fresh]
+        references = cells.points[cells.fresh]
+        lanes = np.full(len(references), price), references, strategies[cells.fresh]
         pairs, probes = map_lanes(_pair_bounds, games, lanes, footprint, landscape.resources)
         projections = probes[0] if projections is None else projections
         wanted = min(atol, max(_WANTED_SHARE * attained, atol / 1000))
         enough = attained + 0.9 * (wanted if spent < _CELLS_FOR_SHARE else atol)
-        cells = np.concatenate([cells, fresh])
-        bounds = np.concatenate([bounds, pairs.max(axis=(1, 2))])
-        edges = np.concatenate([edges, _edges_to_halve(pairs, points[fresh] @ projections, turn)])
-        open_ = bounds > enough
-        settled = max(settled, bounds[~open_].max(initial=-np.inf))
-        cells, bounds, edges = cells[open_], bounds[open_], edges[open_]
-        upper = min(upper, max(settled, bounds.max(initial=-np.inf)))
-        if upper <= enough or spent >= most or turn >= _MOST_TURNS or not len(cells) or size == 1:
+        cells.bound(pairs.max(axis=(1, 2)), _edge_lengths(pairs, references @ projections, turn))
+        settled = max(settled, cells.bounds[cells.bounds <= enough].max(initial=-np.inf))
+        cells.keep(cells.bounds > enough)
+        known = known.at_most(cells.bounds.max(initial=settled), "branch and bound")
+        is_spent = spent >= most or turn >= _MOST_TURNS
+        if known.upper <= enough or is_spent or not len(cells.bounds) or size == 1:
             break
 
-        halved, kept = np.split(np.argsort(-bounds), [min(_MOST_HALVED_AT_ONCE, most // 8)])
-        ends = np.take_along_axis(cells[halved], edges[halved], axis=1)
-        distinct, which = np.unique(np.sort(ends, axis=1), axis=0, return_inverse=True)
-        middles = points[distinct].mean(axis=1)
+        middles, _ = cells.halve(min(_MOST_HALVED_AT_ONCE, most // 8))
         solved = landscape.solve(price, middles)
-        if solved.lower.max() > lower:
-            lower, reference = solved.lower.max(), middles[solved.lower.argmax()]
-        attained = max(attained, solved.upper.max())
-        fresh = np.tile(cells[halved], (2, 1))
-        fresh[np.arange(len(fresh)), edges[halved].T.ravel()] = np.tile(len(points) + which, 2)
-        points = np.concatenate([points, middles])
+        if solved.lower.max() > known.lower:
+            known = known._replace(
+                lower=solved.lower.max(), reference=middles[solved.lower.argmax()]
+            )
+        attained, spent = max(attained, solved.upper.max()), spent + len(cells.fresh)
         strategies = np.concatenate([strategies, solved.warm_start.x])
-        cells, bounds, edges, spent = cells[kept], bounds[kept], edges[kept], spent + len(fresh)
-    return Refined(lower, upper, reference)
+    return known
 
 
-def _edges_to_halve(
+def _edge_lengths(
     pairs: Float[np.ndarray, "cells corners corners"],
     projections: Float[np.ndarray, "cells corners probes"],
     turn: int,
-) -> Int[np.ndarray, "cells 2"]:
-    """Returns the two corners between which to halve each cell.
+) -> Float[np.ndarray, "cells corners corners"]:
+    """Scores the edges across which each cell could be halved.
 
     The pair that adds most to the bound takes turns with the longest edge, without which cells need
     not shrink. Lengths are measured between games, so equal models are never separated.
     """
+    lengths = np.linalg.norm(projections[:, :, None] - projections[:, None], axis=-1)
+    if turn % 2:
+        return lengths
     diagonal = np.einsum("cii->ci", pairs)
-    scores = np.linalg.norm(projections[:, :, None] - projections[:, None], axis=-1)
-    if turn % 2 == 0:
-        excess = 2 * pairs - diagonal[:, None] - diagonal[:, :, None]
-        scores = 1e-9 * scores + np.nan_to_num(excess, posinf=0).clip(0)
-    best = np.where(np.eye(len(diagonal.T)), -1, scores).reshape(len(pairs), -1).argmax(axis=1)
-    return np.stack(np.divmod(best, len(diagonal.T)), axis=1)
+    excess = 2 * pairs - diagonal[:, None] - diagonal[:, :, None]
+    return 1e-9 * lengths + np.nan_to_num(excess, posinf=0).clip(0)
 
 
 def _pair_bounds(

@@ -1,9 +1,7 @@
 """The papers' dec(M): the supremum of a G-DEC over its references (Definition 8)."""
 
-from collections.abc import Sequence
 from functools import partial
 
-import jax
 import numpy as np
 from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
@@ -21,6 +19,7 @@ from jaxdec.complexity.worst_case.structure import Structure
 from jaxdec.complexity.worst_case.tiny import TinyLandscape
 from jaxdec.core import checks
 from jaxdec.core.resources import Resources
+from jaxdec.core.types import Devices
 from jaxdec.core.user_code import follows_user_code
 from jaxdec.models.arguments import checked_class, subclass
 from jaxdec.models.base import ModelClass
@@ -50,7 +49,7 @@ def worst_case_dec(
     steps: int = 120,
     seed: int = 0,
     atol: float = 1e-3,
-    device: str | jax.Device | Sequence[jax.Device] | None = None,
+    device: Devices = None,
     memory: float | str | None = None,
 ) -> WorstCase:
     r"""Brackets the largest DEC over all references, which is the papers' dec(M).
@@ -95,7 +94,7 @@ def worst_case_dec(
         steps: The number of steps from each start. Zero skips the ascent and its compilation, and
             may find much less.
         seed: The seed that draws the starts.
-        atol: The width at which a bracket counts as closed, at least 1e-7.
+        atol: The width at which a bracket counts as converged, at least 1e-7.
         device: The device to compute on, as in `run`.
         memory: The memory budget, as in `dec`.
 
@@ -112,7 +111,7 @@ def worst_case_dec(
         >>> import jaxdec as jd
         >>> models = jd.models.bernoulli_bandit([[0.7, 0.3], [0.4, 0.6]])
         >>> worst = jd.worst_case_dec(models, gamma=1, steps=0)
-        >>> print(worst.lower.round(3), worst.closed)
+        >>> print(worst.lower.round(3), worst.converged)
         0.103 True
     """
     gammas = checked_gamma("gamma", gamma)

@@ -11,8 +11,11 @@ from jaxdec.complexity.landscape import Landscape
 from jaxdec.complexity.measures.quadratic import grouped_bound
 from jaxdec.complexity.worst_case.ascent import Ascent
 from jaxdec.complexity.worst_case.search import Search, WorstCase, checked_ascent, checked_atol
+from jaxdec.core.resources import Resources
+from jaxdec.core.types import Devices
 from jaxdec.core.user_code import follows_user_code
 from jaxdec.models.base import ModelClass
+from jaxdec.models.mdps.hybrid import HybridMDP
 from jaxdec.objectives.model_free import air
 from jaxdec.objectives.model_free.infosets import Grouping, Infosets, best_policies
 from jaxdec.objectives.model_free.optimistic import OptimisticDecTables
@@ -36,6 +39,8 @@ def worst_case_dig_dec(
     steps: int = 120,
     seed: int = 0,
     atol: float = 1e-3,
+    device: Devices = None,
+    memory: float | str | None = None,
 ) -> WorstCase:
     r"""Brackets the largest Dig-DEC over all references.
 
@@ -56,7 +61,9 @@ def worst_case_dig_dec(
         starts: The number of starting references for the gradient ascent, as in `worst_case_dec`.
         steps: The number of steps from each start. Zero skips the ascent.
         seed: The seed that draws the starts.
-        atol: The width at which a bracket counts as closed, at least 1e-7.
+        atol: The width at which a bracket counts as converged, at least 1e-7.
+        device: The device to compute on, as in `run`.
+        memory: The memory budget, as in `dec`.
 
     Returns:
         A `WorstCase`: a certified bracket with the shape of `eta`. Its `reference` holds weights on
@@ -72,7 +79,13 @@ def worst_case_dig_dec(
     etas, atol = air.checked_eta("eta", eta), checked_atol(atol)
     ascent = checked_ascent(starts, steps, seed)
     landscape, groups = dig_landscape(
-        models, infosets, error, divergence, off_policy, residual_bound
+        models,
+        infosets,
+        error,
+        divergence,
+        off_policy,
+        residual_bound,
+        Resources.checked(device, memory),
     )
     models, values = landscape.models, landscape.models.values
     world_values = values[groups.world_models]
@@ -84,9 +97,11 @@ def worst_case_dig_dec(
     if (
         divergence in ("posterior", "kl_only")
         and error != "none"
-        and models.as_hybrid_mdp() is None
+        and models.structure().form(HybridMDP) is None
     ):
-        baseline = optimistic_landscape(models, groups, error, None, residual_bound)
+        baseline = optimistic_landscape(
+            models, groups, error, None, residual_bound, landscape.resources
+        )
         upper = _optimistic_search(baseline, Ascent(1, 0, 0), atol).without_warnings(etas).upper
         # Hoeffding's lemma sharpens the theorem's last term.
         upper = upper + etas * np.ptp(values.max(axis=1)) ** 2 / 8
@@ -114,6 +129,8 @@ def worst_case_optimistic_dec(
     steps: int = 120,
     seed: int = 0,
     atol: float = 1e-3,
+    device: Devices = None,
+    memory: float | str | None = None,
 ) -> WorstCase:
     r"""Brackets the largest optimistic DEC over all references.
 
@@ -133,7 +150,9 @@ def worst_case_optimistic_dec(
         starts: The number of starting references for the gradient ascent, as in `worst_case_dec`.
         steps: The number of steps from each start. Zero skips the ascent.
         seed: The seed that draws the starts.
-        atol: The width at which a bracket counts as closed, at least 1e-7.
+        atol: The width at which a bracket counts as converged, at least 1e-7.
+        device: The device to compute on, as in `run`.
+        memory: The memory budget, as in `dec`.
 
     Returns:
         A `WorstCase`: a certified bracket with the shape of `eta`. Its `reference` holds weights on
@@ -143,12 +162,14 @@ def worst_case_optimistic_dec(
         >>> import jaxdec as jd
         >>> models = jd.models.bernoulli_bandit([[0.7, 0.3], [0.4, 0.6]])
         >>> worst = jd.worst_case_optimistic_dec(models, eta=1, steps=0)
-        >>> print(worst.lower.round(2), worst.closed)
+        >>> print(worst.lower.round(2), worst.converged)
         0.14 True
     """
     etas, atol = air.checked_eta("eta", eta), checked_atol(atol)
     ascent = checked_ascent(starts, steps, seed)
-    landscape = optimistic_landscape(models, infosets, error, off_policy, residual_bound)
+    landscape = optimistic_landscape(
+        models, infosets, error, off_policy, residual_bound, Resources.checked(device, memory)
+    )
     return _optimistic_search(landscape, ascent, atol).at(etas)
 
 
@@ -186,4 +207,4 @@ def _information_ratio(models: ModelClass, infosets: Infosets) -> float:
     pairs = np.unique([infosets.world_infosets, infosets.world_policies], axis=1)
     if len(pairs.T) > len(infosets):
         return np.inf
-    return models.shown_reward_range() ** 2 * len(set(pairs[1])) / 2
+    return models.facts().shown_reward_range ** 2 * len(set(pairs[1])) / 2

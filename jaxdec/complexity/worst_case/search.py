@@ -1,16 +1,19 @@
-"""Bracketing the supremum over references: witnesses from below, and proofs from above."""
+"""The worst case of a coefficient that is the value of a game."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import cast
 
-import jax
 import numpy as np
-from jaxtyping import Bool, Float, Int, Shaped
+from jaxtyping import Float, Int, Shaped
 
+from jaxdec.complexity.gap_table import evenly_spaced, point_masses
 from jaxdec.complexity.landscape import Landscape
 from jaxdec.complexity.worst_case.ascent import Ascent
-from jaxdec.complexity.worst_case.cells import CLOSED_UP_TO, Refined, can_branch, refine
+from jaxdec.complexity.worst_case.cells import CLOSED_UP_TO, can_branch, refine
+from jaxdec.complexity.worst_case.supremum import Finding, Supremum
 from jaxdec.core import checks
+from jaxdec.core.bracket import Bracket
 from jaxdec.core.warnings import ConvergenceWarning, warn
 from jaxdec.objectives.coefficient import Coefficient
 from jaxdec.solvers.eager import warn_if_wide
@@ -27,7 +30,7 @@ Climb = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
-class WorstCase:
+class WorstCase(Bracket):
     r"""A certified bracket on the largest value of a coefficient over all references.
 
     `worst_case_dec`, `worst_case_dig_dec` and `worst_case_optimistic_dec` return one. Its fields
@@ -62,9 +65,8 @@ class WorstCase:
             - `"Theorem 13"` and `"information ratio"` bound Dig-DEC.
             - `"equal arms"`, `"dimension"`, `"effective dimension"` and `"optimal design"` bound a
               whole continuous class. `"none"` says that a class's draws prove no upper bound.
-        closed: Whether `upper - lower` is at most `atol`. The bracket holds either way.
+        converged: Whether `upper - lower` is at most `atol`.
         solution: The whole `Solution` at `reference`.
-        covers: What the bracket holds for, as in `Solution`.
 
     Example:
         >>> import jaxdec as jd
@@ -74,20 +76,34 @@ class WorstCase:
         0.103 [0.0, 1.0]
     """
 
-    lower: Float[np.ndarray, " *batch"]
-    upper: Float[np.ndarray, " *batch"]
     reference: Float[np.ndarray, "*batch weights"]
     upper_from: Shaped[np.ndarray, " *batch"]
-    closed: Bool[np.ndarray, " *batch"]
     solution: Solution[np.ndarray] = field(repr=False)
-    covers: str = field(init=False)
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "covers", self.solution.covers)
+    @classmethod
+    def of(
+        cls,
+        solution: Solution[np.ndarray],
+        upper: Float[np.ndarray, " *batch"],
+        reference: Float[np.ndarray, "*batch weights"],
+        upper_from: Shaped[np.ndarray, " *batch"],
+        atol: float,
+    ) -> "WorstCase":
+        """Returns the bracket from the solution at `reference`, and a bound for all references."""
+        lower, converged = solution.lower, upper - solution.lower <= atol
+        return cls(
+            lower,
+            upper,
+            reference,
+            upper_from,
+            solution,
+            converged=converged,
+            covers=solution.covers,
+        )
 
 
 @dataclass(frozen=True, eq=False)
-class Search:
+class Search(Supremum):
     """Brackets one coefficient's supremum at any prices.
 
     Attributes:
@@ -95,13 +111,19 @@ class Search:
         upper_bounds: Returns the proved bounds at a price, by name. It is also given the solutions
             at all the point masses, if they are known.
         climb: Takes prices and their point masses, best first, and returns a reference for each.
-        atol: The width at which a bracket counts as closed.
+        atol: The width at which a bracket counts as converged.
     """
 
     landscape: Landscape[Coefficient]
     upper_bounds: UpperBounds
     climb: Climb | None
     atol: float
+    # The solutions at all the point masses, by price, from which branch and bound starts.
+    _corners: dict[float, Solution[np.ndarray]] = field(default_factory=dict, init=False)
+
+    @property
+    def grows_with_price(self) -> bool:
+        return self.landscape.problem.grows_with_price
 
     def at(self, prices: Float[np.ndarray, " *batch"]) -> WorstCase:
         """Returns the bracket, and warns if it should have closed and did not."""
@@ -114,10 +136,10 @@ class Search:
                 "non-negative, and without mixture=True, an average over the reference's models."
             )
         closes = landscape.size <= CLOSED_UP_TO and can_branch(landscape, 1)
-        if closes and not found.closed.all():
+        if closes and not found.converged.all():
             warn(
                 f"The search stopped with a bracket of width {gaps.max():.3g}, over atol. It still "
-                "holds, and `closed` marks it. Raise atol. If the goal is model estimation, too "
+                "holds, and `converged` marks it. Raise atol. If the goal is model estimation, too "
                 "many trajectories to list also widen a bracket.",
                 ConvergenceWarning,
             )
@@ -126,76 +148,57 @@ class Search:
     def without_warnings(self, prices: Float[np.ndarray, " *batch"]) -> WorstCase:
         """Returns the bracket at each price, however wide it is."""
         landscape = self.landscape
-        # From the hardest price to the easiest, so that each upper bound holds for those after it.
-        sign = -1 if landscape.problem.grows_with_price else 1
-        distinct, positions = np.unique(sign * prices, return_inverse=True)
-        distinct, positions = sign * distinct, positions.reshape(prices.shape)
-        size = 16.0 * landscape.size * (prices.size + len(distinct))
+        size = 32.0 * landscape.size * prices.size
         checks.memory("The witnesses", size, f"Use fewer values of {landscape.problem.price_name}.")
-        tried = self._point_masses()
-        masses = np.zeros((len(tried), landscape.size))
-        masses[np.arange(len(tried)), tried] = 1
-
-        scores, upper, names, corners = [], [], [], []
-        for price in distinct:
-            solved = landscape.solve(price, masses)
-            complete = len(tried) == landscape.size
-            bounds = self.upper_bounds(price, solved if complete else None)
-            names.append(min(bounds, key=bounds.__getitem__))
-            upper.append(bounds[names[-1]])
-            scores.append(solved.lower)
-            corners.append(
-                solved if complete and can_branch(landscape, solved.nu[0].size) else None
-            )
-        ranks = np.argsort(-np.array(scores), axis=1, kind="stable")
-        lower, references = np.max(scores, axis=1), masses[ranks[:, 0]]
-        if landscape.size <= _MOST_IN_UNIFORM:
-            self._improve(distinct, lower, references, np.full_like(references, 1 / landscape.size))
-        if self.climb is not None and landscape.size > 1:
-            self._improve(distinct, lower, references, self.climb(distinct, tried[ranks]))
-
-        for index, price in enumerate(distinct):
-            if index and upper[index - 1] < upper[index]:
-                upper[index], names[index] = upper[index - 1], names[index - 1]
-            if (at_corners := corners[index]) is not None:
-                known = Refined(lower[index], upper[index], references[index])
-                lower[index], bound, references[index] = refine(
-                    landscape, price, at_corners, known, self.atol
-                )
-                if bound < upper[index]:
-                    upper[index], names[index] = bound, "branch and bound"
-        later_best = [index + lower[index:].argmax() for index in range(len(lower))]
-        self._improve(distinct, lower, references, references[later_best])
-
-        solution = landscape.solve(distinct, references)
-        solution = jax.tree.map(lambda leaf: leaf[positions], solution.replace(policies=None))
-        highest = np.array(upper)[positions]
-        return WorstCase(
-            solution.lower,
-            highest,
-            references[positions],
-            np.array(names)[positions],
-            highest - solution.lower <= self.atol,
-            solution.replace(policies=landscape.models.policy_list()),
+        _, upper, references, names, _ = self.search(prices)
+        solution = landscape.solve(prices, references)
+        return WorstCase.of(
+            solution, cast(np.ndarray, upper), references, cast(np.ndarray, names), self.atol
         )
+
+    def first_findings(self, prices: Float[np.ndarray, " prices"]) -> list[Finding]:
+        landscape, tried = self.landscape, self._point_masses()
+        masses, is_complete = point_masses(tried, landscape.size), len(tried) == landscape.size
+        found, ranks = [], []
+        for price in prices:
+            solved = landscape.solve(price, masses)
+            ranks.append(np.argsort(-solved.lower, kind="stable"))
+            bounds = self.upper_bounds(price, solved if is_complete else None)
+            found.append(Finding.proved(bounds, masses[ranks[-1][0]], solved.lower.max()))
+            if is_complete and can_branch(landscape, solved.nu[0].size):
+                self._corners[price] = solved
+        if landscape.size <= _MOST_IN_UNIFORM:
+            uniform = np.full((len(prices), landscape.size), 1 / landscape.size)
+            found = self._improved(prices, found, uniform)
+        if self.climb is not None and landscape.size > 1:
+            found = self._improved(prices, found, self.climb(prices, tried[np.array(ranks)]))
+        return found
+
+    def narrowed(self, price: float, finding: Finding) -> Finding:
+        if (corners := self._corners.pop(price, None)) is None:
+            return finding
+        return refine(self.landscape, price, corners, finding, self.atol)
 
     def _point_masses(self) -> Int[np.ndarray, " tried"]:
         """Returns the numbers of the point masses to try: all, or an evenly spaced few."""
         size, (models, policies) = self.landscape.size, self.landscape.models.shape
         count = np.clip(_POINT_MASS_ENTRIES // (models * policies), _FEWEST_POINT_MASSES, None)
-        return np.linspace(0, size - 1, min(count, size)).round().astype(int)
+        return evenly_spaced(size, count)
 
-    def _improve(
+    def _improved(
         self,
         prices: Float[np.ndarray, " prices"],
-        lower: Float[np.ndarray, " prices"],
-        references: Float[np.ndarray, "prices weights"],
+        found: list[Finding],
         candidates: Float[np.ndarray, "prices weights"],
-    ) -> None:
-        """Overwrites `lower` and `references` where a candidate proves clearly more."""
+    ) -> list[Finding]:
+        """Returns the findings, with each candidate that proves clearly more."""
         proved = self.landscape.solve(prices, candidates).lower
-        better = proved > lower + 1e-9 * np.abs(lower)
-        lower[better], references[better] = proved[better], candidates[better]
+        return [
+            old._replace(lower=lower, reference=new)
+            if lower > old.lower + 1e-9 * abs(old.lower)
+            else old
+            for old, lower, new in zip(found, proved, candidates, strict=True)
+        ]
 
 
 def checked_ascent(starts: object, steps: object, seed: object) -> Ascent:

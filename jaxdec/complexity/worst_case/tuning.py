@@ -1,9 +1,8 @@
 """What the worst-case DEC says of a horizon or an accuracy (Theorems 9 and 10)."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
-import jax
 import numpy as np
 from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
@@ -12,6 +11,8 @@ from jaxdec.complexity.sampling_error import worst_case_with_sampling_error
 from jaxdec.complexity.worst_case.dec import dec_search
 from jaxdec.complexity.worst_case.search import Search, checked_ascent
 from jaxdec.core import checks
+from jaxdec.core.bracket import Bracket
+from jaxdec.core.types import Devices
 from jaxdec.core.user_code import follows_user_code
 from jaxdec.core.warnings import warn
 from jaxdec.learners.e2d import E2D
@@ -26,10 +27,11 @@ _THEOREM_9_CONSTANT = 10
 
 
 @dataclass(frozen=True, eq=False)
-class SampleComplexity:
+class SampleComplexity(Bracket):
     """A certified bracket on the least gamma at which the worst-case DEC is at most epsilon.
 
-    `sample_complexity` returns one. Its bounds have the shape of `epsilon`.
+    `sample_complexity` returns one. Its bounds have the shape of `epsilon`. It is `converged` if
+    they are within 5% of each other.
 
     Attributes:
         lower: The largest gamma proved too small, or zero if there is none.
@@ -37,7 +39,6 @@ class SampleComplexity:
             epsilon, and infinite if no gamma up to 1e12 is proved enough.
         of_sample: Whether the class is a sample of an infinite one, from `jd.models.from_counts` or
             a continuous class's `draws`. The infinite class may need far more than `upper`.
-        covers: What the bracket holds for, as in `Solution`.
 
     Example:
         >>> import jaxdec as jd
@@ -47,9 +48,6 @@ class SampleComplexity:
         True
     """
 
-    lower: Float[np.ndarray, " *batch"]
-    upper: Float[np.ndarray, " *batch"]
-    covers: str
     of_sample: bool = False
 
 
@@ -90,7 +88,7 @@ def sample_complexity(
     starts: int = 16,
     steps: int = 120,
     seed: int = 0,
-    device: str | jax.Device | Sequence[jax.Device] | None = None,
+    device: Devices = None,
     memory: float | str | None = None,
 ) -> SampleComplexity:
     r"""Brackets the price of information at which the worst-case DEC falls to an accuracy.
@@ -160,7 +158,8 @@ def sample_complexity(
     free = search.upper_bounds(np.inf, None)["minimax loss"] <= epsilons
     free &= not search.landscape.models.replicates()  # that loss leaves out the sampling error
     upper = np.where(free, 0, gammas[enough + 1])[()]
-    return SampleComplexity(gammas[short + 1], upper, covers, of_sample)
+    lower = gammas[short + 1]
+    return SampleComplexity(lower, upper, of_sample, converged=upper <= 1.05 * lower, covers=covers)
 
 
 @follows_user_code
@@ -173,7 +172,7 @@ def best_gamma(
     starts: int = 16,
     steps: int = 120,
     seed: int = 0,
-    device: str | jax.Device | Sequence[jax.Device] | None = None,
+    device: Devices = None,
     memory: float | str | None = None,
 ) -> BestGamma:
     r"""Finds the gamma that gives E2D the best guarantee at a horizon.
@@ -252,7 +251,7 @@ def best_gamma(
 
 def _zoomed(
     search: Search, intervals: Callable[..., np.ndarray], rounds: int = _ROUNDS
-) -> tuple[Float[np.ndarray, "3 gammas"], str]:
+) -> tuple[Float[np.ndarray, "3 gammas"], str | None]:
     """Returns rows of gammas in order, of lower and of upper bounds, and what those cover.
 
     `intervals` takes those rows, and returns the positions after which to look closer.

@@ -15,7 +15,8 @@ from jaxdec.core.struct import Struct
 from jaxdec.learners.beliefs.tables import Tables
 from jaxdec.learners.decision import Decision
 from jaxdec.models.base import ModelClass
-from jaxdec.models.capabilities.core import Feedback
+from jaxdec.models.mdps.tabular import TabularMDP
+from jaxdec.models.records import Feedback
 from jaxdec.models.streams.base import Context
 from jaxdec.objectives.goals.base import Goal
 from jaxdec.oracles.base import Oracle
@@ -126,7 +127,7 @@ class View(ABC):
 
 def with_policies_of(models: ModelClass, decision: Decision) -> Decision:
     """Returns `decision`, holding the MDP policies that its `p` numbers."""
-    mdps = models.as_tabular_mdp()
+    mdps = models.structure().form(TabularMDP)
     assert mdps is not None
     policies = jnp.asarray(mdps.policies)
     mean = dot(decision.p, policies.reshape(len(policies), -1)).reshape(policies.shape[1:])

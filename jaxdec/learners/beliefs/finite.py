@@ -18,9 +18,10 @@ from jaxdec.learners.base import prior_weights
 from jaxdec.learners.beliefs.base import Belief, Candidates, View, noise_of, with_policies_of
 from jaxdec.learners.beliefs.tables import Tables, evenly
 from jaxdec.learners.decision import Decision
+from jaxdec.models.bandits.duels import Duels
 from jaxdec.models.base import ModelClass
-from jaxdec.models.capabilities.core import Feedback
 from jaxdec.models.continuous.quantiles import upper_quantiles
+from jaxdec.models.records import Feedback
 from jaxdec.objectives.divergence import Target
 from jaxdec.objectives.goals.base import Goal
 
@@ -63,7 +64,7 @@ class WeightsView(View):
     def best_of_draw(self) -> Decision:
         best = self.tables.best_plays(self.goal)
         p = best.law_of_play(self.weights, evenly)
-        if best.models.as_duels() is not None:
+        if best.models.structure().form(Duels) is not None:
             # A policy against itself shows nothing, so each side gets a draw of its own.
             side = p.reshape(math.isqrt(len(p)), -1).sum(axis=1)
             p = (side[:, None] * side).ravel()

@@ -21,9 +21,9 @@ from jaxdec.learners.beliefs.base import (
 )
 from jaxdec.learners.decision import Decision, evenly_best
 from jaxdec.models.base import ModelClass
-from jaxdec.models.capabilities.core import Feedback
 from jaxdec.models.continuous.base import ContinuousClass
 from jaxdec.models.continuous.hedges import Hedge
+from jaxdec.models.records import Feedback
 from jaxdec.objectives.divergence import Divergence, average_divergence
 from jaxdec.objectives.goals.base import Goal
 

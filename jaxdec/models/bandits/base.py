@@ -11,9 +11,10 @@ from jaxdec.core import checks
 from jaxdec.core.arithmetic import array_module
 from jaxdec.core.types import Tensor
 from jaxdec.models.bandits.moments import Moments
-from jaxdec.models.base import Feedback, ModelClass
+from jaxdec.models.base import ModelClass
 from jaxdec.models.chunks import is_large, map_chunks
 from jaxdec.models.facts import depends_on, overrides
+from jaxdec.models.records import Feedback, Structure
 
 # A computed mean may leave [0, 1] by this much through rounding. It is then clipped.
 _SLACK = 1e-6
@@ -42,8 +43,8 @@ class Bandit(ModelClass):
     def l1_divergence_constant(self, divergence: str) -> float:
         return 1 if self.matches_bernoulli_bandit(divergence) else math.inf
 
-    def shows_reward_alone(self) -> bool:
-        return True
+    def structure(self) -> Structure:
+        return Structure((self,), shows_reward_alone=True)
 
     def l1_divergence(self, others: ModelClass) -> Float[Array, "models others policies"]:
         return jnp.abs(self.policy_values()[:, None] - others.policy_values())

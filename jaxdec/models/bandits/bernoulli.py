@@ -17,12 +17,12 @@ from jaxdec.core.struct import SHARED
 from jaxdec.core.types import Tensor
 from jaxdec.models.bandits.base import Bandit, clipped, is_mean
 from jaxdec.models.bandits.moments import Moments
-from jaxdec.models.base import Feedback, ModelClass
-from jaxdec.models.capabilities.misfit import reward_events
+from jaxdec.models.base import ModelClass, reward_events
 from jaxdec.models.distances import bernoulli_log_likelihood
 from jaxdec.models.facts import depends_on
 from jaxdec.models.misfit.laws import Bernoulli, FreeModel
 from jaxdec.models.observations import with_bernoulli
+from jaxdec.models.records import Facts, Feedback
 from jaxdec.models.samples import as_sample
 
 _ENTRIES_CHECKED_AT_ONCE = 2**16
@@ -42,8 +42,8 @@ class BernoulliRewards(Bandit):
         return divergence == "hellinger" or super().matches_bernoulli_bandit(divergence)
 
     @depends_on("observation_laws", "values")
-    def shown_reward_range(self) -> float:
-        return 1
+    def facts(self) -> Facts:
+        return Facts(shown_reward_range=1)
 
     def log_likelihood(self, policy: Int[Array, ""], feedback: Feedback) -> Float[Array, " models"]:
         return bernoulli_log_likelihood(self.mean_rewards(policy, None), feedback.reward)

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -14,13 +14,11 @@ from numpy.typing import ArrayLike
 from jaxdec.core import checks
 from jaxdec.core.arithmetic import as_float
 from jaxdec.core.types import Tensor
-from jaxdec.models.base import Feedback, ModelClass
+from jaxdec.models.base import ModelClass
 from jaxdec.models.distances import bernoulli_log_likelihood, hellinger_terms
 from jaxdec.models.facts import depends_on
 from jaxdec.models.misfit.laws import Bernoulli, Events, FreeModel
-
-if TYPE_CHECKING:
-    from jaxdec.models.episodic.duels import TrajectoryDuels
+from jaxdec.models.records import Facts, Feedback, Structure
 
 
 class Duels(ModelClass):
@@ -29,13 +27,6 @@ class Duels(ModelClass):
     @abstractmethod
     def win_rates(self) -> Float[Array, "models arms arms"]:
         """Returns the probability, in each model, that the first of each pair beats the second."""
-
-    def as_duels(self) -> Self:
-        return self
-
-    def as_trajectory_duels(self) -> "TrajectoryDuels | None":
-        """Returns the form that holds the episodes which are compared, if there are any."""
-        return None
 
     def policy_values(self) -> Float[Array, "models policies"]:
         """Returns one half, less half the advantage of the pair's strongest opponent."""
@@ -60,8 +51,9 @@ class Duels(ModelClass):
     def mean_rewards(self, policy: Int[Array, ""], observation: PyTree) -> Float[Array, "models 0"]:
         return jnp.zeros((len(self), 0), jnp.float32)
 
-    def missing_rewards(self) -> str:
-        return "it holds preferences. Pass goal=jd.goals.Preference()"
+    def structure(self) -> Structure:
+        missing = "it holds preferences. Pass goal=jd.goals.Preference()"
+        return Structure((self,), missing_rewards=missing, missing_values=missing)
 
 
 class DuelingBandit(Duels):
@@ -106,8 +98,8 @@ class DuelingBandit(Duels):
     def l1_divergence_constant(self, divergence: str) -> float:
         return 1
 
-    def has_standard_divergences(self) -> bool:
-        return True
+    def facts(self) -> Facts:
+        return Facts(has_standard_divergences=True)
 
     def observation_log_likelihood(
         self, policy: Int[Array, ""], observation: Float[Array, ""]

@@ -19,11 +19,11 @@ from jaxdec.core.labels import Labels
 from jaxdec.core.struct import SHARED
 from jaxdec.core.types import Tensor
 from jaxdec.models.bandits.base import Bandit
-from jaxdec.models.base import Feedback, ModelClass
-from jaxdec.models.capabilities.misfit import reward_events
+from jaxdec.models.base import ModelClass, reward_events
 from jaxdec.models.distances import hellinger_terms
 from jaxdec.models.facts import depends_on
 from jaxdec.models.misfit.laws import FreeModel, Normal
+from jaxdec.models.records import Feedback
 
 _LEAST_SIGMA = 1e-4
 # In standard deviations. The trapezoid rule converges geometrically on these integrands, and at

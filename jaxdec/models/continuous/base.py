@@ -16,10 +16,11 @@ from jaxdec.core.devices import double_precision
 from jaxdec.core.labels import checked_names
 from jaxdec.core.struct import LABEL, Struct
 from jaxdec.core.types import Tensor
-from jaxdec.models.base import Feedback, ModelClass
+from jaxdec.models.base import ModelClass
 from jaxdec.models.continuous.hedges import Hedge
 from jaxdec.models.continuous.regions import Region
 from jaxdec.models.misfit.base import MisfitTest
+from jaxdec.models.records import Feedback
 from jaxdec.models.samples import as_sample
 
 Posterior = TypeVar("Posterior")

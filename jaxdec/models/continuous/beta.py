@@ -18,7 +18,7 @@ from jaxdec.core.labels import Labels
 from jaxdec.core.struct import STATIC
 from jaxdec.core.types import Tensor
 from jaxdec.models.bandits.bernoulli import BernoulliBandit
-from jaxdec.models.base import Feedback, ModelClass
+from jaxdec.models.base import ModelClass
 from jaxdec.models.continuous.bandit import ContinuousBandit
 from jaxdec.models.continuous.base import ContinuousClass
 from jaxdec.models.continuous.gamma import log_gamma_draws
@@ -26,6 +26,7 @@ from jaxdec.models.continuous.hedges import Hedge
 from jaxdec.models.continuous.quantiles import beta_upper_quantiles
 from jaxdec.models.continuous.regions import UnitBox
 from jaxdec.models.misfit.conjugate import BetaTest
+from jaxdec.models.records import Feedback
 
 _LEAST_COUNT, _MOST_COUNT = 1e-6, 1e12
 

@@ -12,13 +12,14 @@ from numpy.typing import ArrayLike
 from jaxdec.core import checks
 from jaxdec.core.arithmetic import as_float, dot
 from jaxdec.core.types import Tensor
-from jaxdec.models.base import Feedback, ModelClass
+from jaxdec.models.base import ModelClass
 from jaxdec.models.continuous.base import ContinuousClass
 from jaxdec.models.continuous.gamma import log_gamma_draws
 from jaxdec.models.mdps import recursions
 from jaxdec.models.mdps.constructors import tabular_mdp
 from jaxdec.models.mdps.tabular import TabularMDP
 from jaxdec.models.misfit.conjugate import DirichletTest, with_each_step
+from jaxdec.models.records import Feedback
 
 _LEAST_COUNT, _MOST_COUNT = 1e-6, 1e12
 

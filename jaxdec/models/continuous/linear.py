@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import field
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,39 +17,22 @@ from jaxdec.core.arithmetic import as_float, dot
 from jaxdec.core.labels import Labels
 from jaxdec.core.struct import LABEL
 from jaxdec.core.types import Tensor
-from jaxdec.models.base import Feedback, ModelClass
+from jaxdec.models.base import ModelClass
 from jaxdec.models.continuous.bandit import ContinuousBandit
 from jaxdec.models.continuous.base import ContinuousClass
 from jaxdec.models.continuous.hedges import WIDENING, Hedge
-from jaxdec.models.continuous.normal import LARGEST_SCALE, LEAST_SIGMA, UnboundedGaussian
+from jaxdec.models.continuous.normal import (
+    LARGEST_SCALE,
+    LEAST_SIGMA,
+    NormalPosterior,
+    UnboundedGaussian,
+)
 from jaxdec.models.continuous.regions import Span
 from jaxdec.models.misfit.conjugate import LinearTest
+from jaxdec.models.records import Feedback
 
 # A covariance may be this far from symmetric or semi-definite, once scaled to a unit diagonal.
 _SLACK = 1e-6
-
-
-class NormalPosterior(NamedTuple):
-    """Theta is `mean` plus `root` times a standard normal vector."""
-
-    mean: Float[Array, " d"]
-    root: Float[Array, "d d"]
-
-    def after(
-        self, feature: Float[Array, " d"], reward: Float[Array, ""], sigma: Tensor | float
-    ) -> "NormalPosterior":
-        """Potter's form of the Kalman update, whose covariance can never turn negative."""
-        mean, root = self
-        seen = dot(feature, root)
-        variance = sigma**2 + dot(seen, seen)
-        gain = dot(root, seen) / variance
-        shrink = 1 / (1 + sigma / jnp.sqrt(variance))
-        surprise = reward - dot(feature, mean)
-        return NormalPosterior(mean + gain * surprise, root - shrink * jnp.outer(gain, seen))
-
-    def deviations(self, features: Float[Array, "arms d"]) -> Float[Array, " arms"]:
-        """The standard deviation of each arm's mean."""
-        return jnp.linalg.norm(dot(features, self.root), axis=1)
 
 
 class _WideHedge(Hedge[NormalPosterior]):
@@ -150,7 +132,9 @@ class LinearGaussian(ContinuousBandit[NormalPosterior]):
         return _WideHedge(prior, whitening, round(np.trace(whitening @ root)))
 
     def misfit_test(self) -> LinearTest:
-        return LinearTest(self._free_model(), self)
+        return LinearTest(
+            self._free_model(), self.features, self.sigma, NormalPosterior(self.mean, self.root)
+        )
 
     def mean_parameters(self, posterior: NormalPosterior) -> Float[Array, " d"]:
         return posterior.mean

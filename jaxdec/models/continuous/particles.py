@@ -19,14 +19,14 @@ from jaxdec.core.struct import STATIC, apply_if
 from jaxdec.core.types import Tensor
 from jaxdec.models.bandits.base import clipped, is_mean
 from jaxdec.models.bandits.bernoulli import BernoulliBandit
-from jaxdec.models.base import Feedback, ModelClass
+from jaxdec.models.base import ModelClass
 from jaxdec.models.continuous import sequential
 from jaxdec.models.continuous.bandit import ContinuousBandit
 from jaxdec.models.continuous.hedges import WIDENING, Hedge
 from jaxdec.models.continuous.normal import UnboundedGaussian
 from jaxdec.models.continuous.quantiles import upper_quantiles
 from jaxdec.models.misfit.likeliest import Likelihood
-from jaxdec.models.misfit.particles import ParticleTest
+from jaxdec.models.records import Feedback
 
 # Even while their weights are healthy the particles are moved this often, so that a learner keeps
 # meeting new ones in the posterior's tails.
@@ -71,7 +71,7 @@ class _SpreadHedge(Hedge[Particles]):
         return spread, -jnp.log1p(posterior.tally.plays.sum() / _HEDGED_ROUNDS)
 
 
-class FromPrior(ContinuousBandit[Particles]):
+class ParticleFilter(ContinuousBandit[Particles]):
     """Its three functions see one model's parameters as a flat vector.
 
     Attributes:
@@ -184,9 +184,6 @@ class FromPrior(ContinuousBandit[Particles]):
 
     def hedge(self) -> _SpreadHedge:
         return _SpreadHedge(self.sigma is None)
-
-    def misfit_test(self) -> ParticleTest:
-        return ParticleTest(self._free_model(), self)
 
     def with_likeliest(self, cloud: Particles, key: Key[Array, ""]) -> Particles:
         """The cloud, with its first particle moved to the likeliest model that a search finds."""

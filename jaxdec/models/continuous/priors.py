@@ -15,7 +15,8 @@ from jaxdec.core.devices import double_precision
 from jaxdec.core.snapshot import Snapshot
 from jaxdec.models.continuous.base import ContinuousClass
 from jaxdec.models.continuous.normal import LARGEST_SCALE, LEAST_SIGMA
-from jaxdec.models.continuous.particles import FromPrior, checked_means
+from jaxdec.models.continuous.particles import ParticleFilter, checked_means
+from jaxdec.models.misfit.particles import ParticleTest
 
 _EXAMPLES = 256
 
@@ -26,6 +27,13 @@ class Prior(Protocol):
     def sample(self, key: Key[Array, ""], /) -> PyTree: ...
 
     def log_prob(self, parameters: PyTree, /) -> Array: ...
+
+
+class FromPrior(ParticleFilter):
+    """The class that `from_prior` returns."""
+
+    def misfit_test(self) -> ParticleTest:
+        return ParticleTest(self._free_model(), self)
 
 
 def from_prior(

@@ -17,11 +17,11 @@ from jaxdec.core.shapes import checked_shape
 from jaxdec.core.struct import SHARED, STATIC
 from jaxdec.core.types import Tensor
 from jaxdec.models.bandits.duels import Duels, checked_verdict, checked_win_rates
-from jaxdec.models.base import Feedback, ModelClass
-from jaxdec.models.capabilities.estimation import Sampling
+from jaxdec.models.base import ModelClass
 from jaxdec.models.control.nonlinear import NonlinearControl, hellinger_to
 from jaxdec.models.distances import bernoulli_log_likelihood
 from jaxdec.models.episodic.duels import Comparison, Episode, win_rate
+from jaxdec.models.records import Facts, Feedback
 from jaxdec.models.sampling_error import BATCHES
 
 # The two episodes' states, and 1 if the first was preferred.
@@ -70,9 +70,9 @@ class ControlDuels(Duels):
         batches = zip(self.control.replicates(), np.split(self.rival_draws, BATCHES), strict=True)
         return [self.replace(control=control, rival_draws=draws) for control, draws in batches]
 
-    def sampling(self) -> Sampling | None:
-        single = self.control.sampling()
-        return single and single._replace(episodes=2)
+    def facts(self) -> Facts:
+        single = self.control.facts().sampling
+        return Facts(sampling=single and single._replace(episodes=2))
 
     def episodes(self, model: Int[Array, ""], draws: Float[Tensor, "steps dimensions"]) -> Episode:
         """Returns every policy's episode in one model, under the same noise."""

@@ -18,11 +18,11 @@ from jaxdec.core.devices import double_precision
 from jaxdec.core.struct import SHARED, STATIC, Struct
 from jaxdec.core.types import Tensor
 from jaxdec.models.arguments import reference_weights
-from jaxdec.models.base import Feedback, ModelClass
-from jaxdec.models.capabilities.estimation import Sampling
+from jaxdec.models.base import ModelClass
 from jaxdec.models.chunks import map_chunks
 from jaxdec.models.facts import depends_on
 from jaxdec.models.misfit.laws import Events, FreeModel, Normal
+from jaxdec.models.records import Facts, Feedback, Sampling
 from jaxdec.models.sampling_error import BATCHES, Estimate
 
 
@@ -123,11 +123,8 @@ class NonlinearControl(ModelClass):
     def replicates(self) -> list[Self]:
         return [self.replace(draws=draws) for draws in np.split(self.draws, BATCHES)]
 
-    def sampling(self) -> Sampling:
-        return Sampling(len(self.draws), 1, self.shape[1])
-
-    def as_control(self) -> Self:
-        return self
+    def facts(self) -> Facts:
+        return Facts(sampling=Sampling(len(self.draws), 1, self.shape[1]))
 
     def policy_values(self) -> Float[Array, "models policies"]:
         return self.over_draws(lambda walk, _: jnp.clip(walk.rewards, 0, 1).mean())

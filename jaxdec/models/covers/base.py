@@ -12,12 +12,13 @@ from numpy.typing import ArrayLike
 from jaxdec.core import checks
 from jaxdec.models.bandits.glm import LINKS, Link, glm_bandit
 from jaxdec.models.bandits.parametric import from_function
-from jaxdec.models.base import Feedback, ModelClass
+from jaxdec.models.base import ModelClass
 from jaxdec.models.episodic.step_rewards import step_reward_laws
 from jaxdec.models.episodic.trajectories import Trajectory
 from jaxdec.models.facts import depends_on
 from jaxdec.models.mdps.tabular import Dynamics, TabularMDP, episode_events, move_events, move_law
 from jaxdec.models.misfit.laws import Events, FreeModel
+from jaxdec.models.records import Feedback
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -17,14 +17,15 @@ from jaxdec.core import checks
 from jaxdec.core.arithmetic import as_float, dot
 from jaxdec.core.struct import SHARED, STATIC
 from jaxdec.core.types import Tensor
-from jaxdec.models.base import Feedback, ModelClass
+from jaxdec.models.base import ModelClass
 from jaxdec.models.distances import bernoulli_log_likelihood, hellinger_terms, square_distance
 from jaxdec.models.episodic.availability import Mask, filled
 from jaxdec.models.episodic.feedback import checked_rewards, checked_trajectory
 from jaxdec.models.episodic.planning import Planner
 from jaxdec.models.episodic.reward_scale import Scale, require_unit_totals
 from jaxdec.models.episodic.trajectories import MOST_TRAJECTORIES, Trajectory
-from jaxdec.models.facts import depends_on
+from jaxdec.models.facts import depends_on, overrides
+from jaxdec.models.records import Facts, Feedback, Structure
 
 # All that the values and divergences are computed from.
 _DEFINITIONS = (
@@ -108,12 +109,10 @@ class Episodic(ModelClass):
     @abstractmethod
     def observation_laws(self) -> Float[np.ndarray, "models policies observations"]: ...
 
-    def as_episodic(self) -> Self:
-        return self
-
     @depends_on(*_DEFINITIONS)
-    def has_standard_divergences(self) -> bool:
-        return True
+    def facts(self) -> Facts:
+        shows_rewards = not overrides(type(self), Episodic, ["observation_laws"])
+        return Facts(self.horizon if shows_rewards else math.inf, has_standard_divergences=True)
 
     @depends_on(*_DEFINITIONS)
     def value_divergence_constant(self, divergence: str) -> float:
@@ -126,10 +125,6 @@ class Episodic(ModelClass):
     @depends_on(*_DEFINITIONS, "l1_divergence")
     def l1_divergence_constant(self, divergence: str) -> float:
         return 1 + self.horizon * (self.rewards is not None) if divergence == "rl" else math.inf
-
-    @depends_on(*_DEFINITIONS, "observation_laws")
-    def shown_reward_range(self) -> float:
-        return self.horizon
 
     @property
     def horizon(self) -> int:
@@ -223,8 +218,9 @@ class Episodic(ModelClass):
         # Along the truth's trajectory, another model's rewards may total more than 1.
         return max(2, 1 + _largest_total(self))
 
-    def missing_rewards(self) -> str | None:
-        return "it has no rewards. Build it with rewards" if self.rewards is None else None
+    def structure(self) -> Structure:
+        missing = "it has no rewards. Build it with rewards" if self.rewards is None else None
+        return super().structure()._replace(missing_rewards=missing, missing_values=missing)
 
     def policy_list(self) -> Float[np.ndarray, "policies ..."]:
         return np.asarray(self.policies)

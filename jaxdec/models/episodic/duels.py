@@ -14,12 +14,13 @@ from jaxdec.core.arithmetic import dot, sparse_sum
 from jaxdec.core.struct import STATIC
 from jaxdec.core.types import Tensor
 from jaxdec.models.bandits.duels import Duels, checked_verdict
-from jaxdec.models.base import Feedback, ModelClass
+from jaxdec.models.base import ModelClass
 from jaxdec.models.distances import bernoulli_hellinger, bernoulli_log_likelihood, root
 from jaxdec.models.episodic.base import Episodic
 from jaxdec.models.episodic.trajectories import Trajectory
 from jaxdec.models.facts import depends_on
 from jaxdec.models.misfit.laws import Bernoulli, Events, FreeModel
+from jaxdec.models.records import Facts, Feedback
 
 
 class Episode(NamedTuple):
@@ -55,11 +56,8 @@ class TrajectoryDuels(Duels):
         size, policies = self.mdp.shape
         return size, policies**2
 
-    def as_trajectory_duels(self) -> Self:
-        return self
-
-    def has_standard_divergences(self) -> bool:
-        return self.mdp.has_standard_divergences()
+    def facts(self) -> Facts:
+        return Facts(has_standard_divergences=self.mdp.facts().has_standard_divergences)
 
     def comparisons(
         self, model: Int[Array, ""] | int, first: Trajectory, second: Trajectory

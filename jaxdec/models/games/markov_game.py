@@ -14,7 +14,7 @@ from jaxdec.core import checks
 from jaxdec.core.arithmetic import as_float, dot, sparse_sum, weighted_sum
 from jaxdec.core.struct import STATIC
 from jaxdec.core.types import Tensor
-from jaxdec.models.base import Feedback, ModelClass
+from jaxdec.models.base import ModelClass
 from jaxdec.models.distances import bernoulli_hellinger, bernoulli_log_likelihood
 from jaxdec.models.episodic import availability
 from jaxdec.models.episodic.feedback import checked_rewards
@@ -23,6 +23,7 @@ from jaxdec.models.episodic.trajectories import MOST_TRAJECTORIES, Trajectory, t
 from jaxdec.models.facts import depends_on
 from jaxdec.models.mdps.tabular import TabularMDP, move_events, move_law, trajectory_hellinger
 from jaxdec.models.misfit.laws import Events, FreeModel
+from jaxdec.models.records import Feedback, Structure
 
 
 class MarkovGame(ModelClass):
@@ -57,9 +58,6 @@ class MarkovGame(ModelClass):
         if self.given_rewards is None:
             return np.asarray(self.rewards), 1
         return self.given_rewards, self.mdp.scale.unit
-
-    def as_markov_game(self) -> Self:
-        return self
 
     def policy_values(self) -> Float[Array, "models policies"]:
         """Returns the mean of the players' values."""
@@ -147,11 +145,12 @@ class MarkovGame(ModelClass):
     def squared_reward_diameter(self) -> float:
         return max(player.squared_reward_diameter() for player in self._players())
 
-    def missing_values(self) -> str:
-        return (
+    def structure(self) -> Structure:
+        missing = (
             "each of its players has a value of their own. Pass goal=jd.goals.ModelEstimation(), "
             "or call jd.learn_equilibrium"
         )
+        return Structure((self,), missing_values=missing)
 
     def policy_list(self) -> Float[np.ndarray, "policies ..."]:
         return self.mdp.policy_list().reshape(*self.mdp.policies.shape[:3], *self.actions)

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from jaxdec.core import checks
 from jaxdec.core.struct import SHARED, STATIC
 from jaxdec.core.types import Tensor
-from jaxdec.models.base import Feedback, ModelClass
+from jaxdec.models.base import ModelClass
 from jaxdec.models.episodic.availability import filled
 from jaxdec.models.episodic.trajectories import Trajectory
 from jaxdec.models.facts import depends_on
@@ -22,6 +22,7 @@ from jaxdec.models.mdps.constructors import tabular_mdp
 from jaxdec.models.mdps.tabular import TabularMDP, move_events, move_law
 from jaxdec.models.misfit.laws import Events, FreeModel
 from jaxdec.models.observations import episode_laws
+from jaxdec.models.records import Feedback
 
 
 class HybridMDP(TabularMDP):
@@ -36,9 +37,6 @@ class HybridMDP(TabularMDP):
         kw_only=True, metadata=SHARED
     )
     reward_count: int = field(kw_only=True, metadata=STATIC)
-
-    def as_hybrid_mdp(self) -> Self:
-        return self
 
     @depends_on("log_likelihood", "observation_log_likelihood")
     def free_model(self) -> FreeModel:

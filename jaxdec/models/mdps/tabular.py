@@ -15,7 +15,6 @@ from jaxdec.core.arithmetic import as_float, draw_index, sparse_sum
 from jaxdec.core.devices import double_precision
 from jaxdec.core.struct import Struct
 from jaxdec.core.types import Tensor
-from jaxdec.models.base import Feedback
 from jaxdec.models.blends import episode_kl
 from jaxdec.models.chunks import map_chunks
 from jaxdec.models.distances import bernoulli_hellinger, root
@@ -23,12 +22,14 @@ from jaxdec.models.episodic.availability import filled_transitions
 from jaxdec.models.episodic.base import Episodic, reward_table
 from jaxdec.models.episodic.planning import MarkovPlanner
 from jaxdec.models.episodic.step_rewards import step_reward_events, step_reward_laws
+from jaxdec.models.episodic.step_tables import checked_policies
 from jaxdec.models.episodic.trajectories import MOST_TRAJECTORIES, Trajectory, list_trajectories
 from jaxdec.models.facts import depends_on
 from jaxdec.models.mdps import recursions
 from jaxdec.models.mdps.recursions import at_step
 from jaxdec.models.misfit.laws import Categorical, Events, FreeModel
 from jaxdec.models.observations import episode_laws
+from jaxdec.models.records import Feedback
 
 
 class Dynamics(Struct):
@@ -95,9 +96,6 @@ class TabularMDP(Episodic, Dynamics):
         checks.memory("occupancies", 16 * len(self) * self.policies.size, "Use fewer models.")
         with double_precision():
             return np.array(jax.jit(recursions.occupancies)(*self.dynamics()))
-
-    def as_tabular_mdp(self) -> Self:
-        return self
 
     def occupancies_like(
         self, array: Tensor
@@ -242,9 +240,6 @@ class TabularMDP(Episodic, Dynamics):
             >>> models.with_extra_policies([[[1, 0]], [[0, 1]]]).policies[:, 0, 0].tolist()
             [[1.0, 0.0], [0.0, 1.0]]
         """
-        # The constructors import this module.
-        from jaxdec.models.mdps.constructors import checked_policies
-
         table = checks.array("policies", policies)
         extra = checked_policies("policies", table, self.layout, self.available)
         listed, planner, names = np.asarray(self.policies), self.planner(), self.policy_names

@@ -16,9 +16,10 @@ from jax import Array
 from jaxtyping import Bool, Float, Int, PyTree
 
 from jaxdec.core.struct import Struct
-from jaxdec.models.base import Feedback, ModelClass
+from jaxdec.models.base import ModelClass
 from jaxdec.models.misfit.forecaster import Forecaster
 from jaxdec.models.misfit.laws import Events, FreeModel
+from jaxdec.models.records import Feedback
 
 FALSE_ALARM_RATE = 1e-3
 """The most probability with which one seed or agent ever rejects a class that holds its truth."""

@@ -4,7 +4,7 @@ The null hypothesis is every model of the class, whatever the prior. The prior s
 class's forecast. Each test keeps its own posterior, since a learner such as UCB has none.
 """
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,14 +15,13 @@ from jaxtyping import Float, Int
 
 from jaxdec.core.arithmetic import array_module, as_float, dot
 from jaxdec.core.types import Tensor
-from jaxdec.models.base import Feedback, ModelClass
+from jaxdec.models.base import ModelClass
+from jaxdec.models.continuous.normal import NormalPosterior
 from jaxdec.models.mdps.tabular import TabularMDP
 from jaxdec.models.misfit.base import MisfitTest
 from jaxdec.models.misfit.forecaster import added_to_rows
 from jaxdec.models.misfit.laws import Events
-
-if TYPE_CHECKING:
-    from jaxdec.models.continuous.linear import LinearGaussian, NormalPosterior
+from jaxdec.models.records import Feedback
 
 # What is left of a feature below this share of its range is rounding, and no new direction.
 _ROUNDING = 1e-12
@@ -62,7 +61,7 @@ class _LeastSquares(NamedTuple):
         log_likelihood: That of the least-squares fit.
     """
 
-    posterior: "NormalPosterior"
+    posterior: NormalPosterior
     triangle: Float[Array, "d d+1"]
     log_likelihood: Float[Array, ""]
 
@@ -70,16 +69,18 @@ class _LeastSquares(NamedTuple):
 class LinearTest(MisfitTest[_LeastSquares]):
     """Its best model is the least-squares fit, which Givens rotations keep up to date."""
 
-    linear: "LinearGaussian"
+    features: Float[Tensor, "arms d"]
+    sigma: float | Float[Tensor, ""]
+    prior: NormalPosterior
 
     def first_fit(self, models: ModelClass) -> _LeastSquares:
-        size, posterior = len(self.linear.mean), self.linear.prior(jax.random.key(0))
+        size, posterior = self.features.shape[1], jax.tree.map(as_float, self.prior)
         return _LeastSquares(posterior, jnp.zeros((size, size + 1)), jnp.zeros(()))
 
     def forecast(
         self, models: ModelClass, fit: _LeastSquares, policy: Int[Array, ""], feedback: Feedback
     ) -> tuple[tuple[Events, ...], Float[Array, " models"]]:
-        feature = as_float(self.linear.features)[policy]
+        feature = as_float(self.features)[policy]
         # These two models have the posterior's mean and variance, which are all that is read.
         spread = jnp.array([-1, 1]) * fit.posterior.deviations(feature[None])
         means = dot(feature, fit.posterior.mean) + spread
@@ -92,14 +93,14 @@ class LinearTest(MisfitTest[_LeastSquares]):
         feedback: Feedback,
         events: tuple[Events, ...],
     ) -> _LeastSquares:
-        feature, reward = as_float(self.linear.features)[policy], events[0].outcomes[0]
-        negligible = _ROUNDING * abs(as_float(self.linear.features)).max(axis=0)
+        feature, reward = as_float(self.features)[policy], events[0].outcomes[0]
+        negligible = _ROUNDING * abs(as_float(self.features)).max(axis=0)
         rows = jnp.arange(len(feature)), fit.triangle, negligible
         left, triangle = jax.lax.scan(_rotated, jnp.append(feature, reward), rows)
         return _LeastSquares(
-            fit.posterior.after(feature, reward, self.linear.sigma),
+            fit.posterior.after(feature, reward, self.sigma),
             triangle,
-            fit.log_likelihood + norm.logpdf(left[-1], 0, self.linear.sigma),
+            fit.log_likelihood + norm.logpdf(left[-1], 0, self.sigma),
         )
 
     def log_likelihoods(self, fit: _LeastSquares) -> Float[Array, "1 1"]:
@@ -148,7 +149,7 @@ def with_each_step(
     model: ModelClass, transitions: Float[Tensor, "states actions states"]
 ) -> TabularMDP:
     """Returns one MDP with these transitions at each step, which gives each step its own cells."""
-    mdp = model.as_tabular_mdp()
+    mdp = model.structure().form(TabularMDP)
     assert mdp is not None
     shape = 1, max(mdp.horizon - 1, 1), *transitions.shape
     return mdp.replace(transitions=array_module(transitions).broadcast_to(transitions, shape))

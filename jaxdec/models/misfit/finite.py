@@ -5,9 +5,10 @@ from jax import Array
 from jaxtyping import Float, Int
 
 from jaxdec.core.extrema import largest
-from jaxdec.models.base import Feedback, ModelClass
+from jaxdec.models.base import ModelClass
 from jaxdec.models.misfit.base import MisfitTest
 from jaxdec.models.misfit.laws import Events
+from jaxdec.models.records import Feedback
 
 _Totals = Float[Array, "laws models"]
 

@@ -5,7 +5,7 @@ likelier model that the particles have missed. The false-alarm rate holds if tha
 as likely as the truth. Nothing can prove so for an arbitrary function, and the warning says that.
 """
 
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,12 +13,11 @@ from jax import Array
 from jaxtyping import Bool, Float, Int, Key
 
 from jaxdec.core.struct import apply_if
-from jaxdec.models.base import Feedback, ModelClass
+from jaxdec.models.base import ModelClass
+from jaxdec.models.continuous.particles import ParticleFilter, Particles, Tally
 from jaxdec.models.misfit.base import MisfitState, MisfitTest
 from jaxdec.models.misfit.laws import Events
-
-if TYPE_CHECKING:
-    from jaxdec.models.continuous.particles import FromPrior, Particles, Tally
+from jaxdec.models.records import Feedback
 
 
 class _Cloud(NamedTuple):
@@ -28,7 +27,7 @@ class _Cloud(NamedTuple):
         shared: What the rewards' scatter about each arm's average adds to any model's total.
     """
 
-    particles: "Particles"
+    particles: Particles
     log_likelihoods: Float[Array, " particles"]
     shared: Float[Array, ""]
     rounds: Int[Array, ""]
@@ -37,7 +36,7 @@ class _Cloud(NamedTuple):
 class ParticleTest(MisfitTest[_Cloud]):
     """It keeps particles of its own, since a learner such as UCB has none."""
 
-    parametric: "FromPrior"
+    parametric: ParticleFilter
 
     is_exact: ClassVar[bool] = False
 
@@ -83,7 +82,7 @@ class ParticleTest(MisfitTest[_Cloud]):
         return fit.log_likelihoods[None]
 
     def _at_averages(
-        self, means: Float[Array, "models arms"], tally: "Tally"
+        self, means: Float[Array, "models arms"], tally: Tally
     ) -> Float[Array, " models"]:
         """Returns the log-likelihoods if every reward had been its arm's average."""
         events = Events(jnp.arange(means.shape[1]), _averages(tally), means)
@@ -91,7 +90,7 @@ class ParticleTest(MisfitTest[_Cloud]):
         return jnp.where(tally.plays > 0, tally.plays * each, 0).sum(axis=1)
 
 
-def _averages(tally: "Tally") -> Float[Array, " arms"]:
+def _averages(tally: Tally) -> Float[Array, " arms"]:
     return tally.totals / jnp.where(tally.plays > 0, tally.plays, 1)
 
 

@@ -14,12 +14,12 @@ from numpy.typing import ArrayLike
 from jaxdec.core import checks
 from jaxdec.core.arithmetic import as_float, draw_index
 from jaxdec.core.types import Tensor
-from jaxdec.models.base import Feedback, ModelClass
-from jaxdec.models.capabilities.divergences import SquaredTerm
+from jaxdec.models.base import ModelClass
 from jaxdec.models.distances import bernoulli_log_likelihood, hellinger_terms, root, square_distance
 from jaxdec.models.facts import depends_on
 from jaxdec.models.misfit.laws import Bernoulli, Categorical, Events, FreeModel
 from jaxdec.models.observations import with_bernoulli
+from jaxdec.models.records import Facts, Feedback, SquaredTerm
 
 
 class Finite(ModelClass):
@@ -73,8 +73,8 @@ class Finite(ModelClass):
     def l1_divergence_constant(self, divergence: str) -> float:
         return 2 if divergence == "rl" else math.inf
 
-    def shown_reward_range(self) -> float:
-        return 1
+    def facts(self) -> Facts:
+        return Facts(shown_reward_range=1)
 
     def l1_divergence(self, others: Self) -> Float[Array, "models others policies"]:
         probs, rewards = (table[:, None] for table in self._tables())

@@ -16,10 +16,11 @@ from jaxdec.core.arithmetic import as_float, dot, draw_index
 from jaxdec.core.struct import SHARED
 from jaxdec.core.types import Tensor
 from jaxdec.models.axes import Axes
-from jaxdec.models.base import Feedback, ModelClass
+from jaxdec.models.base import ModelClass
 from jaxdec.models.distances import hellinger_terms
 from jaxdec.models.facts import depends_on
 from jaxdec.models.misfit.laws import Categorical, Events, FreeModel
+from jaxdec.models.records import Feedback, Structure
 
 
 class PartialMonitoring(ModelClass):
@@ -85,8 +86,8 @@ class PartialMonitoring(ModelClass):
         shown = signals[policy, draw_index(probs[model], noise)].argmax()
         return Feedback(shown, jnp.zeros(0, probs.dtype))
 
-    def has_hidden_rewards(self) -> bool:
-        return True
+    def structure(self) -> Structure:
+        return Structure((self,), has_hidden_rewards=True)
 
     def value_roundings(self) -> int:
         return 2 * self.rewards.shape[1]

@@ -13,8 +13,8 @@ from jaxdec.models.episodic import availability
 from jaxdec.models.episodic.availability import Mask
 from jaxdec.models.episodic.planning import step_of
 from jaxdec.models.episodic.reward_scale import Scale, checked_scale, warn_if_flattened
+from jaxdec.models.episodic.step_tables import checked_policies, step_tables
 from jaxdec.models.episodic.trajectories import Trajectory
-from jaxdec.models.mdps.constructors import checked_policies, step_tables
 from jaxdec.models.pomdps import histories
 from jaxdec.models.pomdps.process import POMDP, Process
 

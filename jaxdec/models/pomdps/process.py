@@ -14,7 +14,6 @@ from jaxdec.core import checks
 from jaxdec.core.arithmetic import as_float, dot, draw_index, sparse_sum
 from jaxdec.core.struct import STATIC
 from jaxdec.core.types import Tensor
-from jaxdec.models.base import Feedback
 from jaxdec.models.distances import bernoulli_hellinger, hellinger_terms, root
 from jaxdec.models.episodic.base import Episodic, reward_table
 from jaxdec.models.episodic.step_rewards import step_reward_events, step_reward_laws
@@ -23,6 +22,7 @@ from jaxdec.models.facts import depends_on
 from jaxdec.models.misfit.laws import Categorical, Events, FreeModel
 from jaxdec.models.observations import listed_laws
 from jaxdec.models.pomdps import histories
+from jaxdec.models.records import Feedback
 
 
 class Process(Episodic):
@@ -243,9 +243,6 @@ class POMDP(Process):
 
     transitions: Float[Tensor, "models moves states actions states"]
     emissions: Float[Tensor, " models #steps states observations"]
-
-    def as_pomdp(self) -> Self:
-        return self
 
     def value_roundings(self) -> int:
         return super().value_roundings() + self.horizon * self.emissions.shape[2]

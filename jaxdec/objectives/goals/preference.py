@@ -17,9 +17,10 @@ from jaxdec.core.extrema import extremes
 from jaxdec.core.shapes import checked_shape
 from jaxdec.core.struct import STATIC
 from jaxdec.core.user_code import follows_user_code
-from jaxdec.models.bandits.duels import DuelingBandit, checked_win_rates, pair_names
+from jaxdec.models.bandits.duels import DuelingBandit, Duels, checked_win_rates, pair_names
 from jaxdec.models.base import ModelClass
 from jaxdec.models.control.duels import ControlDuels
+from jaxdec.models.control.nonlinear import NonlinearControl
 from jaxdec.models.episodic.base import Episodic
 from jaxdec.models.episodic.duels import Comparison, Episode, TrajectoryDuels, win_rate
 from jaxdec.models.mdps.tabular import TabularMDP
@@ -81,15 +82,15 @@ class Preference(Goal):
     @follows_user_code
     def decision_class(self, models: ModelClass) -> ModelClass:
         """Returns the class whose policies are the ordered pairs of those of `models`."""
-        if (duels := models.as_duels()) is not None:
+        if (duels := models.structure().form(Duels)) is not None:
             return duels
         size, policies = models.shape
         checks.memory("The pairs of policies", 32 * size * policies**2, "Use fewer policies.")
-        if (episodic := models.as_episodic()) is not None:
+        if (episodic := models.structure().form(Episodic)) is not None:
             duels = self._compare_trajectories(episodic)
-        elif (control := models.as_control()) is not None:
+        elif (control := models.structure().form(NonlinearControl)) is not None:
             duels = ControlDuels.of(control, self.comparison)
-        elif models.shows_reward_alone() and isinstance(self.comparison, str):
+        elif models.structure().shows_reward_alone and isinstance(self.comparison, str):
             means = models.values
             with double_precision():
                 rates = win_rate(self.comparison, means[:, :, None] - means[:, None], 1)
@@ -107,7 +108,7 @@ class Preference(Goal):
         self, models: ModelClass, truths: ModelClass
     ) -> Float[Array, "truths opponents policies"]:
         """Returns by how much each opponent's chance of beating each policy exceeds a half."""
-        if (duels := truths.as_duels()) is None:
+        if (duels := truths.structure().form(Duels)) is None:
             raise ValueError("In the pure layer, pass Preference's decision_class(models).")
         return duels.win_rates() - 0.5
 
@@ -130,20 +131,20 @@ class Preference(Goal):
         return models.policy_values().argmax(axis=1), models.shape[1]
 
     def comparisons_per_value(self, models: ModelClass) -> int:
-        return models.shape[1] if models.as_duels() is None else 1
+        return models.shape[1] if models.structure().form(Duels) is None else 1
 
     def has_stable_losses(self) -> bool:
         return True
 
     def policy_count_rate(self, models: ModelClass, divergence: str, mixture: bool) -> float:
-        return math.isqrt(models.shape[1]) if models.has_standard_divergences() else math.inf
+        return math.isqrt(models.shape[1]) if models.facts().has_standard_divergences else math.inf
 
     def representation_terms(self, mdps: TabularMDP, constant: int) -> RepresentationTerms:
         # Proposition 30 prints the divisor 6, but its proof gives 6 L.
         return RepresentationTerms(12 * constant * mdps.horizon, 12, 6 * constant)
 
     def _compare_trajectories(self, models: Episodic) -> TrajectoryDuels:
-        if isinstance(self.comparison, str) and (missing := models.missing_rewards()):
+        if isinstance(self.comparison, str) and (missing := models.structure().missing_rewards):
             raise ValueError(f"comparison={self.comparison!r} cannot judge this class: {missing}.")
         duels = TrajectoryDuels(models.enumerated(MOST_COMPARED), self.comparison)
         if duels.mdp.trajectories is None or len(duels.listed.states) > MOST_COMPARED:

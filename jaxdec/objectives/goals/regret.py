@@ -36,7 +36,7 @@ class Regret(Goal):
     seeks_best_policy: ClassVar[bool] = True
 
     def decision_class(self, models: ModelClass) -> ModelClass:
-        if missing := models.missing_values():
+        if missing := models.structure().missing_values:
             raise ValueError(f"goal {type(self).__name__} cannot score this class: {missing}.")
         return models
 

@@ -14,10 +14,12 @@ from jaxdec.core.struct import STATIC
 from jaxdec.core.types import Tensor
 from jaxdec.core.user_code import follows_user_code
 from jaxdec.models.base import ModelClass
+from jaxdec.models.control.nonlinear import NonlinearControl
 from jaxdec.models.control.rewards import RewardFunction, require_valid_rewards, values_for
 from jaxdec.models.episodic.availability import filled
+from jaxdec.models.episodic.base import Episodic
 from jaxdec.models.episodic.reward_scale import checked_scale, warn_if_flattened
-from jaxdec.models.mdps.constructors import step_tables
+from jaxdec.models.episodic.step_tables import step_tables
 from jaxdec.models.mdps.tabular import TabularMDP
 from jaxdec.objectives.goals.base import Goal, RepresentationTerms
 from jaxdec.objectives.goals.exploring import ExploringGame
@@ -96,7 +98,7 @@ class RewardFree(Goal):
 
         A class of nonlinear control shows no rewards, and is returned as it is.
         """
-        if (control := models.as_control()) is not None:
+        if (control := models.structure().form(NonlinearControl)) is not None:
             if self.reward is None:
                 raise ValueError(
                     "goal RewardFree needs a function for nonlinear control, since its states are "
@@ -109,7 +111,7 @@ class RewardFree(Goal):
                 f"reward is only for nonlinear control, but models is a {type(models).__name__}. "
                 "Leave it out, and pass the rewards' tables as reward_class."
             )
-        if (episodic := models.as_episodic()) is None:
+        if (episodic := models.structure().form(Episodic)) is None:
             raise ValueError(
                 "goal RewardFree needs MDPs, POMDPs or control, since its rewards depend on one "
                 f"player's states and actions, but models is a {type(models).__name__}. Build the "
@@ -136,10 +138,13 @@ class RewardFree(Goal):
         self, models: ModelClass, truths: ModelClass
     ) -> Float[Array, "truths rewards policies"]:
         """Returns each policy's regret for each reward, under each truth."""
-        if self.reward is not None and (control := truths.as_control()) is not None:
+        if (
+            self.reward is not None
+            and (control := truths.structure().form(NonlinearControl)) is not None
+        ):
             values = values_for(control, self.reward, self.reward_class)
             return values.max(axis=-1, keepdims=True) - values
-        known, true = models.as_episodic(), truths.as_episodic()
+        known, true = models.structure().form(Episodic), truths.structure().form(Episodic)
         if known is None or true is None or known.rewards is not None:
             raise ValueError("In the pure layer, pass RewardFree's decision_class(models).")
         tables = jnp.reshape(self.reward_class, (len(self.reward_class), -1, *true.layout[1:]))
@@ -176,7 +181,7 @@ class RewardFree(Goal):
         return True
 
     def policy_count_rate(self, models: ModelClass, divergence: str, mixture: bool) -> float:
-        return models.shape[1] if models.has_standard_divergences() else math.inf
+        return models.shape[1] if models.facts().has_standard_divergences else math.inf
 
     def representation_terms(self, mdps: TabularMDP, constant: int) -> RepresentationTerms:
         return RepresentationTerms(4 * constant * mdps.horizon, 0, 2 * constant)

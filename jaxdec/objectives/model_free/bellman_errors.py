@@ -14,6 +14,7 @@ from jaxdec.core.struct import STATIC, Struct
 from jaxdec.core.types import Tensor
 from jaxdec.models.base import ModelClass
 from jaxdec.models.distances import square_distance
+from jaxdec.models.mdps.tabular import TabularMDP
 from jaxdec.objectives.model_free.infosets import Infosets
 from jaxdec.objectives.model_free.value_functions import ValueFunctions, kernel_models
 
@@ -115,7 +116,7 @@ def _errors(
     count, horizon, states, actions, dimension = functions.q.shape
     size = 2 * _largest_size(functions.q) * (dimension if squared else 1) ** 0.5 / unit
     recipe = size, firsts, squared, bound
-    if (mdps := models.as_tabular_mdp()) is None:
+    if (mdps := models.structure().form(TabularMDP)) is None:
         return _OneStep(*recipe, values / unit, functions.q.reshape(count, -1) / unit)
     kernels = kernel_models(models)
     entries = count * len(kernels) * models.shape[1]

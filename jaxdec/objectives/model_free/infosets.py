@@ -14,6 +14,8 @@ from jaxdec.core.user_code import follows_user_code
 from jaxdec.models.arguments import checked_class, required_form
 from jaxdec.models.base import ModelClass
 from jaxdec.models.episodic.availability import uniform_policy
+from jaxdec.models.mdps.hybrid import HybridMDP
+from jaxdec.models.mdps.tabular import TabularMDP
 from jaxdec.objectives.model_free.value_functions import (
     ValueFunctions,
     kernel_models,
@@ -74,7 +76,7 @@ class Infosets:
     @cached_property
     def world_policies(self) -> Int[np.ndarray, " worlds"]:
         """The number of the policy that each world measures regret against."""
-        if self._models.as_hybrid_mdp() is not None:
+        if self._models.structure().form(HybridMDP) is not None:
             return np.arange(len(self.world_infosets)) // len(self._models)
         return best_policies(self._models.values)
 
@@ -90,7 +92,7 @@ class Infosets:
         Raises:
             ValueError: If an infoset's members have different ones, or the class hides its rewards.
         """
-        if self._models.has_hidden_rewards():
+        if self._models.structure().has_hidden_rewards:
             raise MissingFunctionsError(
                 "models hides its rewards, so no Bellman error can be observed. Use Dig-DEC with "
                 "error='none' and the plain posterior, or E2D."
@@ -120,11 +122,11 @@ class Infosets:
             functions = self.functions
         except MissingFunctionsError:
             return False
-        if (mdps := self._models.as_tabular_mdp()) is None:
+        if (mdps := self._models.structure().form(TabularMDP)) is None:
             return True  # a one-step backup is the model's own function
         # In a hybrid class the backup must keep the policy.
         policies = np.zeros(len(self))
-        if self._models.as_hybrid_mdp() is not None:
+        if self._models.structure().form(HybridMDP) is not None:
             policies[self.world_infosets] = self.world_policies
 
         def points(q: Float[Tensor, "infosets ..."]) -> Float[np.ndarray, "infosets entries"]:
@@ -188,9 +190,7 @@ def with_estimation_policies(models: ModelClass, off_policy: object) -> ModelCla
     """Adds, for each alpha and policy, one that acts uniformly with chance alpha / H a step."""
     if off_policy is None:
         return models
-    models = required_form(
-        "For off_policy, models", models, lambda given: given.as_tabular_mdp(), "a class of MDPs"
-    )
+    models = required_form("For off_policy, models", models, TabularMDP, "a class of MDPs")
     alphas, horizon = checks.array("off_policy", off_policy).ravel(), models.horizon
     rule = f"must lie in (0, {horizon}], the horizon"
     checks.entries("off_policy", alphas, (alphas > 0) & (alphas <= horizon), rule)
@@ -203,14 +203,14 @@ def with_estimation_policies(models: ModelClass, off_policy: object) -> ModelCla
 
 def grouped(name: str, by: Grouping, models: ModelClass) -> Infosets:
     """Returns the infosets that `by` stands for. Errors call that argument `name`."""
-    if missing := models.missing_values():
+    if missing := models.structure().missing_values:
         raise ValueError(f"models has no infosets, since {missing.split('.')[0]}.")
     if models.replicates():
         raise ValueError(
             "models has no infosets, since its values are Monte Carlo estimates, which cannot tell "
             "equal value functions from near ones. Use jd.dec or E2D."
         )
-    hybrid, (size, count) = models.as_hybrid_mdp() is not None, models.shape
+    hybrid, (size, count) = models.structure().form(HybridMDP) is not None, models.shape
     shape = (count, size // rewards_per_kernel(models)) if hybrid else (size,)
     if by is not None and not isinstance(by, str):
         return Infosets(_checked_labels(name, getattr(by, "labels", by), shape), models)

@@ -24,6 +24,7 @@ from jaxdec.core.types import Tensor
 from jaxdec.core.user_code import follows_user_code
 from jaxdec.models.arguments import of_shape
 from jaxdec.models.base import ModelClass
+from jaxdec.models.mdps.hybrid import HybridMDP
 from jaxdec.objectives.model_free.bellman_errors import (
     ERRORS,
     BellmanErrors,
@@ -73,7 +74,7 @@ class OptimisticDecTables(Struct):
         cls, models: ModelClass, infosets: Infosets, error: str, bound: float | None
     ) -> "OptimisticDecTables":
         """Builds the tables, outside JAX."""
-        if models.as_hybrid_mdp() is not None:
+        if models.structure().form(HybridMDP) is not None:
             raise ValueError(
                 "models is hybrid, so an infoset has no value to be optimistic about. Use Dig-DEC."
             )

@@ -13,10 +13,12 @@ from jaxdec.core import checks
 from jaxdec.core.arithmetic import array_module
 from jaxdec.core.struct import STATIC, Struct
 from jaxdec.core.types import Tensor
-from jaxdec.models.base import Feedback, ModelClass
+from jaxdec.models.base import ModelClass
 from jaxdec.models.episodic.planning import step_of
 from jaxdec.models.episodic.trajectories import Trajectory
+from jaxdec.models.mdps.hybrid import HybridMDP
 from jaxdec.models.mdps.tabular import TabularMDP
+from jaxdec.models.records import Feedback
 
 
 class ValueFunctions(Struct):
@@ -42,11 +44,11 @@ class ValueFunctions(Struct):
     @classmethod
     def of(cls, models: ModelClass, values: Float[Tensor, "models policies"]) -> "ValueFunctions":
         """Builds the functions. The class's arrays and `values` are all NumPy's, or all JAX's."""
-        if (mdps := models.as_tabular_mdp()) is None:
+        if (mdps := models.structure().form(TabularMDP)) is None:
             nothing = np.zeros((len(values), 1, 1, 1))
             best = values.max(axis=1, keepdims=True)
             return cls(values[:, None, None, :, None], nothing, best, one_step=True)
-        if (hybrid := models.as_hybrid_mdp()) is None:
+        if (hybrid := models.structure().form(HybridMDP)) is None:
             return optimal_values(mdps)
         kernels, features = slice(None, None, hybrid.reward_count), hybrid.features
         moves, initial = hybrid.transitions[kernels], hybrid.initial[kernels]
@@ -102,7 +104,9 @@ def optimal_values(models: TabularMDP) -> ValueFunctions:
 
 def _rewards(models: TabularMDP) -> Float[Tensor, "models steps states actions"]:
     if models.rewards is None:
-        raise ValueError(f"models has no Bellman errors, since {models.missing_rewards()}.")
+        raise ValueError(
+            f"models has no Bellman errors, since {models.structure().missing_rewards}."
+        )
     return models.rewards
 
 
@@ -113,7 +117,7 @@ def kernel_models(models: ModelClass) -> Int[np.ndarray, " transitions"]:
 
 def rewards_per_kernel(models: ModelClass) -> int:
     """Returns how many consecutive models share a transition: one, unless the class is hybrid."""
-    return 1 if (hybrid := models.as_hybrid_mdp()) is None else hybrid.reward_count
+    return 1 if (hybrid := models.structure().form(HybridMDP)) is None else hybrid.reward_count
 
 
 def _backwards(

@@ -121,4 +121,4 @@ class FullInformation(Struct):
 def hybrid_form(models: ModelClass) -> HybridMDP:
     """Returns the hybrid form that full information needs, and refuses a class that has none."""
     name = "For full information, models"
-    return required_form(name, models, lambda given: given.as_hybrid_mdp(), "a hybrid_mdp")
+    return required_form(name, models, HybridMDP, "a hybrid_mdp")

@@ -51,7 +51,7 @@ def test_too_few_steps_warn_and_keep_a_valid_bracket():
 def test_the_worst_case_of_the_box_is_exact(goal, divergence):
     worst = jd.worst_case_dec(continuous.beta(), GAMMAS, goal, divergence)
     np.testing.assert_allclose(worst.lower, worst.upper, rtol=2e-7, atol=2e-12)
-    assert (worst.lower <= worst.upper).all() and worst.closed.all()
+    assert (worst.lower <= worst.upper).all() and worst.converged.all()
     references = np.random.default_rng(0).beta(0.5, 0.5, (40, 1, 3))
     assert (
         jd.dec(continuous.beta(), GAMMAS, references, goal, divergence).lower <= worst.upper
@@ -124,7 +124,7 @@ def test_draws_take_a_pytree_and_unbounded_means():
 def test_the_worst_case_on_draws_is_labelled():
     worst = jd.worst_case_dec(continuous.particles(), [0.5, 3], steps=0, draws=51)
     assert worst.reference.shape == (2, 51)
-    assert np.isposinf(worst.upper).all() and not worst.closed.any()
+    assert np.isposinf(worst.upper).all() and not worst.converged.any()
     assert worst.solution.covers == "draws"
     assert (worst.lower > 0).all()
     assert (worst.lower < jd.worst_case_dec(continuous.beta(), [0.5, 3]).upper).all()

@@ -211,7 +211,7 @@ def player(models, truth, learner=None, **options):
 )
 def test_a_truth_inside_the_class_is_not_tested(case):
     untested = player(*case())
-    assert untested.engine.setup.misfit_test is untested.state_layout.carry.misfit is None
+    assert untested.setup.test is untested.state_layout.carry.misfit is None
     assert "misfit_at" not in untested.recorder.arrays
 
 
@@ -246,7 +246,7 @@ def test_the_width_of_a_call_changes_only_if_memory_is_short():
     models = M.bernoulli_bandit(np.full((4000, 2), 0.5))
 
     def widths(**options):
-        return [player(models, truth, **options).engine.plan.width for truth in (0, INSIDER)]
+        return [player(models, truth, **options).engine.usual.plan.width for truth in (0, INSIDER)]
 
     untested, tested = widths(vectorise=True)
     assert untested == tested
