@@ -12,7 +12,7 @@ from benchmarks.measure import timed
 from benchmarks.peers.settings import APPROXIMATE, Peer, Setting, Step
 
 # MPAX has no limit of its own, and some games would hold it for minutes.
-_MOST_MPAX_STEPS = 10_000
+_MAX_MPAX_STEPS = 10_000
 
 
 def _program(game):
@@ -24,7 +24,7 @@ def _program(game):
 def _mpax(game, primal, dual):
     """A start at zero is the cold one. No game is infeasible, so that test is off."""
     solver = mpax.r2HPDHG(
-        iteration_limit=_MOST_MPAX_STEPS, warm_start=True, infeasibility_detection=False
+        iteration_limit=_MAX_MPAX_STEPS, warm_start=True, infeasibility_detection=False
     )
     cost, total, rows = _program(game)
     bounds = jnp.where(cost > 0, -jnp.inf, 0), jnp.full_like(cost, jnp.inf)

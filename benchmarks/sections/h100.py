@@ -17,13 +17,13 @@ from benchmarks.tables import Table, certified, number
 from benchmarks.workloads import ROUNDS, WORKLOADS
 from jaxdec.core.batching import Plan
 from jaxdec.core.resources import Resources
+from jaxdec.runs.engine import POOL_WIDTHS, take
 from jaxdec.runs.job import Job
 from jaxdec.runs.player import Player
-from jaxdec.runs.pools import POOL_WIDTHS, take
 from jaxdec.runs.segment import Schedule, Segment
 
 GAMMA, WIDTH, FALLBACK_WIDTH, TICKS = 100, 4096, 64, 64
-# The CPU plays a pool of narrower calls, with the same ticks in a stretch.
+# The CPU plays a pool of narrower calls, with the same ticks in a segment.
 CPU_WIDTH = 64
 # What a round with the fallback is charged: so many passes of each of its loops.
 FALLBACK_PASSES = 35
@@ -31,21 +31,21 @@ TARGETS = {"small": 0.05, "random": 0.35, "linear": 1.5}
 RESOURCES = Resources.checked(vectorise=True)
 
 
-def stretch_text(learner, models, *, fallback: bool = False) -> str:
+def segment_text(learner, models, *, fallback: bool = False) -> str:
     """One call of the engine, compiled for the card."""
     with RESOURCES.in_use():
         job = Job.checked(learner, models, None, 1, 1, None, (), 100)
-        engine, lane = Player(job, RESOURCES).engine, take(job.lanes(), 0)
+        engine, task = Player(job, RESOURCES).engine, take(job.tasks(), 0)
         width = FALLBACK_WIDTH if fallback else WIDTH
         call = engine.fallback if fallback else engine.usual
-        setup, stretch = call.simulation, replace(call.segment, capacity=TICKS)
-        lanes = jax.tree.map(
+        setup, segment = call.simulation, replace(call.segment, capacity=TICKS)
+        tasks = jax.tree.map(
             lambda leaf: jax.ShapeDtypeStruct((width, *leaf.shape), leaf.dtype),
-            (engine.usual.slot_layout(lane), np.int64(0), np.int64(0)),
+            (engine.usual.slot_layout(task), np.int64(0), np.int64(0)),
         )
         shared = setup, Schedule(np.int64(100), np.int64(TICKS))
         return compiled_text(
-            lambda shared, lanes: jax.vmap(partial(stretch, shared))(lanes), shared, lanes
+            lambda shared, tasks: jax.vmap(partial(segment, shared))(tasks), shared, tasks
         )
 
 
@@ -53,16 +53,16 @@ def ticks_for_a_round(learner, models, length: int, seeds: int):
     """Slots times ticks for each round played, without and with the fallback; and the runs."""
     spent, apply = Counter(), Plan.apply
 
-    def counting(plan, stretch, shared, *lanes):
-        if isinstance(stretch, Segment):
-            ticks = stretch.capacity if stretch.staged else int(shared[1].steps)
-            spent[stretch.staged] += plan.group_size * ticks / (length * seeds)
-        return apply(plan, stretch, shared, *lanes)
+    def counting(plan, segment, shared, *tasks):
+        if isinstance(segment, Segment):
+            ticks = segment.capacity if segment.staged else int(shared[1].steps)
+            spent[segment.staged] += plan.group_size * ticks / (length * seeds)
+        return apply(plan, segment, shared, *tasks)
 
     with (
         mock.patch.object(Plan, "apply", counting),
         mock.patch("jaxdec.core.batching.available_cores", lambda: 1),
-        mock.patch.dict("jaxdec.core.batching.MOST_CPU_LANES", {True: CPU_WIDTH}),
+        mock.patch.dict("jaxdec.core.batching.MAX_CPU_TASKS", {True: CPU_WIDTH}),
         mock.patch("jaxdec.core.batching.CPU_CALL_BYTES", 2**40),
         mock.patch("jaxdec.runs.planning.CPU_SEGMENT_BYTES", 2**50),
     ):
@@ -78,13 +78,13 @@ def round_costs(quick: bool) -> Table:
     )
     for name, build in list(WORKLOADS.items())[: 1 if quick else None]:
         learner, models = jd.learners.E2D(GAMMA), build()
-        cost = Program(stretch_text(learner, models)).cost()
+        cost = Program(segment_text(learner, models)).cost()
         if cost.open_loops or cost.float_scatter_adds:
-            raise SystemExit(f"Error: the stretch on {name} has {cost}.")
+            raise SystemExit(f"Error: the segment on {name} has {cost}.")
         length, seeds = (20, CPU_WIDTH) if quick else (ROUNDS, POOL_WIDTHS * CPU_WIDTH)
         ticks, fallback_ticks, runs = ticks_for_a_round(learner, models, length, seeds)
         fallback_cost = (
-            Program(stretch_text(learner, models, fallback=True)).cost()
+            Program(segment_text(learner, models, fallback=True)).cost()
             if fallback_ticks
             else Cost()
         )
@@ -121,7 +121,7 @@ def every_learner(quick: bool) -> Table:
         "A tick of each learner on small, with one pass of such loops", "Learner", *columns
     )
     for name, learner in list(learners.items())[4:5] if quick else learners.items():
-        cost = Program(stretch_text(learner, WORKLOADS["small"]())).cost()
+        cost = Program(segment_text(learner, WORKLOADS["small"]())).cost()
         ticks = 1 if cost.open_loops else TICKS
         table.add(
             *(

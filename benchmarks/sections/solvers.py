@@ -11,12 +11,12 @@ from benchmarks.measure import time_run, timed
 from benchmarks.tables import Table, micro, number, share_certified, with_notes
 from benchmarks.workloads import GAMMAS, ROUNDS, WORKLOADS
 
-MOST_STEPS = 5000
+MAX_STEPS = 5000
 SETTINGS = {
     "pivoting": {"solver": "pivoting"},
     "interior point": {"solver": "interior_point"},
-    "mirror descent": {"solver": "mirror_descent", "max_steps": MOST_STEPS},
-    "with no finish": {"solver": "plain_mirror_descent", "max_steps": MOST_STEPS},
+    "mirror descent": {"solver": "mirror_descent", "max_steps": MAX_STEPS},
+    "with no finish": {"solver": "plain_mirror_descent", "max_steps": MAX_STEPS},
 }
 SEEDS = {"small": 16, "random": 2, "linear": 1}
 
@@ -47,7 +47,7 @@ def finish_costs(models, gamma: float, rounds: int) -> list:
         def solve(solver, budgets):
             return jax.block_until_ready(solve_in_turn(solver, *games, budgets))
 
-        budgets = np.full(len(later), MOST_STEPS, np.int32)
+        budgets = np.full(len(later), MAX_STEPS, np.int32)
         found = solve("mirror_descent", budgets)
         calls = (
             partial(solve, "mirror_descent", budgets),

@@ -155,7 +155,7 @@ class Experience:
         job = Job.checked(self.given["learner"], models, None, _PROBE_ROUNDS, 1, None, (), 1)
         probe = job.probe(self.setup.models, self.setup.context, code)
         try:
-            probe.blank_inputs(probe.lanes[0])
+            probe.blank_inputs(probe.tasks[0])
         except NotImplementedError:  # a family that only ever meets an agent needs no `sample`
             return None
         return probe

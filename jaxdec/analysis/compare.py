@@ -16,7 +16,7 @@ from jaxdec.core.warnings import RuledOutWarning, warn
 from jaxdec.results.runs import Runs, Seeds
 from jaxdec.results.summary import CONFIDENCE, SCORES, Results, Setting, by_class, settings, span
 
-_MOST_PAIRS = 20_000
+_MAX_PAIRS = 20_000
 # Relative to the values compared, a smaller spread is rounding and not chance.
 _ROUNDING = 1e-12
 _QUANTITIES = {
@@ -160,9 +160,9 @@ def _check_counts(groups: dict[str | None, list[Setting]], baseline: str | None)
                 "learners or settings. Add the results of another."
             )
     count = sum(math.comb(len(group), 2) for group in groups.values())
-    if baseline is None and count > _MOST_PAIRS:
+    if baseline is None and count > _MAX_PAIRS:
         raise ValueError(
-            f"runs has {count:,} pairs of learners, over the limit of {_MOST_PAIRS:,}. Name a "
+            f"runs has {count:,} pairs of learners, over the limit of {_MAX_PAIRS:,}. Name a "
             "baseline, or pass fewer settings."
         )
 

@@ -9,7 +9,7 @@ from jaxdec.core.text import printable
 
 # A spreadsheet may begin a cell after any of these separators, even inside quotes.
 _BEFORE_FORMULA = re.compile(r"""(?:^|(?<=[;\t\r\n]))(?=[\s"]*[=+\-@])|^(?=[\t\r])""")
-_MOST_DIGITS = 6
+_MAX_DIGITS = 6
 _GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"
 _SYMBOLS = {
     **{"ϵ": r"\epsilon", "ε": r"\varepsilon", "ϕ": r"\phi", "φ": r"\varphi", "ς": r"\varsigma"},
@@ -94,8 +94,8 @@ def with_interval(estimate: float, lower: float, upper: float) -> tuple[str, str
         point = _shown(Decimal(f"{estimate + 0.0:.4g}"))
         return point, "[-inf, inf]" if margin else f"[{point}, {point}]"
     leading = Decimal(max(abs(lower), abs(upper))).adjusted()
-    last = max(Decimal(margin).adjusted() - 1, leading - _MOST_DIGITS + 1)
-    unit = Decimal(1).scaleb(last if leading > _MOST_DIGITS else min(last, 0))
+    last = max(Decimal(margin).adjusted() - 1, leading - _MAX_DIGITS + 1)
+    unit = Decimal(1).scaleb(last if leading > _MAX_DIGITS else min(last, 0))
     middle, low, high = (
         _shown(Decimal(repr(float(number))).quantize(unit, rounding))
         for number, rounding in (
@@ -108,7 +108,7 @@ def with_interval(estimate: float, lower: float, upper: float) -> tuple[str, str
 
 
 def _shown(number: Decimal) -> str:
-    is_plain = -5 < number.adjusted() <= _MOST_DIGITS
+    is_plain = -5 < number.adjusted() <= _MAX_DIGITS
     if not number:
         return f"{abs(number):f}" if is_plain else "0"
     return f"{number:f}" if is_plain else f"{number:e}"

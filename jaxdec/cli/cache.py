@@ -10,7 +10,7 @@ from typing import TextIO
 import jax
 import platformdirs
 
-_MOST_BYTES = 2**30
+_MAX_BYTES = 2**30
 _UNREADABLE = r"Error reading persistent compilation cache entry for '(.+?)': (?!Timeout)"
 
 
@@ -32,7 +32,7 @@ def _use(directory: Path) -> None:
         if not (accessed := Path(f"{str(entry).removesuffix('cache')}atime")).exists():
             accessed.touch()
     jax.config.update("jax_compilation_cache_dir", str(directory))
-    jax.config.update("jax_compilation_cache_max_size", _MOST_BYTES)
+    jax.config.update("jax_compilation_cache_max_size", _MAX_BYTES)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 

@@ -15,7 +15,7 @@ from jaxdec.models.continuous.dirichlet import DirichletMDP
 from jaxdec.models.continuous.linear import LinearGaussian
 from jaxdec.models.continuous.weak_prior import weak_beta_prior
 
-_LEAST_COUNT, _MOST_COUNT = 1e-6, 1e11
+_MIN_COUNT, _MAX_COUNT = 1e-6, 1e11
 
 
 def posterior_counts(
@@ -87,7 +87,7 @@ def _two_counts(name: str, prior: object) -> tuple[float, float]:
         alpha, beta = checks.array(name, given, "counts")
     except ValueError:
         alpha = beta = np.nan
-    if not all(_LEAST_COUNT <= count <= _MOST_COUNT for count in (alpha, beta)):
+    if not all(_MIN_COUNT <= count <= _MAX_COUNT for count in (alpha, beta)):
         example = "1,1" if name.startswith("--") else "[1, 1]"
         raise ValueError(
             f"{name} is {prior!r:.60}, but must be 'fit', 'weak', or two numbers from 1e-6 to "

@@ -14,7 +14,7 @@ from jaxdec.core import checks
 from jaxdec.core.machine import memory_room
 
 # A table's cells take about 30 times the memory of its text.
-_MOST_CHARACTERS = 500_000_000
+_MAX_CHARACTERS = 500_000_000
 _DAMAGE = (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error, tokenize.TokenError)
 _SUFFIXES = {
     "an old or binary Excel workbook": "xls xlsb",
@@ -49,7 +49,7 @@ def read_text(path: Path, encoding: str | None = None, remedy: str = "Save it as
         opener = gzip.open if path.suffix.lower() == ".gz" else open
         with opener(path, "rb") as raw:
             file = io.TextIOWrapper(raw, encoding or json.detect_encoding(raw.peek(4)))
-            text = file.read(_MOST_CHARACTERS + 1).removeprefix("\ufeff")
+            text = file.read(_MAX_CHARACTERS + 1).removeprefix("\ufeff")
     except (gzip.BadGzipFile, EOFError, zlib.error):
         raise ValueError(f"{path} is not a whole gzip file. Copy it again.") from None
     except LookupError:
@@ -58,8 +58,8 @@ def read_text(path: Path, encoding: str | None = None, remedy: str = "Save it as
         ) from None
     except UnicodeError as error:
         raise ValueError(f"{problem} ({error}). {remedy}") from None
-    if len(text) >= _MOST_CHARACTERS:
-        raise ValueError(f"{path} has over {_MOST_CHARACTERS:,} characters. Save it as .npz.")
+    if len(text) >= _MAX_CHARACTERS:
+        raise ValueError(f"{path} has over {_MAX_CHARACTERS:,} characters. Save it as .npz.")
     if "\0" in text:
         raise ValueError(f"{problem}: it holds NUL characters. {remedy}")
     return text

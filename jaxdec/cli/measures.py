@@ -12,7 +12,7 @@ from jaxdec.models.mdps.tabular import TabularMDP
 SLOW_MEASURE = "This is slow on so large a class. Call jd.measures from Python."
 _MLEC_LENGTH = 100
 # The measures that search at every reference model stop at so many models or policies.
-_MOST_SEARCHED_MODELS, _MOST_SEARCHED_POLICIES = 8, 64
+_MAX_SEARCHED_MODELS, _MAX_SEARCHED_POLICIES = 8, 64
 
 
 class Entry(NamedTuple):
@@ -32,7 +32,7 @@ class Entry(NamedTuple):
 def applicable_measures(models: ModelClass, scales: Scales) -> Iterator[Entry]:
     values, scale, gammas = models.values, scales.scale, scales.gammas
     gamma, scaled = gammas[len(gammas) // 2], {"scale": scale}
-    is_large = len(models) > _MOST_SEARCHED_MODELS or models.shape[1] > _MOST_SEARCHED_POLICIES
+    is_large = len(models) > _MAX_SEARCHED_MODELS or models.shape[1] > _MAX_SEARCHED_POLICIES
     yield Entry("PSC", {"gamma": gamma}, partial(measures.psc, models, gamma))
     mlec = partial(measures.mlec, models, gammas[0], _MLEC_LENGTH)
     yield Entry("MLEC", {"gamma": gammas[0], "length": _MLEC_LENGTH}, mlec)

@@ -16,7 +16,7 @@ REJECTIONS_NOTE = (
     "the class. Only what was played is tested, so a class that passes may still be wrong."
 )
 _SAME_VALUE = 1e-9
-_MOST_VALUES = 2**24
+_MAX_VALUES = 2**24
 
 
 def outside_note(job: Job) -> str | None:
@@ -25,7 +25,7 @@ def outside_note(job: Job) -> str | None:
         return None
     if isinstance(job.outside, ContinuousClass):
         return "The truths lie outside the class: each seed draws its own from a continuous one."
-    if not isinstance(job.outside, ModelClass) or math.prod(job.models.shape) > _MOST_VALUES:
+    if not isinstance(job.outside, ModelClass) or math.prod(job.models.shape) > _MAX_VALUES:
         return None
     distance = np.abs(job.models.values - job.outside.values).max(axis=1).min()
     if distance <= _SAME_VALUE or value_standard_error(job.models) is not None:

@@ -18,7 +18,7 @@ from jaxdec.cli.scales import Scales
 from jaxdec.complexity.all_policies.budget import Budget
 from jaxdec.complexity.all_policies.problem import ranges_over_all_policies
 from jaxdec.complexity.worst_case.cells import CLOSED_UP_TO
-from jaxdec.complexity.worst_case.search import MOST_STARTS
+from jaxdec.complexity.worst_case.search import MAX_STARTS
 from jaxdec.core import checks
 from jaxdec.core.resources import Resources
 from jaxdec.measures import Measure
@@ -34,8 +34,8 @@ _VALUE_GOALS = _GOALS[:2]
 _DIGITS = 4
 _STEPS = 60
 # Unless asked for, a goal that compares every two models or policies stops at so many entries.
-_MOST_ENTRIES = 2**18
-_MOST_VALUES = 2**20
+_MAX_ENTRIES = 2**18
+_MAX_VALUES = 2**20
 _CONSTRAINED = "the constrained DEC"
 
 Result = TypeVar("Result")
@@ -133,7 +133,7 @@ class Report:
     def __post_init__(self) -> None:
         """Validates the options now, since a later error means that a measure does not apply."""
         models, search = self.models, self.search
-        checks.integer("--starts", search["starts"], least=1, most=MOST_STARTS)
+        checks.integer("--starts", search["starts"], least=1, most=MAX_STARTS)
         checks.integer("--steps", search["steps"])
         Resources.checked(search["device"], search["memory"])
         if search["policies"] is not None:
@@ -237,7 +237,7 @@ class Report:
         if name not in _VALUE_GOALS:
             models = continuous.finite_class(self.models, f"--goal {name}")
             others = goal.comparisons_per_value(models)
-            if not asked and others > 1 and math.prod(models.shape) * others > _MOST_ENTRIES:
+            if not asked and others > 1 and math.prod(models.shape) * others > _MAX_ENTRIES:
                 raise ValueError("This is slow on so large a class. Ask for it with --goal.")
         search = self.search.copy()
         search["search_budget"] = budget
@@ -276,7 +276,7 @@ class Report:
         if models.structure().form(Duels) is not None:
             self.left_out["A duel has no rewards."] = ["regret", "pac", rest]
             return []
-        if math.prod(models.shape) > _MOST_VALUES:
+        if math.prod(models.shape) > _MAX_VALUES:
             self.left_out["The class is too large to search."] = [rest]
             return []
         rows = []

@@ -15,8 +15,8 @@ from jaxdec.objectives.dec import checked_gamma
 _GAMMAS = (1, 10, 100, 1000, 10000)
 _RADII = (0.01, 0.03, 0.1, 0.3, 1)
 _SCALE = 0.05
-_LEAST_SPREAD = 1e-6
-_MOST_MODELS = 1024
+_MIN_SPREAD = 1e-6
+_MAX_MODELS = 1024
 
 
 class Scales(NamedTuple):
@@ -50,11 +50,11 @@ def _spread_power(models: ModelClass | ContinuousClass) -> int:
     if isinstance(models, ContinuousClass):
         if models.region() is None:
             return 0
-        models = models.draws(_MOST_MODELS)
+        models = models.draws(_MAX_MODELS)
     if models.structure().form(Duels) is not None:
         return 0
-    if len(models) > _MOST_MODELS:
-        models = subclass(models, np.linspace(0, len(models) - 1, _MOST_MODELS).astype(int))
+    if len(models) > _MAX_MODELS:
+        models = subclass(models, np.linspace(0, len(models) - 1, _MAX_MODELS).astype(int))
     spread = np.ptp(models.values, axis=0).max()
     # Means of 0.3 and 0.4 differ by a little more than 0.1.
-    return math.ceil(math.log10(spread) - 1e-9) if spread > _LEAST_SPREAD else 0
+    return math.ceil(math.log10(spread) - 1e-9) if spread > _MIN_SPREAD else 0

@@ -9,7 +9,7 @@ from jaxdec.complexity.all_policies.budget import Budget
 from jaxdec.complexity.all_policies.dec import dec_over_all_policies
 from jaxdec.complexity.all_policies.problem import Problem, ranges_over_all_policies
 from jaxdec.complexity.continuous.dec import continuous_dec, is_continuous
-from jaxdec.complexity.landscape import Landscape
+from jaxdec.complexity.evaluator import Evaluator
 from jaxdec.complexity.sampling_error import with_sampling_error
 from jaxdec.core import checks
 from jaxdec.core.resources import Resources
@@ -151,12 +151,12 @@ def dec(
     if ranges_over_all_policies(models, goal, divergence, mixture, policies, search_budget):
         problem = Problem.checked(models, goal, divergence, mixture, resources)
         return dec_over_all_policies(problem, gammas, references, settings, budget)
-    lanes = math.prod(checks.batch_shape(gamma=gammas.shape, reference=references.shape[:-1]))
+    tasks = math.prod(checks.batch_shape(gamma=gammas.shape, reference=references.shape[:-1]))
     with resources.in_use():
         models = goal.decision_class(models)
-    reused = bool(lanes * np.mean(references > 0) > 1)
-    landscape = Landscape.of_goal(models, goal, divergence, mixture, reused, resources)
-    solution = warn_if_wide(landscape.solve(gammas, references, settings), settings)
+    reused = bool(tasks * np.mean(references > 0) > 1)
+    evaluator = Evaluator.of_goal(models, goal, divergence, mixture, reused, resources)
+    solution = warn_if_wide(evaluator.solve(gammas, references, settings), settings)
     if not models.replicates():
         return solution
-    return with_sampling_error(landscape, gammas, references, solution, settings)
+    return with_sampling_error(evaluator, gammas, references, solution, settings)

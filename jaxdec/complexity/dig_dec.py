@@ -4,7 +4,7 @@ import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
-from jaxdec.complexity.landscape import Landscape
+from jaxdec.complexity.evaluator import Evaluator
 from jaxdec.core import checks
 from jaxdec.core.resources import Resources
 from jaxdec.core.types import Devices
@@ -130,7 +130,7 @@ def dig_dec(
         0.014 True
     """
     etas, settings = air.checked_eta("eta", eta), Settings.checked(solver, atol, rtol, max_steps)
-    landscape, _ = dig_landscape(
+    evaluator, _ = dig_evaluator(
         models,
         infosets,
         error,
@@ -140,7 +140,7 @@ def dig_dec(
         Resources.checked(device, memory),
     )
     return warn_if_wide(
-        landscape.solve(etas, _weights(reference, landscape.size), settings), settings
+        evaluator.solve(etas, _weights(reference, evaluator.size), settings), settings
     )
 
 
@@ -210,15 +210,15 @@ def optimistic_dec(
         0.105
     """
     etas, settings = air.checked_eta("eta", eta), Settings.checked(solver, atol, rtol, max_steps)
-    landscape = optimistic_landscape(
+    evaluator = optimistic_evaluator(
         models, infosets, error, off_policy, residual_bound, Resources.checked(device, memory)
     )
     return warn_if_wide(
-        landscape.solve(etas, _weights(reference, landscape.size), settings), settings
+        evaluator.solve(etas, _weights(reference, evaluator.size), settings), settings
     )
 
 
-def dig_landscape(
+def dig_evaluator(
     models: ModelClass,
     infosets: Grouping,
     error: str,
@@ -226,29 +226,29 @@ def dig_landscape(
     off_policy: ArrayLike | None,
     bound: float | None,
     resources: Resources,
-) -> tuple[Landscape[air.DigDecTables], Infosets]:
+) -> tuple[Evaluator[air.DigDecTables], Infosets]:
     """Validates `dig_dec`'s arguments, and returns the coefficient with its infosets."""
     error, divergence = checks.choice("error", error, ERRORS), air.checked_divergence(divergence)
     with resources.in_use():
         models = air.decision_class(checked_class("models", models), divergence, off_policy)
         groups = air.infosets_for(models, infosets, divergence)
         tables = air.DigDecTables.of(models, groups, error, divergence, checked_bound(bound))
-    return Landscape.of_infosets(tables, models, resources), groups
+    return Evaluator.of_infosets(tables, models, resources), groups
 
 
-def optimistic_landscape(
+def optimistic_evaluator(
     models: ModelClass,
     infosets: Grouping,
     error: str,
     off_policy: ArrayLike | None,
     bound: float | None,
     resources: Resources,
-) -> Landscape[OptimisticDecTables]:
+) -> Evaluator[OptimisticDecTables]:
     """Validates `optimistic_dec`'s arguments, and returns the coefficient ready to solve."""
     with resources.in_use():
         models = air.decision_class(checked_class("models", models), "posterior", off_policy)
         tables = optimistic_dec_tables(models, infosets, error, residual_bound=bound)
-    return Landscape.of_infosets(tables, models, resources)
+    return Evaluator.of_infosets(tables, models, resources)
 
 
 def _weights(reference: object, count: int) -> Float[np.ndarray, "*batch infosets"]:

@@ -11,7 +11,7 @@ from jaxtyping import Float, Int
 
 from jaxdec.complexity.margins import ClassMargins
 from jaxdec.core import checks
-from jaxdec.core.batching import Footprint, map_lanes, tree_bytes
+from jaxdec.core.batching import Footprint, map_tasks, tree_bytes
 from jaxdec.core.resources import Resources
 from jaxdec.models.arguments import checked_class
 from jaxdec.models.base import ModelClass
@@ -110,7 +110,7 @@ class GapTable:
             models = models.enumerated() if mixture else models
         footprint = Footprint(tree_bytes(models), models.working_bytes())
         distance = _to_mixture if mixture else _to_model
-        table = map_lanes(distance, models, references, footprint, self.resources)
+        table = map_tasks(distance, models, references, footprint, self.resources)
         roots = np.sqrt(checks.finite("The Hellinger distance", table).clip(0))
         error = (self.root_error + 4 * ULP * terms) * (1 + roots)
         least = most = roots

@@ -10,7 +10,7 @@ from jax import Array
 from jaxtyping import Bool, Float, Int
 from numpy.typing import ArrayLike
 
-from jaxdec.complexity.landscape import Landscape
+from jaxdec.complexity.evaluator import Evaluator
 from jaxdec.complexity.margins import GameMargins
 from jaxdec.complexity.sampling_error import widened
 from jaxdec.core import checks
@@ -31,9 +31,9 @@ from jaxdec.solvers.solution import Solution
 from jaxdec.solvers.solve import DEFAULTS, Settings
 
 # A model this close to the radius counts as within it. A small radius has a smaller allowance.
-_TIE, _LEAST_TIE = 1e-9, 1e-13
+_TIE, _MIN_TIE = 1e-9, 1e-13
 _ACCURATE = Settings(atol=_TIE / 10)
-_MOST_ENTRIES = 2**33
+_MAX_ENTRIES = 2**33
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,22 +147,22 @@ def localised_dec(
     resources = Resources.checked(device, memory)
     with resources.in_use():
         models = goal.decision_class(models)
-    landscape = Landscape.of_goal(models, goal, divergence, False, False, resources)
+    evaluator = Evaluator.of_goal(models, goal, divergence, False, False, resources)
     with resources.in_use():
-        losses, blocks = _losses(landscape, len(references) * math.prod(shape))
-        margins = GameMargins.of(landscape.problem)
-    attempts = with_fallback_last(landscape.problem, DEFAULTS)
+        losses, blocks = _losses(evaluator, len(references) * math.prod(shape))
+        margins = GameMargins.of(evaluator.problem)
+    attempts = with_fallback_last(evaluator.problem, DEFAULTS)
 
     lower, upper = np.full(shape, -np.inf), np.full(shape, -np.inf)
     best, members = np.zeros(shape, int), np.zeros((*shape, size), bool)
     converged = np.ones(shape, bool)
-    reach = radii + np.clip(1e-6 * radii, _LEAST_TIE, _TIE)
+    reach = radii + np.clip(1e-6 * radii, _MIN_TIE, _TIE)
     for index in references:
         distances = _distances(losses, blocks, index)
         near = distances <= reach[..., None]
         batched = {"gamma": (gammas, 0), "radius": (near, 1), "reference": (np.array(index), 0)}
         solved = warn_if_wide(
-            solve_batch(_solve, attempts, batched, landscape.footprint, resources)
+            solve_batch(_solve, attempts, batched, evaluator.footprint, resources)
         )
         solved = solved.replace(covers=coverage(models))
         if models.replicates():
@@ -170,7 +170,7 @@ def localised_dec(
             # Each of two models' scores may be off by the margin.
             doubt = 0 if margins is None else 2 * margins.loss * (1 - weights)
             sides = np.stack([distances + side * doubt <= reach[..., None] for side in (1, -1)])
-            solved = widened(landscape, margins, gammas, weights, solved, DEFAULTS, sides)
+            solved = widened(evaluator, margins, gammas, weights, solved, DEFAULTS, sides)
             near = np.broadcast_to(sides[0], members.shape)
         converged &= solved.converged
         better = solved.lower > lower
@@ -261,18 +261,18 @@ def minimax_lower_bound(
 
 
 def _losses(
-    landscape: Landscape[Objective], solves: int
+    evaluator: Evaluator[Objective], solves: int
 ) -> tuple[Float[np.ndarray, "models criteria outputs"], tuple[int, ...]]:
     """Returns the goal's table of losses, and the sizes of the output's simplices."""
-    objective, (size, policies) = landscape.problem, landscape.models.shape
+    objective, (size, policies) = evaluator.problem, evaluator.models.shape
     game = jax.eval_shape(_loss_game, objective)
     (rows, columns), skipped = game.shape, int(objective.goal.separate_output)
     entries = rows * (rows // size) * columns
     checks.memory("Comparing the models' scores", 48.0 * entries, "Use fewer models or policies.")
-    if entries * solves > _MOST_ENTRIES:
+    if entries * solves > _MAX_ENTRIES:
         raise ValueError(
             f"This takes {solves:,} solves of {entries:,} entries, over the limit of "
-            f"{_MOST_ENTRIES:,} in all. Name a reference, or use fewer values of gamma."
+            f"{_MAX_ENTRIES:,} in all. Name a reference, or use fewer values of gamma."
         )
     losses = np.asarray(_loss_matrix(objective)).reshape(size, -1, columns)
     return losses[..., skipped * policies :], game.simplices.sizes[skipped:]
@@ -303,7 +303,7 @@ def _distances(
     return np.where(np.arange(len(losses)) == reference, 0, leads)
 
 
-def _solve(shared: tuple[Objective, Settings], lane: dict[str, Array]) -> Solution[Array]:
+def _solve(shared: tuple[Objective, Settings], task: dict[str, Array]) -> Solution[Array]:
     objective, settings = shared
-    weights = objective.weights(jnp.asarray(lane["reference"]))
-    return objective.at(weights, lane["radius"]).solve(lane["gamma"], settings)
+    weights = objective.weights(jnp.asarray(task["reference"]))
+    return objective.at(weights, task["radius"]).solve(task["gamma"], settings)

@@ -15,7 +15,7 @@ from jaxdec.models.coverage import FINITE_CLASS
 from jaxdec.models.episodic.planning import step_of
 from jaxdec.models.pomdps.process import POMDP
 from jaxdec.solvers.eager import solve_game
-from jaxdec.solvers.working_set import MOST_COLUMNS
+from jaxdec.solvers.working_set import MAX_COLUMNS
 
 _ACCURACY = 1e-7
 _PENALTIES = (1e1, 1e3, 1e5)
@@ -83,10 +83,10 @@ def revealing_coefficient(models: ModelClass, steps: int = 1) -> RevealingCoeffi
     (horizon, observations, actions), states = models.layout, models.emissions.shape[2]
     steps = checks.integer("steps", steps, least=1, most=horizon)
     columns = 2 * states * observations**steps * actions ** (steps - 1)
-    if columns > MOST_COLUMNS:
+    if columns > MAX_COLUMNS:
         raise ValueError(
             f"steps={steps} makes a linear program of {columns:,} variables, over the limit of "
-            f"{MOST_COLUMNS:,}. Use fewer steps."
+            f"{MAX_COLUMNS:,}. Use fewer steps."
         )
     stationary = models.emissions.shape[1] == models.transitions.shape[1] == 1
     firsts = range(1 if stationary else horizon - steps + 1)

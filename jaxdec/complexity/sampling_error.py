@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float
 
-from jaxdec.complexity.landscape import Landscape
+from jaxdec.complexity.evaluator import Evaluator
 from jaxdec.complexity.margins import APPROXIMATE, PROVED, RISK, GameMargins, student_quantile
 from jaxdec.complexity.worst_case.search import Search, WorstCase
 from jaxdec.core.arithmetic import dot
@@ -30,20 +30,20 @@ from jaxdec.solvers.solve import DEFAULTS, Settings
 
 
 def with_sampling_error(
-    landscape: Landscape[Objective],
+    evaluator: Evaluator[Objective],
     gammas: Float[np.ndarray, "..."],
     references: Float[np.ndarray, "... models"],
     solution: Solution[np.ndarray],
     settings: Settings,
 ) -> Solution[np.ndarray]:
     """Returns the estimated game's `solution`, with bounds and strategies for the true game."""
-    with landscape.resources.in_use():
-        margins = GameMargins.of(landscape.problem)
-    return widened(landscape, margins, gammas, references, solution, settings)
+    with evaluator.resources.in_use():
+        margins = GameMargins.of(evaluator.problem)
+    return widened(evaluator, margins, gammas, references, solution, settings)
 
 
 def widened(
-    landscape: Landscape[Objective],
+    evaluator: Evaluator[Objective],
     margins: GameMargins | None,
     gammas: Float[np.ndarray, "..."],
     references: Float[np.ndarray, "... models"],
@@ -52,14 +52,14 @@ def widened(
     members: Bool[np.ndarray, "2 ... models"] | None = None,
 ) -> Solution[np.ndarray]:
     """As `with_sampling_error`. `members` are the models surely and possibly in reach."""
-    objective = landscape.problem
-    with landscape.resources.in_use():
-        error = _standard_error(landscape, gammas, references, solution)
+    objective = evaluator.problem
+    with evaluator.resources.in_use():
+        error = _standard_error(evaluator, gammas, references, solution)
     solution = solution.replace(
         standard_error=error, converged=np.zeros_like(solution.converged)[()]
     )
     if margins is None:
-        reach = student_quantile(landscape.models) * error
+        reach = student_quantile(evaluator.models) * error
         lower, upper = solution.lower - reach, solution.upper + reach
         return solution.replace(lower=lower, upper=upper, covers=APPROXIMATE)
 
@@ -71,7 +71,7 @@ def widened(
         batched |= {} if members is None else {"members": (members[side], 1)}
         attempts = with_fallback_last(problem, settings)
         return solve_batch(
-            _solve_shifted, attempts, batched, landscape.footprint, landscape.resources
+            _solve_shifted, attempts, batched, evaluator.footprint, evaluator.resources
         )
 
     easiest, hardest = solved(0, math.sqrt(2) * margins.root), solved(1, -margins.root)
@@ -96,10 +96,10 @@ def worst_case_with_sampling_error(
     If a divergence's root is at most e too large, the true one is at least s times the estimate,
     less s e^2 / (1 - s), for any share s. So a bound at s times gamma serves, with that added.
     """
-    landscape = cast("Landscape[Objective]", search.landscape)
-    with landscape.resources.in_use():
-        margins = GameMargins.of(landscape.problem)
-    solution = widened(landscape, margins, gammas, found.reference, found.solution, DEFAULTS)
+    evaluator = cast("Evaluator[Objective]", search.evaluator)
+    with evaluator.resources.in_use():
+        margins = GameMargins.of(evaluator.problem)
+    solution = widened(evaluator, margins, gammas, found.reference, found.solution, DEFAULTS)
     upper, names = found.upper + (solution.upper - found.solution.upper), found.upper_from
     if margins is not None:
         # This is the best price if the worst case falls as 1 / gamma.
@@ -115,46 +115,46 @@ def worst_case_with_sampling_error(
 
 
 def _solve_shifted(
-    shared: tuple[tuple[Objective, float], Settings], lane: dict[str, Array]
+    shared: tuple[tuple[Objective, float], Settings], task: dict[str, Array]
 ) -> Solution[Array]:
     """Solves with the root of each divergence between two different models shifted."""
     (objective, shift), settings = shared
-    weights = objective.weights(lane["reference"])
+    weights = objective.weights(task["reference"])
     # By Minkowski's inequality, a mean over the reference moves no further than its terms do.
     roots = jnp.sqrt(objective.divergences(weights)) + shift * jnp.sqrt(1 - weights)[:, None]
     divergences = roots.clip(0, math.sqrt(2)) ** 2
-    game = AtReference(objective, weights, divergences, lane.get("members"))
-    return game.solve(lane["gamma"], settings)
+    game = AtReference(objective, weights, divergences, task.get("members"))
+    return game.solve(task["gamma"], settings)
 
 
 def _standard_error(
-    landscape: Landscape[Objective],
+    evaluator: Evaluator[Objective],
     gammas: Float[np.ndarray, "..."],
     references: Float[np.ndarray, "... models"],
     solution: Solution[np.ndarray],
 ) -> Float[np.ndarray, " *batch"]:
     """To first order, the value moves between replicates as the payoff of the saddle point does."""
-    goal, divergence = landscape.problem.goal, landscape.problem.divergence
-    replicates = landscape.models.replicates()
+    goal, divergence = evaluator.problem.goal, evaluator.problem.divergence
+    replicates = evaluator.models.replicates()
     shape = np.shape(solution.value)
     arguments = np.asarray(gammas)[..., None], references, solution.nu, solution.warm_start.x
-    lanes = [
+    tasks = [
         np.broadcast_to(argument, (*shape, argument.shape[-1])).reshape(-1, argument.shape[-1])
         for argument in arguments
     ]
-    payoffs = [_payoffs(replicate, goal, divergence, lanes) for replicate in replicates]
+    payoffs = [_payoffs(replicate, goal, divergence, tasks) for replicate in replicates]
     return Estimate.of(payoffs).standard_error.reshape(shape)[()]
 
 
 @partial(jax.jit, static_argnums=2)
 def _payoffs(
-    models: ModelClass, goal: Goal, divergence: Divergence, lanes: list[Array]
-) -> Float[Array, " lanes"]:
-    """Returns the payoff of each lane's pair of strategies, in one replicate's game."""
+    models: ModelClass, goal: Goal, divergence: Divergence, tasks: list[Array]
+) -> Float[Array, " tasks"]:
+    """Returns the payoff of each task's pair of strategies, in one replicate's game."""
     objective = Objective.of(models, goal, divergence, mixture=False, reused=False)
 
-    def payoff(lane: list[Array]) -> Array:
-        gamma, weights, nu, x = lane
+    def payoff(task: list[Array]) -> Array:
+        gamma, weights, nu, x = task
         return dot(nu, objective.game(gamma[0], weights).times(x))
 
-    return jax.lax.map(payoff, lanes)
+    return jax.lax.map(payoff, tasks)

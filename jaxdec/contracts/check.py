@@ -16,7 +16,7 @@ from jaxdec.rounds.arguments import LARGEST_SEED, checked_learner, first_setting
 
 # Its numbers of models and arms differ, so that a swap of the two axes shows.
 _DEFAULT_MEANS = [[0.7, 0.3, 0.5], [0.4, 0.6, 0.5], [0.2, 0.4, 0.8], [0.5, 0.9, 0.1]]
-_LEAST_SAMPLES, _MOST_SAMPLES = 1000, 10**6
+_MIN_SAMPLES, _MAX_SAMPLES = 1000, 10**6
 
 
 @follows_user_code
@@ -85,7 +85,7 @@ def check(
         - Doubled.act returned p with a sum of 2, but it must sum to one.
     """
     seed = checks.integer("seed", seed, most=LARGEST_SEED)
-    samples = checks.integer("samples", samples, least=_LEAST_SAMPLES, most=_MOST_SAMPLES)
+    samples = checks.integer("samples", samples, least=_MIN_SAMPLES, most=_MAX_SAMPLES)
     rounds, faults = checks.integer("rounds", rounds, least=1), Faults()
     if isinstance(part, Learner):
         checked_learner(part)

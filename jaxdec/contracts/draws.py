@@ -14,7 +14,7 @@ from jaxdec.models.records import Feedback
 # A check makes fewer than a million comparisons, so it errs less than once in a billion times.
 _FALSE_ALARMS_PER_COMPARISON = 1e-15
 # Outcomes that recur among the first draws have a probability, and the other draws measure it.
-_FIRST_DRAWS, _LEAST_REPEATS, _MOST_OUTCOMES = 256, 5, 8
+_FIRST_DRAWS, _MIN_REPEATS, _MAX_OUTCOMES = 256, 5, 8
 
 
 class Draws(NamedTuple):
@@ -73,8 +73,8 @@ def recurring_outcomes(
     _, firsts, repeats = np.unique(
         rows[:_FIRST_DRAWS], axis=0, return_index=True, return_counts=True
     )
-    for index in np.argsort(-repeats)[:_MOST_OUTCOMES]:
-        if repeats[index] >= _LEAST_REPEATS:
+    for index in np.argsort(-repeats)[:_MAX_OUTCOMES]:
+        if repeats[index] >= _MIN_REPEATS:
             yield firsts[index], (rows[_FIRST_DRAWS:] == rows[firsts[index]]).all(axis=1)
 
 

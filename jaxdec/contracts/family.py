@@ -20,7 +20,7 @@ from jaxdec.models.base import ModelClass
 from jaxdec.models.observations import UnlistedError
 from jaxdec.rounds.shape_checks import require_value_table
 
-_MOST_MODELS, _MOST_POLICIES = 5, 8
+_MAX_MODELS, _MAX_POLICIES = 5, 8
 
 
 def check_family(models: ModelClass, faults: Faults, seed: int, samples: int) -> None:
@@ -31,7 +31,7 @@ def check_family(models: ModelClass, faults: Faults, seed: int, samples: int) ->
     with faults.collected():
         require(np.abs(values - 0.5) <= 0.5 + ROUNDING, source, values, "values must lie in [0, 1]")
     rng, (size, policies) = np.random.default_rng(seed), values.shape
-    numbers = np.sort(rng.permutation(size)[:_MOST_MODELS])
+    numbers = np.sort(rng.permutation(size)[:_MAX_MODELS])
     subset = _subset(models, numbers, values)
     with faults.collected():
         _require_laws(subset)
@@ -47,7 +47,7 @@ def check_family(models: ModelClass, faults: Faults, seed: int, samples: int) ->
     # The values and divergences of a Monte Carlo class carry an error that has no bound.
     is_exact = not models.replicates()
     sampler, key = Sampler(subset, numbers, samples), jax.random.key(seed)
-    for policy in np.sort(rng.permutation(policies)[:_MOST_POLICIES]).tolist():
+    for policy in np.sort(rng.permutation(policies)[:_MAX_POLICIES]).tolist():
         draws = sampler.draw(policy, jax.random.fold_in(key, policy))
         draws = sampler.with_sound_methods(draws, faults)
         if is_exact and not models.structure().missing_values:

@@ -16,10 +16,10 @@ from jaxdec.learners.base import Learner
 from jaxdec.learners.decision import Decision
 from jaxdec.objectives.goals.base import Goal
 from jaxdec.rounds.round import Learned, Setup
-from jaxdec.rounds.simulation import Match, Simulation
+from jaxdec.rounds.simulation import Pairing, Simulation
 from jaxdec.rounds.worlds import Means, Noise, World
+from jaxdec.runs.engine import take
 from jaxdec.runs.job import Job
-from jaxdec.runs.pools import take
 
 _UNDER_JIT, _UNDER_VMAP = " under jit", " under vmap"
 
@@ -32,18 +32,18 @@ def check_learner(learner: Learner, models: object, faults: Faults, seed: int, r
     job = Job.checked(learner, models, None, rounds, [seed], None, (), 1)
     with calling(learner, "prepare"):
         prepared, context, _ = job.problem.prepare(job.models, rounds, Resources.checked())
-    simulation, lane = job.simulation(prepared, context), take(job.lanes(), 0)
+    simulation, task = job.simulation(prepared, context), take(job.tasks(), 0)
     setup, learner, world = simulation.setup, simulation.setup.learner, simulation.world
     state = _traced(learner, "init", context, jnp.asarray(simulation.prior))
     state = _traced(learner, "with_key", state, jax.random.key(seed))
     if world is None:
         with calling(learner, "prepare_truth"):
-            world = _own_world(simulation, lane)
-    match = Match(setup, world)
+            world = _own_world(simulation, task)
+    pairing = Pairing(setup, world)
     for number in range(1, rounds + 1):
         with faults.collected():
             _require_posterior(learner, state)
-        noise = _noise(match, seed, number)
+        noise = _noise(pairing, seed, number)
         with calling(learner, "act", _UNDER_JIT):
             decision, pending = jax.block_until_ready(_act(setup, state, noise.shown))
         # Uniform play lets `update` be tested even if `p` is unusable.
@@ -52,9 +52,9 @@ def check_learner(learner: Learner, models: object, faults: Faults, seed: int, r
             _require_decision(learner, decision, world, noise)
             drawn = decision
             if number == 1:
-                _require_scores(match, state, decision)
+                _require_scores(pairing, state, decision)
         with calling(setup.models, "sample"):
-            _, played, _ = _step(match, None, drawn, noise)
+            _, played, _ = _step(pairing, None, drawn, noise)
         with calling(learner, "update", _UNDER_JIT):
             following = _learn(setup, Learned(pending, None), played, number).state
             following = setup.checked_next(following, state, exact=True)
@@ -97,9 +97,9 @@ def _require_posterior(learner: Learner, state: PyTree) -> None:
             require_distributions(source, "a posterior", weights)
 
 
-def _require_scores(match: Match, state: PyTree, decision: Decision) -> None:
-    with calling(match.setup.learner, "estimation_error") as source:
-        scores = _scores(match, state, decision)
+def _require_scores(pairing: Pairing, state: PyTree, decision: Decision) -> None:
+    with calling(pairing.setup.learner, "estimation_error") as source:
+        scores = _scores(pairing, state, decision)
         if (error := scores.get("estimation_error")) is not None:
             require(np.isfinite(error), source, error, "an error must be finite")
 
@@ -109,7 +109,7 @@ def _require_vmap(learner: Learner, method: str, context: PyTree, *arguments: Py
 
     def two_seeds(learner: Learner, context: PyTree, *arguments: PyTree) -> PyTree:
         stacked = jax.tree.map(lambda leaf: jnp.stack([leaf, leaf]), arguments)
-        return jax.vmap(lambda lane: _call(method, learner, context, *lane), axis_size=2)(stacked)
+        return jax.vmap(lambda task: _call(method, learner, context, *task), axis_size=2)(stacked)
 
     with calling(learner, method, _UNDER_VMAP):
         jax.eval_shape(two_seeds, learner, context, *arguments)
@@ -126,12 +126,12 @@ def _call(method: str, learner: Learner, *arguments: PyTree) -> PyTree:
 
 
 @jax.jit
-def _scores(match: Match, state: PyTree, decision: Decision) -> dict[str, Array]:
-    return match.world.scores(
-        match.setup, state, decision, Means(jnp.zeros(()), jnp.asarray(decision.output))
+def _scores(pairing: Pairing, state: PyTree, decision: Decision) -> dict[str, Array]:
+    return pairing.world.scores(
+        pairing.setup, state, decision, Means(jnp.zeros(()), jnp.asarray(decision.output))
     )
 
 
 _act, _learn = jax.jit(Setup.act), jax.jit(Setup.learn)
-_noise, _step = jax.jit(Match.noise), jax.jit(Match.step)
+_noise, _step = jax.jit(Pairing.noise), jax.jit(Pairing.step)
 _own_world = jax.jit(Simulation.own_world)

@@ -1,6 +1,6 @@
 """Running one function over many independent problems, on every core or on accelerators.
 
-Each problem, such as a seed or one game of a batch, is called a lane.
+Each problem, such as a seed or one game of a batch, is called a task.
 """
 
 import math
@@ -19,46 +19,46 @@ from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Int, PyTree
 
 from jaxdec.core.forwarding import ForwardingJit
-from jaxdec.core.resources import LANE_AXIS, Resources, available_cores
+from jaxdec.core.resources import TASK_AXIS, Resources, available_cores
 from jaxdec.core.user_code import revision
 
-# Takes the arguments that all lanes share and those of one lane, and returns that lane's result.
-LaneFunction = Callable[[PyTree, PyTree], PyTree]
+# Takes the arguments that all tasks share and those of one task, and returns that task's result.
+TaskFunction = Callable[[PyTree, PyTree], PyTree]
 
-MOST_CPU_LANES = {True: 16, False: 64}  # by whether they are vectorised
-_MOST_ACCELERATOR_LANES = 4096
+MAX_CPU_TASKS = {True: 16, False: 64}  # by whether they are vectorised
+_MAX_ACCELERATOR_TASKS = 4096
 CPU_CALL_BYTES = 2**24
-# Lanes that hold this much keep a card busy. More would only make a small run pay for idle ones.
+# Tasks that hold this much keep a card busy. More would only make a small run pay for idle ones.
 _ACCELERATOR_CALL_BYTES = 2**31
-# Before 0.12, JAX starts a kernel for each operation in a loop. For one warm-started lane below
+# Before 0.12, JAX starts a kernel for each operation in a loop. For one warm-started task below
 # this size, that costs more than the arithmetic.
-_TINY_LANE_BYTES = 2**14 if jax.__version_info__ < (0, 12) else 0
+_TINY_TASK_BYTES = 2**14 if jax.__version_info__ < (0, 12) else 0
 # The highest level unrolls short loops, which is slower both to compile and to run.
 _CPU_OPTIONS = {"xla_backend_optimization_level": 1}
 # A compiled program holds about 10 MB.
-_MOST_PROGRAMS = 32
+_MAX_PROGRAMS = 32
 _PROGRAMS_LOCK = threading.Lock()
 
 
 class Footprint(NamedTuple):
-    """Estimated bytes: what all lanes share, and what each holds while it runs."""
+    """Estimated bytes: what all tasks share, and what each holds while it runs."""
 
     shared: int
-    lane: int
+    task: int
 
 
 @dataclass(frozen=True)
 class Plan:
-    """How lanes are grouped into compiled calls.
+    """How tasks are grouped into compiled calls.
 
-    The width depends on the size of a lane and never on their number, so every lane runs the
+    The width depends on the size of a task and never on their number, so every task runs the
     same program, and gets the same result, whatever runs beside it. XLA sums a product in another
     order at another width.
 
     Attributes:
-        width: The lanes on one device in one call.
-        vectorised: Whether those lanes run together under `vmap`, or one after another.
-        mesh: The devices that share out the lanes, if there are several.
+        width: The tasks on one device in one call.
+        vectorised: Whether those tasks run together under `vmap`, or one after another.
+        mesh: The devices that share out the tasks, if there are several.
         on_cpu: Whether the devices are CPUs.
         threads: How many calls may run at once.
         resources: The devices and the memory that the plan was chosen for.
@@ -75,47 +75,47 @@ class Plan:
     def choose(cls, resources: Resources, footprint: Footprint, *, warm: bool) -> "Plan":
         """Returns the widest plan that fits.
 
-        `warm` says that the lanes' solves start near their answers, and so take similar times.
+        `warm` says that the tasks' solves start near their answers, and so take similar times.
         """
         on_cpu, devices, vectorised = resources.on_cpu, resources.devices, resources.vectorise
         if vectorised is None:
-            # Vectorised lanes all wait for the slowest solve.
-            vectorised = not on_cpu or (warm and footprint.lane <= _TINY_LANE_BYTES)
+            # Vectorised tasks all wait for the slowest solve.
+            vectorised = not on_cpu or (warm and footprint.task <= _TINY_TASK_BYTES)
         mesh = resources.mesh if len(devices) > 1 and not resources.splits_models else None
         if on_cpu:
             memory = resources.memory / (1 if mesh is None else mesh.size)
         else:
             memory = min(resources.memory, _device_bytes(devices[0]))
         # The other half is left for the results.
-        fitting = max(int(memory - footprint.shared) // 2 // footprint.lane, 1)
-        most = int(np.clip(_ACCELERATOR_CALL_BYTES // footprint.lane, 1, _MOST_ACCELERATOR_LANES))
+        fitting = max(int(memory - footprint.shared) // 2 // footprint.task, 1)
+        most = int(np.clip(_ACCELERATOR_CALL_BYTES // footprint.task, 1, _MAX_ACCELERATOR_TASKS))
         if on_cpu:
-            most = int(np.clip(CPU_CALL_BYTES // footprint.lane, 1, MOST_CPU_LANES[vectorised]))
+            most = int(np.clip(CPU_CALL_BYTES // footprint.task, 1, MAX_CPU_TASKS[vectorised]))
         width = 1 << min(most, fitting).bit_length() - 1
         threads = min(available_cores(), fitting // width) if on_cpu and len(devices) == 1 else 1
         return cls(width, vectorised, mesh, on_cpu, threads, resources)
 
     @classmethod
-    def for_batch(cls, resources: Resources, footprint: Footprint, lanes: int) -> "Plan":
-        """Returns a plan for so many lanes, each of which is solved once from a cold start."""
+    def for_batch(cls, resources: Resources, footprint: Footprint, tasks: int) -> "Plan":
+        """Returns a plan for so many tasks, each of which is solved once from a cold start."""
         plan = cls.choose(resources, footprint, warm=False)
-        widest = 1 << (lanes - 1).bit_length() if plan.vectorised else plan.width
+        widest = 1 << (tasks - 1).bit_length() if plan.vectorised else plan.width
         return replace(plan, width=min(plan.width, widest))
 
     @property
     def group_size(self) -> int:
-        """The number of lanes in one call, over all devices."""
+        """The number of tasks in one call, over all devices."""
         return self.width * (1 if self.mesh is None else self.mesh.size)
 
-    def map(self, function: LaneFunction, shared: PyTree, lanes: PyTree) -> PyTree:
-        """Returns `function(shared, lane)` for each of `lanes`, stacked in NumPy arrays.
+    def map(self, function: TaskFunction, shared: PyTree, tasks: PyTree) -> PyTree:
+        """Returns `function(shared, task)` for each of `tasks`, stacked in NumPy arrays.
 
         Equal functions share one compiled program.
         """
-        count, devices = len(jax.tree.leaves(lanes)[0]), self.group_size // self.width
+        count, devices = len(jax.tree.leaves(tasks)[0]), self.group_size // self.width
         if count > self.group_size:
             parts = [
-                self.map(function, shared, jax.tree.map(itemgetter(indices), lanes))
+                self.map(function, shared, jax.tree.map(itemgetter(indices), tasks))
                 for indices in np.split(np.arange(count), range(0, count, self.group_size)[1:])
             ]
             return jax.tree.map(lambda *pieces: np.concatenate(pieces), *parts)
@@ -126,48 +126,48 @@ class Plan:
         results = self.apply(
             function,
             shared,
-            jax.tree.map(lambda leaf: leaf[sources], lanes),
+            jax.tree.map(lambda leaf: leaf[sources], tasks),
             np.clip(count - share * np.arange(devices), 0, share),
         )
         return jax.tree.map(lambda leaf: np.asarray(leaf)[slots], results)
 
     def apply(
         self,
-        function: LaneFunction,
+        function: TaskFunction,
         shared: PyTree,
-        lanes: PyTree,
+        tasks: PyTree,
         counts: Int[np.ndarray, " devices"] | None = None,
     ) -> PyTree:
-        """As `map`, for exactly `group_size` lanes. The results stay on the devices.
+        """As `map`, for exactly `group_size` tasks. The results stay on the devices.
 
-        Lanes played in turn stop at each device's entry of `counts`.
+        Tasks played in turn stop at each device's entry of `counts`.
         """
-        leaves, structure = jax.tree.flatten((shared, lanes))
+        leaves, structure = jax.tree.flatten((shared, tasks))
         layout = structure, tuple(map(np.shape, leaves)), revision.value
         with _PROGRAMS_LOCK:
             program = _program(self, function, layout)
-        return program(shared, lanes, counts)
+        return program(shared, tasks, counts)
 
     def for_each_group(
         self,
-        lanes: Int[np.ndarray, " lanes"],
+        tasks: Int[np.ndarray, " tasks"],
         work: Callable[[np.ndarray, threading.Event], None],
         size: int | None = None,
     ) -> None:
-        """Calls `work(indices, cancelled)` on `size` of `lanes` at a time, until all are done."""
+        """Calls `work(indices, cancelled)` on `size` of `tasks` at a time, until all are done."""
         size = size or self.group_size
         if self.threads > 1 and not self.vectorised:
             # Several groups for each thread even out their finishing times.
-            size = int(np.clip(-(-len(lanes) // (2 * self.threads)), 1, size))
+            size = int(np.clip(-(-len(tasks) // (2 * self.threads)), 1, size))
         cancelled, current = threading.Event(), revision.value
 
         def run_group(first: int) -> None:
             with self.resources.in_use(), revision(current):
-                work(lanes[first : first + size], cancelled)
+                work(tasks[first : first + size], cancelled)
 
         pool = ThreadPoolExecutor(self.threads)
         try:
-            groups = [pool.submit(run_group, first) for first in range(0, len(lanes), size)]
+            groups = [pool.submit(run_group, first) for first in range(0, len(tasks), size)]
             for done in as_completed(groups):
                 done.result()
         finally:
@@ -198,84 +198,84 @@ def _device_bytes(device: jax.Device) -> float:
     return limit if limit > 0 else np.inf
 
 
-def map_lanes(
-    function: LaneFunction,
+def map_tasks(
+    function: TaskFunction,
     shared: PyTree,
-    lanes: PyTree,
+    tasks: PyTree,
     footprint: Footprint,
     resources: Resources,
 ) -> PyTree:
-    """Returns `function(shared, lane)` along the first axis of `lanes`, in NumPy arrays."""
-    count, parts = len(jax.tree.leaves(lanes)[0]), {}
+    """Returns `function(shared, task)` along the first axis of `tasks`, in NumPy arrays."""
+    count, parts = len(jax.tree.leaves(tasks)[0]), {}
     plan = Plan.for_batch(resources, footprint, count)
     with resources.in_use():
         shared = resources.place(shared)
-        lane_layout(function, shared, jax.tree.map(lambda leaf: leaf[0], lanes))
+        task_layout(function, shared, jax.tree.map(lambda leaf: leaf[0], tasks))
 
     def work(indices: np.ndarray, _: threading.Event) -> None:
         parts[indices[0]] = plan.map(
-            function, shared, jax.tree.map(lambda leaf: leaf[indices], lanes)
+            function, shared, jax.tree.map(lambda leaf: leaf[indices], tasks)
         )
 
     plan.for_each_group(np.arange(count), work)
     return jax.tree.map(lambda *pieces: np.concatenate(pieces), *map(parts.get, sorted(parts)))
 
 
-def lane_layout(function: LaneFunction, shared: PyTree, lane: PyTree) -> PyTree:
-    """Returns the shapes of what `function` gives for one lane. `Plan.map` reuses this trace."""
-    return _traced_once.eval_shape(function, shared, lane)
+def task_layout(function: TaskFunction, shared: PyTree, task: PyTree) -> PyTree:
+    """Returns the shapes of what `function` gives for one task. `Plan.map` reuses this trace."""
+    return _traced_once.eval_shape(function, shared, task)
 
 
-def lane_indices(
+def task_indices(
     argument_shape: tuple[int, ...], batch_shape: tuple[int, ...]
-) -> Int[np.ndarray, " lanes"]:
-    """Returns each lane's flat position in an argument that broadcasts to the batch."""
+) -> Int[np.ndarray, " tasks"]:
+    """Returns each task's flat position in an argument that broadcasts to the batch."""
     positions = np.arange(np.prod(argument_shape, dtype=int)).reshape(argument_shape)
     return np.broadcast_to(positions, batch_shape).ravel()
 
 
 @partial(jax.jit, static_argnums=0)
-def _traced_once(function: LaneFunction, shared: PyTree, lane: PyTree) -> PyTree:
-    return function(shared, lane)
+def _traced_once(function: TaskFunction, shared: PyTree, task: PyTree) -> PyTree:
+    return function(shared, task)
 
 
-@lru_cache(maxsize=_MOST_PROGRAMS)
+@lru_cache(maxsize=_MAX_PROGRAMS)
 def _program(
-    plan: Plan, function: LaneFunction, layout: Hashable
+    plan: Plan, function: TaskFunction, layout: Hashable
 ) -> Callable[[PyTree, PyTree, np.ndarray | None], PyTree]:
-    """Returns the compiled call for one group of lanes.
+    """Returns the compiled call for one group of tasks.
 
     Each `layout` of the arguments gets a separate one, so that the least recently used can be
     freed.
     """
 
-    def play_group(shared: PyTree, lanes: PyTree, counts: Int[jax.Array, " 1"]) -> PyTree:
+    def play_group(shared: PyTree, tasks: PyTree, counts: Int[jax.Array, " 1"]) -> PyTree:
         apply = partial(_traced_once, function, shared)
         if plan.vectorised:
-            return jax.vmap(apply)(lanes)
+            return jax.vmap(apply)(tasks)
 
-        def one_lane(index: Int[jax.Array, ""], results: PyTree) -> PyTree:
-            result = apply(jax.tree.map(lambda leaf: leaf[index], lanes))
+        def one_task(index: Int[jax.Array, ""], results: PyTree) -> PyTree:
+            result = apply(jax.tree.map(lambda leaf: leaf[index], tasks))
             return jax.tree.map(
                 lambda every, one: jax.lax.dynamic_update_index_in_dim(every, one, index, 0),
                 results,
                 result,
             )
 
-        shapes = lane_layout(function, shared, jax.tree.map(lambda leaf: leaf[0], lanes))
+        shapes = task_layout(function, shared, jax.tree.map(lambda leaf: leaf[0], tasks))
         blank = jax.tree.map(lambda one: jnp.zeros((plan.width, *one.shape), one.dtype), shapes)
-        return jax.lax.fori_loop(0, counts[0], one_lane, blank)
+        return jax.lax.fori_loop(0, counts[0], one_task, blank)
 
     options = _CPU_OPTIONS if plan.on_cpu else None
     if plan.mesh is None:
         return jax.jit(play_group, compiler_options=options)
-    by_lane = PartitionSpec(LANE_AXIS)
+    by_task = PartitionSpec(TASK_AXIS)
     return jax.jit(
         jax.shard_map(
             play_group,
             mesh=plan.mesh,
-            in_specs=(PartitionSpec(), by_lane, by_lane),
-            out_specs=by_lane,
+            in_specs=(PartitionSpec(), by_task, by_task),
+            out_specs=by_task,
             check_vma=False,
         ),
         compiler_options=options,

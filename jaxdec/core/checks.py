@@ -20,7 +20,7 @@ SUM_TOLERANCE = 1e-6
 # What rounding to six decimals, and then to float32, may do to a probability.
 _DECIMAL_ROUNDING, _FLOAT_ROUNDING = 5e-7, 2.0**-23
 # The most that a sum may be off, unless its entries are seen to have only six decimals.
-_MOST_UNEXPLAINED = 1e-4
+_MAX_UNEXPLAINED = 1e-4
 MEMORY_LIMIT = 16 * 2**30
 # Less than this is not worth asking the operating system about.
 _FEW_BYTES = 2**20
@@ -180,7 +180,7 @@ def _off_by_rounding(rows: Float[np.ndarray, "rows outcomes"]) -> Bool[np.ndarra
     has_six_decimals = (np.abs(rows - shown.round(6)) <= _FLOAT_ROUNDING * shown).all(axis=1)
     return (totals > 0) & (
         np.abs(totals - 1)
-        <= np.where(has_six_decimals, allowed, allowed.clip(max=_MOST_UNEXPLAINED))
+        <= np.where(has_six_decimals, allowed, allowed.clip(max=_MAX_UNEXPLAINED))
     )
 
 

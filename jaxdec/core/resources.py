@@ -15,18 +15,18 @@ from jaxdec.core.devices import MODEL_AXIS, double_precision, find_devices, spre
 from jaxdec.core.machine import memory_room
 from jaxdec.core.struct import Tree
 
-LANE_AXIS = "jaxdec_lanes"
+TASK_AXIS = "jaxdec_tasks"
 
 
 @dataclass(frozen=True)
 class Resources:
-    """The validated devices and memory of one call. A lane is a seed, or a game in a batch.
+    """The validated devices and memory of one call. A task is a seed, or a game in a batch.
 
     Attributes:
         devices: The devices that belong to this process.
-        processes: How many processes share the lanes.
-        splits_models: Whether the devices share out the class's models, instead of the lanes.
-        vectorise: Whether to vmap the lanes. None leaves it to the plan.
+        processes: How many processes share the tasks.
+        splits_models: Whether the devices share out the class's models, instead of the tasks.
+        vectorise: Whether to vmap the tasks. None leaves it to the plan.
         budget: The bytes that the user allows.
     """
 
@@ -78,7 +78,7 @@ class Resources:
 
     @property
     def mesh(self) -> Mesh:
-        return Mesh(np.array(self.devices), (MODEL_AXIS if self.splits_models else LANE_AXIS,))
+        return Mesh(np.array(self.devices), (MODEL_AXIS if self.splits_models else TASK_AXIS,))
 
     @contextmanager
     def in_use(self) -> Iterator[None]:

@@ -89,7 +89,7 @@ def select(condition: Bool[jax.Array, ""] | bool, chosen: Tree, otherwise: Tree)
 def apply_if(condition: Bool[jax.Array, ""], function: Callable[[Tree], Tree], tree: Tree) -> Tree:
     """Returns `function(tree)` if `condition` holds, and otherwise `tree`.
 
-    It is a loop of at most one pass, which `vmap` skips when no lane needs it. A `cond` would
+    It is a loop of at most one pass, which `vmap` skips when no task needs it. A `cond` would
     always run.
     """
     return jax.lax.while_loop(

@@ -28,7 +28,7 @@ _LIBRARIES |= sys.stdlib_module_names
 _SCALARS = (type(None), int, float, complex, str, bytes, bytearray, range, np.generic, np.dtype)
 _JITTED = type(jax.jit(abs))
 # Code that reaches more objects than this is traced again at every call.
-_MOST_OBJECTS = 100_000
+_MAX_OBJECTS = 100_000
 
 
 class _Wrapper(Protocol):
@@ -76,7 +76,7 @@ def revision_of(tree: object) -> object:
             digest.update(repr(value).encode(errors="backslashreplace"))
         elif id(value) in seen:
             digest.update(b"@%d" % seen[id(value)][0])
-        elif len(seen) > _MOST_OBJECTS or isinstance(value, jax.core.Tracer):
+        elif len(seen) > _MAX_OBJECTS or isinstance(value, jax.core.Tracer):
             return object()
         else:
             seen[id(value)] = len(seen), value

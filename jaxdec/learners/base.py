@@ -264,7 +264,7 @@ class Learner(Struct, ABC):
         """
         return None
 
-    def arranged(self, context: PyTree, vectorised: bool) -> PyTree:
+    def in_fast_form(self, context: PyTree, vectorised: bool) -> PyTree:
         """Returns the context in the form that is fastest for many seeds at once, or for one.
 
         A round that is not certified in that form is played again with `context` as it is.

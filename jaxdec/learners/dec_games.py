@@ -46,7 +46,7 @@ _DEVIATIONS = 10
 # After so many rounds the bar for being plausible starts to fall, so that no policy is given up.
 _PATIENT_ROUNDS = 1000
 # The contenders that are left out never hold more than this share of the draws.
-_MOST_LEFT_OUT = 0.5
+_MAX_LEFT_OUT = 0.5
 # With this radius, a round may buy the contenders' mean divergence at their own best policies.
 _NATURAL_RADIUS = 0.2
 # The grid of gammas is moved so that this one stands for the round's natural price.
@@ -70,14 +70,14 @@ class DecTables(Tables):
         return self.rest.replace(models=self.models)
 
     def target(self, truth: ModelClass) -> Target:
-        return Target.of(self.rest.divergence, truth, self.models, self.rest.arrangement)
+        return Target.of(self.rest.divergence, truth, self.models, self.rest.fast_form)
 
     def errors(self, truth: Target, weights: Float[Array, " models"]) -> Float[Array, " policies"]:
         rest = self.rest
-        return truth.mean_divergence(rest.divergence, self.models, rest.arrangement, weights)
+        return truth.mean_divergence(rest.divergence, self.models, rest.fast_form, weights)
 
-    def arranged(self, vectorised: bool) -> Self:
-        return self.of(self.objective.arranged(vectorised))
+    def in_fast_form(self, vectorised: bool) -> Self:
+        return self.of(self.objective.in_fast_form(vectorised))
 
     def round_bytes(self) -> int:
         return self.objective.solver_bytes()
@@ -264,5 +264,5 @@ def _is_plausible(
     patience, order = (1 + number / _PATIENT_ROUNDS) ** -0.5, jnp.arange(len(chances))
     is_tied = (chances == chances[:, None]) & (order <= order[:, None])
     no_likelier = jnp.where((chances < chances[:, None]) | is_tied, chances, 0).sum(axis=1)
-    is_likely = (chances >= delta * patience) | (no_likelier > _MOST_LEFT_OUT * patience)
+    is_likely = (chances >= delta * patience) | (no_likelier > _MAX_LEFT_OUT * patience)
     return (chances > 0) & is_likely

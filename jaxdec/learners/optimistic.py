@@ -75,9 +75,9 @@ class _Optimistic(Learner):
     def estimation_error(self, context: BestPlays, state: PyTree, truth: Target) -> Array:
         return context.errors(truth, jnp.asarray(self.posterior(state)))
 
-    def arranged(self, context: BestPlays, vectorised: bool) -> BestPlays:
+    def in_fast_form(self, context: BestPlays, vectorised: bool) -> BestPlays:
         has_own_context = type(self).prepare is not _Optimistic.prepare
-        return context if has_own_context else context.arranged(vectorised)
+        return context if has_own_context else context.in_fast_form(vectorised)
 
     def has_stages(self, context: BestPlays) -> bool:
         return type(self).prepare is _Optimistic.prepare and context.is_shared()

@@ -171,9 +171,9 @@ class Rule(Learner):
     def solver_bytes(self, context: PyTree) -> int:
         return self.belief.round_bytes(context)
 
-    def arranged(self, context: PyTree, vectorised: bool) -> PyTree:
+    def in_fast_form(self, context: PyTree, vectorised: bool) -> PyTree:
         has_own_context = type(self).prepare is not Rule.prepare
-        return context if has_own_context else self.belief.arranged(context, vectorised)
+        return context if has_own_context else self.belief.in_fast_form(context, vectorised)
 
     def has_stages(self, context: PyTree) -> bool:
         return type(self).prepare is Rule.prepare and self.belief.shares_tables(context)

@@ -21,12 +21,12 @@ from jaxdec.models.base import ModelClass
 Result = TypeVar("Result")
 
 # A class is large above both of these.
-_MOST_ENTRIES_WHOLE = 2**22
-_MOST_MODELS_WHOLE = 8192
-_MOST_PAIRWISE_MODELS_WHOLE = 512
+_MAX_ENTRIES_WHOLE = 2**22
+_MAX_MODELS_WHOLE = 8192
+_MAX_PAIRWISE_MODELS_WHOLE = 512
 # A chunk fits a core's cache, or keeps an accelerator busy.
 _CPU_CHUNK_BYTES = 24 * 2**15
-_ACCELERATOR_CHUNK_BYTES = 24 * _MOST_ENTRIES_WHOLE
+_ACCELERATOR_CHUNK_BYTES = 24 * _MAX_ENTRIES_WHOLE
 
 
 class _Layout(NamedTuple):
@@ -41,8 +41,8 @@ class _Layout(NamedTuple):
 def is_large(models: ModelClass) -> bool:
     """Returns whether the class is evaluated a chunk at a time."""
     if models.pairwise:
-        return len(models) > _MOST_PAIRWISE_MODELS_WHOLE
-    return len(models) > _MOST_MODELS_WHOLE and math.prod(models.shape) > _MOST_ENTRIES_WHOLE
+        return len(models) > _MAX_PAIRWISE_MODELS_WHOLE
+    return len(models) > _MAX_MODELS_WHOLE and math.prod(models.shape) > _MAX_ENTRIES_WHOLE
 
 
 def chunk_length(models: ModelClass) -> int:

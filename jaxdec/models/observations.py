@@ -12,8 +12,8 @@ from jaxdec.models.episodic.planning import step_of
 
 Outcomes = TypeVar("Outcomes", Array, np.ndarray)
 
-MOST_OBSERVATIONS = 2**14
-_MOST_ENTRIES = 2**25
+MAX_OBSERVATIONS = 2**14
+_MAX_ENTRIES = 2**25
 
 
 class UnlistedError(ValueError):
@@ -69,7 +69,7 @@ def listed_laws(
 
 
 def _observation_limit(size: int, policies: int) -> int:
-    return min(MOST_OBSERVATIONS, _MOST_ENTRIES // (size * policies))
+    return min(MAX_OBSERVATIONS, _MAX_ENTRIES // (size * policies))
 
 
 def _require_few(count: int, most: int) -> None:

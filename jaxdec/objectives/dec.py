@@ -21,12 +21,12 @@ from jaxdec.models.base import ModelClass
 from jaxdec.models.chunks import is_large, sum_depth
 from jaxdec.models.continuous.base import ContinuousClass
 from jaxdec.models.expansion import Coefficients
-from jaxdec.objectives.arrangements.base import Arrangement
-from jaxdec.objectives.arrangements.by_arm import ByArm
-from jaxdec.objectives.arrangements.linear import Linear
-from jaxdec.objectives.arrangements.shared import SharedTables
 from jaxdec.objectives.continuous.dec import whole_class_dec
 from jaxdec.objectives.divergence import Divergence, average_divergence, tabulate
+from jaxdec.objectives.fast_forms.base import FastForm
+from jaxdec.objectives.fast_forms.by_arm import ByArm
+from jaxdec.objectives.fast_forms.linear import Linear
+from jaxdec.objectives.fast_forms.shared import SharedTables
 from jaxdec.objectives.goals.base import Goal
 from jaxdec.objectives.goals.regret import Regret
 from jaxdec.objectives.rounding import RoundedGame
@@ -46,10 +46,10 @@ from jaxdec.solvers.working_set import working_shapes
 
 REGRET = Regret()
 _LARGEST_GAMMA = 1e100
-# A stage takes a pivot for so many columns, up to a limit, by whether lanes share tables. It also
-# pays for a round's own work, which is dearer with a table for each lane.
+# A stage takes a pivot for so many columns, up to a limit, by whether tasks share tables. It also
+# pays for a round's own work, which is dearer with a table for each task.
 _COLUMNS_PER_PIVOT = {True: 3, False: 2}
-_MOST_PIVOTS = {True: 12, False: 32}
+_MAX_PIVOTS = {True: 12, False: 32}
 
 
 class Objective(Struct):
@@ -59,7 +59,7 @@ class Objective(Struct):
         tables: What `goal.prepare` returned, or `BestValues` if the class is streamed.
         largest_loss: A bound on the absolute value of a loss.
         pairs: The divergence between each two models, if it was worth tabulating.
-        arrangement: What takes the place of each game's matrix, if `arranged` found anything.
+        fast_form: What takes the place of each game's matrix, if `in_fast_form` found anything.
     """
 
     models: ModelClass
@@ -69,7 +69,7 @@ class Objective(Struct):
     pairs: Float[Array, "models models policies"] | None
     divergence: Divergence = field(metadata=STATIC)
     mixture: bool = field(metadata=STATIC)
-    arrangement: Arrangement | None = None
+    fast_form: FastForm | None = None
 
     price_name: ClassVar[str] = "gamma"
     grows_with_price: ClassVar[bool] = False
@@ -88,20 +88,20 @@ class Objective(Struct):
         pairs = tabulate(divergence, models, models) if reused and not mixture else None
         return cls(models, goal, tables, goal.largest_loss(tables), pairs, divergence, mixture)
 
-    def arranged(self, vectorised: bool) -> Self:
-        """Returns this objective in the form that pivots fastest, for many lanes or for one."""
+    def in_fast_form(self, vectorised: bool) -> Self:
+        """Returns this objective in the form that pivots fastest, for many tasks or for one."""
         models, divergence = self.models, self.divergence
-        found: Arrangement | None = None
+        found: FastForm | None = None
         if self.is_streamed:
             found = Linear.of(models, self.tables, divergence, self.mixture)
         elif vectorised and self._has_one_row_for_a_model:
             found = SharedTables.of(models, self.tables[:, 0], divergence, self.mixture)
         elif not vectorised and ByArm.suits(models, self.goal, divergence):
             found = ByArm.of(models, str(divergence), self.mixture)
-        return self.replace(arrangement=found)
+        return self.replace(fast_form=found)
 
     def with_shared_tables(self) -> Self:
-        return self.arranged(vectorised=True)
+        return self.in_fast_form(vectorised=True)
 
     @property
     def reference_size(self) -> int:
@@ -141,8 +141,8 @@ class Objective(Struct):
         self, weights: Float[Array, " models"], members: Bool[Array, " models"] | None = None
     ) -> "AtReference":
         """Returns the DEC at `weights`, which sum to one. The adversary picks among `members`."""
-        if self.arrangement is not None:
-            return AtReference(self, weights, self.arrangement.reference(weights), members)
+        if self.fast_form is not None:
+            return AtReference(self, weights, self.fast_form.reference(weights), members)
         if self.is_streamed:
             rooted = self.divergence == "hellinger"
             moments = Moments.of(self.models, weights, rooted=rooted, mixture=self.mixture)
@@ -219,11 +219,11 @@ class AtReference(Struct):
         gamma = jnp.asarray(gamma, dtype)
         game = self._unrounded(gamma)
         depth = max(weighted_sum_depth(len(self.weights)), sum_depth(models))
-        # A pairwise divergence may add its terms one by one, and so may a small arrangement.
-        is_unblocked = models.pairwise or (objective.arrangement and not objective.is_streamed)
+        # A pairwise divergence may add its terms one by one, and so may a small fast_form.
+        is_unblocked = models.pairwise or (objective.fast_form and not objective.is_streamed)
         most = len(self.weights) if is_unblocked else depth
-        # An arrangement is for speed, and counting takes a pass.
-        counted = most if objective.arrangement else jnp.count_nonzero(self.weights)
+        # A fast form is for speed, and counting takes a pass.
+        counted = most if objective.fast_form else jnp.count_nonzero(self.weights)
         terms = jnp.minimum(counted, most)
         between_passes = PASS_ROUNDINGS * is_large(models)
         # Merging the chunks' moments rounds as much between_passes.
@@ -253,8 +253,8 @@ class AtReference(Struct):
     ) -> tuple[Solution[Array], Progress]:
         """Does one `stages.solve_stage`, for an objective that `has_stages`."""
         game = self.game(gamma)
-        shares = self.objective.arrangement is not None
-        pivots = min(1 + game.shape[1] // _COLUMNS_PER_PIVOT[shares], _MOST_PIVOTS[shares])
+        shares = self.objective.fast_form is not None
+        pivots = min(1 + game.shape[1] // _COLUMNS_PER_PIVOT[shares], _MAX_PIVOTS[shares])
         solution, progress = stages.solve_stage(game, settings, start, progress, pivots)
         return self.split(solution), progress
 
@@ -266,8 +266,8 @@ class AtReference(Struct):
 
     def _unrounded(self, gamma: Float[Array, ""]) -> Game:
         objective, members = self.objective, self.members
-        if objective.arrangement is not None:
-            return objective.arrangement.game(objective.goal, self.divergences, gamma, members)
+        if objective.fast_form is not None:
+            return objective.fast_form.game(objective.goal, self.divergences, gamma, members)
         assert not isinstance(self.divergences, Coefficients)
         if isinstance(self.divergences, Moments):
             return StreamedGame.of(

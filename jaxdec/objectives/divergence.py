@@ -15,11 +15,11 @@ from jaxdec.models.bandits.moments import Moments, has_moments
 from jaxdec.models.base import ModelClass
 from jaxdec.models.chunks import is_large
 from jaxdec.models.expansion import Expansion
-from jaxdec.objectives.arrangements.base import Arrangement
+from jaxdec.objectives.fast_forms.base import FastForm
 
 Divergence = str | Callable[..., Array]
 
-_MOST_TABULATED = 2**27
+_MAX_TABULATED = 2**27
 
 
 def checked_divergence(divergence: object) -> Divergence:
@@ -66,7 +66,7 @@ def tabulate(
     if (
         callable(divergence)
         or not models.pairwise
-        or len(others) * size * policies > _MOST_TABULATED
+        or len(others) * size * policies > _MAX_TABULATED
     ):
         return None
     one = jnp.ones(1, jax.eval_shape(type(models).policy_values, models).dtype)
@@ -94,7 +94,7 @@ class Target(NamedTuple):
         divergence: Divergence,
         model: ModelClass,
         models: ModelClass,
-        table: Arrangement | Expansion | None,
+        table: FastForm | Expansion | None,
     ) -> "Target":
         features = None if table is None else table.features(model)
         pairs = tabulate(divergence, model, models)
@@ -104,7 +104,7 @@ class Target(NamedTuple):
         self,
         divergence: Divergence,
         models: ModelClass,
-        table: Arrangement | Expansion | None,
+        table: FastForm | Expansion | None,
         weights: Float[Array, " models"],
     ) -> Float[Array, " policies"]:
         """Returns the divergence from the model to `models`, averaged with `weights`."""

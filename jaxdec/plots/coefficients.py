@@ -22,8 +22,8 @@ if TYPE_CHECKING:
 Bracket = WorstCase | Solution | LocalisedDec | ConstrainedDec
 
 _HEADING = "Certified bounds: lower solid, upper dashed"
-_MOST_MARKS = 15
-_MOST_DECADES = 6
+_MAX_MARKS = 15
+_MAX_DECADES = 6
 _ZERO = 1e-8
 
 
@@ -130,7 +130,7 @@ def _scaled(ax: "Axes", ends: Float[np.ndarray, " *shape"]) -> Float[np.ndarray,
         ax.set_yscale("log")
         return ends
     sizes = np.abs(ends[np.isfinite(ends) & (np.abs(ends) > _ZERO)])
-    least = max(sizes.min(initial=1), 10.0**-_MOST_DECADES * sizes.max(initial=0))
+    least = max(sizes.min(initial=1), 10.0**-_MAX_DECADES * sizes.max(initial=0))
     ax.set_yscale("symlog", linthresh=10 ** np.floor(np.log10(least)))
     return np.where(np.abs(ends) > _ZERO, ends, 0)
 
@@ -146,13 +146,13 @@ def _draw_bracket(
 ) -> "Line2D":
     """Draws one of a panel's `curves`. `number` picks its look, and `rank` places its marks."""
     lower, upper = bracket
-    marked = None if len(xs) <= _MOST_MARKS else styles.staggered(np.log(xs), 5, rank, curves)
+    marked = None if len(xs) <= _MAX_MARKS else styles.staggered(np.log(xs), 5, rank, curves)
     # Coefficients often coincide, and hollow marks show through each other.
     look = styles.look(number)
     look["markerfacecolor"] = "none"
     [line] = ax.plot(xs, lower, color=colour, markevery=marked, **look)
     look["linewidth"] = 0.8
     ax.plot(xs, upper, color=line.get_color(), linestyle="--", markevery=marked, **look)
-    if curves <= styles.MOST_BANDS:
+    if curves <= styles.MAX_BANDS:
         ax.fill_between(xs, lower, upper, color=line.get_color(), alpha=0.12, linewidth=0)
     return line

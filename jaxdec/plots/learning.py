@@ -32,8 +32,8 @@ _AXIS_LABELS = {
     "estimation_error": "Estimation error in the round",
     "upper": "Upper bound on the round's DEC",
 }
-_MOST_POINTS = 2000
-_MOST_MARKS = 30
+_MAX_POINTS = 2000
+_MAX_MARKS = 30
 # Relative to the largest value, a smaller fall is rounding.
 _ROUNDING = 1e-6
 
@@ -105,7 +105,7 @@ def draw_learning(
     panels = {title: summarise(named, field) for title, named in stored.items()}
     if minimax is not None:
         _check_minimax(minimax, field, len(panels))
-    is_crowded = max(map(len, panels.values())) > styles.MOST_BANDS
+    is_crowded = max(map(len, panels.values())) > styles.MAX_BANDS
     bands = not is_crowded if bands is None else checks.flag("bands", bands)
     page, axes = Page.opened(on, width, len(panels), COLUMN * (2 / 3 if is_crowded else 1 / 2))
     every = [curve.setting for curves in panels.values() for curve in curves]
@@ -157,7 +157,7 @@ def _draw_curve(
 ) -> "Line2D":
     """Draws one of a panel's `curves`. `number` picks its look, and `rank` places its marks."""
     count = len(curve.mean)
-    shown = np.linspace(0, count - 1, min(count, _MOST_POINTS)).round().astype(int)
+    shown = np.linspace(0, count - 1, min(count, _MAX_POINTS)).round().astype(int)
     rounds, mean, margin = curve.setting.runs.rounds[shown], curve.mean[shown], curve.margin[shown]
     lower, upper = mean - margin, mean + margin
     if _is_non_negative(curve.setting, field):
@@ -207,7 +207,7 @@ def _check_minimax(minimax: MinimaxRegret, field: str, panels: int) -> None:
 def _draw_minimax(ax: "Axes", minimax: MinimaxRegret, scale: float) -> "list[tuple[Line2D, str]]":
     """Draws both bounds. They are certified at the marks, which a dense curve leaves out."""
     rounds, first = np.unique(minimax.rounds, return_index=True)
-    entries, is_sparse = [], len(rounds) <= _MOST_MARKS
+    entries, is_sparse = [], len(rounds) <= _MAX_MARKS
     for side, bound, style, marker in (
         ("lower", minimax.lower, "--", "+"),
         ("upper", minimax.upper, ":", "x"),

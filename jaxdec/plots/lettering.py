@@ -13,11 +13,11 @@ from matplotlib.textpath import text_to_path
 # A legend's lengths, in units of its font's size.
 HANDLE, HANDLE_GAP, COLUMN_GAP, ROW_GAP = 2.8, 0.5, 1.2, 0.35
 _LINE_HEIGHT = 1.2
-_MOST_LINES = 3
+_MAX_LINES = 3
 # Labels get more only if they would otherwise read the same.
 _LINES_TO_DIFFER = 8
-_MOST_CHARACTERS = 400
-_FEWEST_CHARACTERS = 5
+_MAX_CHARACTERS = 400
+_MIN_CHARACTERS = 5
 # Hinting makes the letters of a small bitmap wider than their outlines.
 _HINTING = 1.04
 
@@ -31,16 +31,16 @@ class Columns(NamedTuple):
     height: float
 
 
-def fitted(text: str, room: float, font: FontProperties, most_lines: int = _MOST_LINES) -> str:
+def fitted(text: str, room: float, font: FontProperties, most_lines: int = _MAX_LINES) -> str:
     """Breaks `text` into lines. What is too long loses its middle, since settings come last."""
-    kept = min(len(text), _MOST_CHARACTERS)
+    kept = min(len(text), _MAX_CHARACTERS)
     needed, ample = _width(text[:kept].replace("\n", " "), font), 1.2 * most_lines * max(room, 1)
     if needed > ample:
-        kept = min(kept, max(int(kept * ample / needed), _FEWEST_CHARACTERS))
+        kept = min(kept, max(int(kept * ample / needed), _MIN_CHARACTERS))
     while True:
         shown = text if kept == len(text) else f"{text[: kept // 2]}…{text[-kept // 2 :]}"
         lines = [line for part in shown.split("\n") for line in _wrapped(part, room, font)]
-        if len(lines) <= most_lines or kept <= _FEWEST_CHARACTERS:
+        if len(lines) <= most_lines or kept <= _MIN_CHARACTERS:
             return "\n".join(lines)
         kept -= 1 + kept // 16
 
@@ -70,7 +70,7 @@ def in_columns(labels: Sequence[str], width: float, height: float, font: FontPro
         return (
             max(legend.height - height, 0),
             -len(set(legend.labels)),
-            any(label.count("\n") >= _MOST_LINES for label in legend.labels),
+            any(label.count("\n") >= _MAX_LINES for label in legend.labels),
             text.count("…"),
             -sum(len(label) for label in legend.labels if "…" in label),
             # A label that is whole and on one line is worth a row or two.
@@ -82,7 +82,7 @@ def in_columns(labels: Sequence[str], width: float, height: float, font: FontPro
     options = (
         arranged(count, lines)
         for count in range(1, most + 1)
-        for lines in (_LINES_TO_DIFFER, *range(_MOST_LINES, 0, -1))
+        for lines in (_LINES_TO_DIFFER, *range(_MAX_LINES, 0, -1))
     )
     return min(options, key=faults)
 

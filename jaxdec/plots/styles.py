@@ -8,7 +8,7 @@ from jaxtyping import Float, Int
 from jaxdec.core.text import printable
 
 # More shaded bands than this blur together.
-MOST_BANDS = 3
+MAX_BANDS = 3
 
 # The two counts share no factor, so sixty curves pass before a pair repeats.
 _MARKERS = "os^DvP<X>p*1"

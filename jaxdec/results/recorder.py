@@ -1,18 +1,56 @@
-"""Gathering compiled stretches of rounds into a run's arrays."""
+"""Gathering compiled segments of rounds into a run's arrays."""
 
 import math
+from dataclasses import field
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
+from jaxtyping import Float, Int
 from numpy.typing import DTypeLike
 
-from jaxdec.results.rows import Columns, Rows
+from jaxdec.core.struct import STATIC, Struct
+from jaxdec.core.types import Tensor
+
+Columns = tuple[tuple[str, tuple[int, ...], np.dtype], ...]
+
+
+class Rows(Struct):
+    """A row of numbers for each round: one write, whereas each field by itself would be many.
+
+    Attributes:
+        columns: The name, shape and dtype of each field in a row.
+    """
+
+    table: Float[Tensor, "*tasks rounds columns"]
+    columns: Columns = field(metadata=STATIC)
+
+    @classmethod
+    def blank(cls, fields: dict[str, jax.ShapeDtypeStruct], count: int) -> "Rows":
+        """Room for `count` rows of fields with these shapes and dtypes."""
+        columns = tuple((name, layout.shape, layout.dtype) for name, layout in fields.items())
+        return cls(jnp.zeros((count, sum(layout.size for layout in fields.values()))), columns)
+
+    def written(self, index: Int[Array, ""], fields: dict[str, Array]) -> "Rows":
+        row = jnp.concatenate([fields[name].ravel() for name, *_ in self.columns], dtype=float)
+        return self.replace(table=jax.lax.dynamic_update_index_in_dim(self.table, row, index, 0))
+
+    def fields(self, rounds: int) -> dict[str, np.ndarray]:
+        """Returns the first rounds of each task, as [tasks, rounds, ...]."""
+        table, found, first = np.asarray(self.table)[:, :rounds], {}, 0
+        for name, shape, dtype in self.columns:
+            values = table[..., first : (first := first + math.prod(shape))]
+            found[name] = values.reshape(*table.shape[:2], *shape).astype(dtype, copy=False)
+        return found
+
 
 FinalFields = dict[str, tuple[tuple[int, ...], DTypeLike]]
 """The shape and dtype of each field that a run has once, and not for every round."""
 
 UNTESTED = 0
-"""The `misfit_at` of a lane that is unfinished, or was stored before classes were tested."""
+"""The `misfit_at` of a task that is unfinished, or was stored before classes were tested."""
 
 _MERGES = {"duality_gap": np.maximum, "converged": np.logical_and}
 
@@ -21,34 +59,34 @@ class Recorder:
     """Keeps every k-th round and the last. Gaps and convergence cover the rounds between too.
 
     Attributes:
-        arrays: Each field, with the lanes as its first axis.
-        done: How many rounds each lane has played.
-        finished: Whether a lane's arrays are final.
+        arrays: Each field, with the tasks as its first axis.
+        done: How many rounds each task has played.
+        finished: Whether a task's arrays are final.
     """
 
     def __init__(
-        self, columns: Columns, final: FinalFields, lanes: int, rounds: int, every: int
+        self, columns: Columns, final: FinalFields, tasks: int, rounds: int, every: int
     ) -> None:
         self.every, self.rounds = every, recorded_rounds(rounds, every)
         kept = len(self.rounds)
         self.arrays = {
-            name: np.zeros((lanes, kept, *shape), dtype) for name, shape, dtype in columns
+            name: np.zeros((tasks, kept, *shape), dtype) for name, shape, dtype in columns
         }
-        self.arrays["duality_gap"] = np.zeros((lanes, kept))
-        self.arrays["converged"] = np.ones((lanes, kept), bool)
+        self.arrays["duality_gap"] = np.zeros((tasks, kept))
+        self.arrays["converged"] = np.ones((tasks, kept), bool)
         self._each_round = list(self.arrays)
         self.arrays |= {
-            name: np.zeros((lanes, *shape), dtype) for name, (shape, dtype) in final.items()
+            name: np.zeros((tasks, *shape), dtype) for name, (shape, dtype) in final.items()
         }
-        self.arrays["failed_at"] = np.full(lanes, -1)
-        self.done, self.finished = np.zeros(lanes, int), np.zeros(lanes, bool)
+        self.arrays["failed_at"] = np.full(tasks, -1)
+        self.done, self.finished = np.zeros(tasks, int), np.zeros(tasks, bool)
 
     @staticmethod
-    def lane_bytes(columns: Columns, final: FinalFields, rounds: int, every: int) -> int:
+    def task_bytes(columns: Columns, final: FinalFields, rounds: int, every: int) -> int:
         each_round = sum(math.prod(shape) for _, shape, _ in columns) + 1
         return 8 * (each_round * -(-rounds // every) + sum(math.prod(s) for s, _ in final.values()))
 
-    def add(self, lanes: np.ndarray, before: np.ndarray, after: np.ndarray, rows: Rows) -> None:
+    def add(self, tasks: np.ndarray, before: np.ndarray, after: np.ndarray, rows: Rows) -> None:
         """Takes in the rounds from `before` to `after`, which have a row for each window.
 
         A window is the rounds that one kept round covers. Its row is that of its latest round, but
@@ -59,27 +97,27 @@ class Recorder:
         counts = np.where(after > before, (after - 1) // self.every + 1 - first, 0)
         fields = rows.fields(counts.max())
         held: tuple[Any, ...] = np.nonzero(np.arange(counts.max()) < counts[:, None])
-        places: tuple[Any, ...] = lanes[held[0]], first[held[0]] + held[1]
+        places: tuple[Any, ...] = tasks[held[0]], first[held[0]] + held[1]
         if not np.ptp(first) and not np.ptp(counts):  # one block, which is faster to copy
-            held, places = (), (lanes, slice(first[0], first[0] + counts[0]))
+            held, places = (), (tasks, slice(first[0], first[0] + counts[0]))
         for name, values in fields.items():
             new, kept = values[held], self.arrays[name]
             kept[places] = _MERGES[name](kept[places], new) if name in _MERGES else new
 
-    def finish(self, lanes: np.ndarray, final: dict[str, np.ndarray]) -> None:
+    def finish(self, tasks: np.ndarray, final: dict[str, np.ndarray]) -> None:
         """Mark what follows a seed's failure: NaN, -1 for a number, and not converged."""
         for name, values in final.items():
-            self.arrays[name][lanes] = values
+            self.arrays[name][tasks] = values
         blanks = {"f": np.nan, "i": -1, "b": False}
-        for lane in lanes[self.arrays["failed_at"][lanes] >= 0]:
-            failed_at = self.arrays["failed_at"][lane]
+        for task in tasks[self.arrays["failed_at"][tasks] >= 0]:
+            failed_at = self.arrays["failed_at"][task]
             later = self.rounds > failed_at
             for name in (*self._each_round, *final):
                 values = self.arrays[name]
-                if name == "misfit_at" and values[lane] <= failed_at:
+                if name == "misfit_at" and values[task] <= failed_at:
                     continue
-                values[(lane,) if name in final else (lane, later)] = blanks[values.dtype.kind]
-        self.finished[lanes] = True
+                values[(task,) if name in final else (task, later)] = blanks[values.dtype.kind]
+        self.finished[tasks] = True
 
 
 def recorded_rounds(rounds: int, every: int) -> np.ndarray:

@@ -1,15 +1,56 @@
-"""What `run` returns."""
+"""What `run` returns, with the bound that its own brackets prove."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 from numpy.typing import ArrayLike
 
+from jaxdec.core import checks
+from jaxdec.learners.base import Learner
+from jaxdec.models.base import ModelClass
 from jaxdec.objectives.goals.reward_free import reward_number
-from jaxdec.results.guarantee import Guarantee
 from jaxdec.results.recorder import UNTESTED
+
+
+@dataclass(frozen=True, eq=False)
+class Guarantee:
+    """The bound `offset + price * log(1 / delta)`, or the hypothesis that it lacks."""
+
+    offset: np.ndarray | None = None
+    price: np.ndarray | None = None
+    obstacle: str | None = None
+    covers_regret: bool = True
+
+    @classmethod
+    def of(cls, learner: Learner, models: ModelClass) -> "Guarantee":
+        """What is known before any round is played."""
+        try:
+            price = np.asarray(learner.estimation_price(models))[..., None, None]
+        except ValueError as obstacle:
+            return cls(obstacle=str(obstacle))
+        return cls(price=price, covers_regret=not learner.goal.separate_output)
+
+    def after(self, truth_prior: np.ndarray | None, summed_upper: np.ndarray | None) -> "Guarantee":
+        if self.price is None:
+            return self
+        if truth_prior is None:
+            return Guarantee(
+                obstacle="Theorem C.1 needs realizability: a truth that is in the class."
+            )
+        if not np.all(truth_prior > 0):
+            return Guarantee(
+                obstacle="Theorem C.1 needs realizability: a prior with weight on the truth."
+            )
+        return replace(self, offset=summed_upper - self.price * np.log(truth_prior)[:, None])
+
+    def summed_bound(self, delta: float) -> np.ndarray:
+        delta = checks.number("delta", checks.probability("delta", delta))
+        if self.offset is None or self.price is None:
+            raise ValueError(f"These runs have no bound. {self.obstacle}")
+        return self.offset - self.price * np.log(delta)
+
 
 if TYPE_CHECKING:
     import pandas
@@ -272,7 +313,7 @@ class Runs:
 def assembled(
     common: dict[str, object], batch: tuple[int, ...], seeds: Seeds, arrays: dict[str, np.ndarray]
 ) -> Runs:
-    """Runs from the fields that all seeds share, and from arrays with a row for each lane."""
+    """Runs from the fields that all seeds share, and from arrays with a row for each task."""
     shape = (*batch, len(seeds.numbers))
     fields: dict[str, Any] = {
         name: rows.reshape(shape + rows.shape[1:]) for name, rows in arrays.items()

@@ -14,7 +14,7 @@ from jaxdec.models.arguments import reference_weights
 from jaxdec.models.base import ModelClass
 
 LARGEST_SEED = 2**32 - 1
-_MOST_SEEDS = 10**7
+_MAX_SEEDS = 10**7
 _RECORDABLE = ("p", "posterior", "gamma", "reward")
 
 
@@ -66,7 +66,7 @@ def describe(value: object) -> str:
 
 def checked_seeds(seeds: object) -> Int[np.ndarray, " seeds"]:
     if checks.array("seeds", seeds).ndim == 0:
-        return np.arange(checks.integer("seeds", seeds, least=1, most=_MOST_SEEDS))
+        return np.arange(checks.integer("seeds", seeds, least=1, most=_MAX_SEEDS))
     return checks.integers("seeds", checks.array("seeds", seeds, "seeds"), most=LARGEST_SEED)
 
 

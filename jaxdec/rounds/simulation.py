@@ -27,16 +27,16 @@ from jaxdec.rounds.round import Learned, Setup, is_distribution, round_key, stro
 from jaxdec.rounds.worlds import Changing, Contexts, Means, Noise, OneModel, World
 
 
-class Lane(NamedTuple):
+class Task(NamedTuple):
     """One seed at one setting of the learner's parameters."""
 
     parameters: list[Tensor]
-    seed: Int[Tensor, "*lanes"]
-    truth: Int[Tensor, "*lanes"]
+    seed: Int[Tensor, "*tasks"]
+    truth: Int[Tensor, "*tasks"]
 
 
 class Carry(NamedTuple):
-    """What a lane carries from one round to the next."""
+    """What a task carries from one round to the next."""
 
     learner: PyTree
     environment: PyTree
@@ -53,18 +53,18 @@ class Carry(NamedTuple):
 
 
 class Saved(NamedTuple):
-    """What a lane needs in order to resume."""
+    """What a task needs in order to resume."""
 
-    fallback_until: Int[np.ndarray, " lanes"]  # the last round played with the solver's fallback
+    fallback_until: Int[np.ndarray, " tasks"]  # the last round played with the solver's fallback
     carry: Carry
 
 
 class Simulation(NamedTuple):
-    """What all of a job's lanes share.
+    """What all of a job's tasks share.
 
     Attributes:
-        world: The truth of every lane, unless each has a model of its own.
-        truths: The models that lanes number, if they are not the class's own.
+        world: The truth of every task, unless each has a model of its own.
+        truths: The models that tasks number, if they are not the class's own.
     """
 
     setup: Setup
@@ -83,28 +83,28 @@ class Simulation(NamedTuple):
 
     @property
     def numbered_truths(self) -> ModelClass | None:
-        """The class whose models the lanes number, if their truths are models."""
+        """The class whose models the tasks number, if their truths are models."""
         if self.world is not None:
             return None
         return self.setup.models if self.truths is None else self.truths
 
-    def own_world(self, lane: Lane) -> World | None:
-        """Returns the lane's world, if its truth is a model."""
+    def own_world(self, task: Task) -> World | None:
+        """Returns the task's world, if its truth is a model."""
         if (truths := self.numbered_truths) is None:
             return None
-        model = truths.take(lane.truth[None]).prepare()
-        return OneModel.of(self.for_lane(lane, None).setup, model)
+        model = truths.take(task.truth[None]).prepare()
+        return OneModel.of(self.for_task(task, None).setup, model)
 
-    def for_lane(self, lane: Lane, own: World | None, skip_fallback: bool = False) -> "Match":
-        """`own` is the world that `own_world` returned for this lane."""
-        parameters = iter(lane.parameters)
+    def for_task(self, task: Task, own: World | None, skip_fallback: bool = False) -> "Pairing":
+        """`own` is the world that `own_world` returned for this task."""
+        parameters = iter(task.parameters)
         learner = map_unshared(lambda _: next(parameters), self.setup.learner)
         learner = (learner.without_fallback() or learner) if skip_fallback else learner
-        return Match(self.setup.replace(learner=learner), cast(World, own or self.world))
+        return Pairing(self.setup.replace(learner=learner), cast(World, own or self.world))
 
 
-class Match(NamedTuple):
-    """One lane's learner, and the world that it plays against."""
+class Pairing(NamedTuple):
+    """One task's learner, and the world that it plays against."""
 
     setup: Setup
     world: World
@@ -133,20 +133,20 @@ class Match(NamedTuple):
         )
 
 
-def begin(simulation: Simulation, lane: Lane) -> tuple[World | None, Carry]:
-    """Returns a lane's world, if it has one of its own, and its carry before the first round."""
-    own, setup = simulation.own_world(lane), simulation.for_lane(lane, None).setup
+def begin(simulation: Simulation, task: Task) -> tuple[World | None, Carry]:
+    """Returns a task's world, if it has one of its own, and its carry before the first round."""
+    own, setup = simulation.own_world(task), simulation.for_task(task, None).setup
     # The learner without its fallback is the one that the rounds will trace.
-    match = simulation.for_lane(lane, own, skip_fallback=True)
-    state = setup.first_state(simulation.prior, lane.seed)
-    environment = match.world.first_state(round_key(lane.seed, 0))
+    pairing = simulation.for_task(task, own, skip_fallback=True)
+    state = setup.first_state(simulation.prior, task.seed)
+    environment = pairing.world.first_state(round_key(task.seed, 0))
 
     def first_round() -> tuple[Array, Tensor, Played]:
-        noise = match.noise(lane.seed, 1)
-        decision, _ = match.setup.act(state, noise.shown)
-        match.world.require_scorable(setup.learner, decision)
-        _, played, values = match.step(environment, decision, noise)
-        return match.world.losses(setup.learner.goal, decision, values), decision.output, played
+        noise = pairing.noise(task.seed, 1)
+        decision, _ = pairing.setup.act(state, noise.shown)
+        pairing.world.require_scorable(setup.learner, decision)
+        _, played, values = pairing.step(environment, decision, noise)
+        return pairing.world.losses(setup.learner.goal, decision, values), decision.output, played
 
     losses, output, played = jax.eval_shape(first_round)
     backlog = setup.deployment.first_backlog(state, played) if setup.deployment.waits else None
@@ -158,18 +158,18 @@ def begin(simulation: Simulation, lane: Lane) -> tuple[World | None, Carry]:
 @partial(jax.jit, static_argnums=0)
 def finish_round(
     record: tuple[str, ...],
-    match: Match,
+    pairing: Pairing,
     carry: Carry,
     acted: tuple[Decision, PyTree],
     number: Int[Array, ""],
     noise: Noise,
 ) -> tuple[Carry, dict[str, Array]]:
     """Plays the rest of a round after the learner has `acted`, and returns the fields to record."""
-    (setup, world), (decision, state) = match, acted
+    (setup, world), (decision, state) = pairing, acted
     learner, p = setup.learner, jnp.asarray(decision.p)
     is_proper = is_distribution(p) & world.allows(noise, p)
     decision = setup.deployment.floored(learner, decision, noise.shown)
-    environment, played, values = match.step(carry.environment, decision, noise)
+    environment, played, values = pairing.step(carry.environment, decision, noise)
     state, misfit = setup.learn(Learned(state, carry.misfit), played, number)
     state, backlog = setup.checked_next(state, carry.learner), carry.backlog
     if backlog is not None:

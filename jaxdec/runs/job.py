@@ -17,9 +17,8 @@ from jaxdec.learners.base import Learner
 from jaxdec.models.base import ModelClass
 from jaxdec.models.continuous.base import ContinuousClass
 from jaxdec.models.sampling_error import value_standard_error
-from jaxdec.results.guarantee import Guarantee
 from jaxdec.results.recorder import recorded_rounds
-from jaxdec.results.runs import Seeds
+from jaxdec.results.runs import Guarantee, Seeds
 from jaxdec.rounds.adversaries import Adversary
 from jaxdec.rounds.arguments import (
     checked_learner,
@@ -33,13 +32,13 @@ from jaxdec.rounds.deployment import Deployment
 from jaxdec.rounds.environment import Environment
 from jaxdec.rounds.problem import Outsider, Problem, aligned_truth, bind
 from jaxdec.rounds.round import Setup
-from jaxdec.rounds.simulation import Lane, Simulation
+from jaxdec.rounds.simulation import Simulation, Task
 from jaxdec.storage.probe import Probe
 from jaxdec.storage.recognition import Recogniser
 
 RECORDING_REMEDY = "Raise record_every, or lower seeds, rounds or what is in record."
-_LEAST_BYTES_FOR_A_RUN = 256
-_LEAST_BYTES_FOR_A_ROUND = 32
+_MIN_BYTES_FOR_A_RUN = 256
+_MIN_BYTES_FOR_A_ROUND = 32
 # A probe has an episode for each setting of the learner, within these limits.
 _EPISODES = (4, 16)
 
@@ -48,7 +47,7 @@ _EPISODES = (4, 16)
 class Job:
     """The validated arguments of `run`.
 
-    A lane is one seed at one setting in `batch`. Lanes are numbered with the seed innermost.
+    A task is one seed at one setting in `batch`. Tasks are numbered with the seed innermost.
 
     Attributes:
         problem: What it plays.
@@ -137,7 +136,7 @@ class Job:
         return Recogniser(self.arguments)
 
     def simulation(self, models: ModelClass, context: PyTree) -> Simulation:
-        """Returns what the lanes share, given the class and the context as they were prepared."""
+        """Returns what the tasks share, given the class and the context as they were prepared."""
         problem, truths = self.problem, self.outside
         if isinstance(truths, ContinuousClass):  # it draws one for each seed
             truths = aligned_truth(truths.truths(self.seeds.numbers), self.models, self.learner)
@@ -167,10 +166,10 @@ class Job:
         seeds = Seeds(np.arange(count), truths, None)
         job = dataclasses.replace(self, seeds=seeds, tests_class=False, deployment=Deployment())
         chosen = np.linspace(0, settings - 1, count).round().astype(int) * count + np.arange(count)
-        every = job.lanes()
-        lanes = [jax.tree.map(itemgetter(lane), every) for lane in chosen]
+        every = job.tasks()
+        tasks = [jax.tree.map(itemgetter(task), every) for task in chosen]
         simulation = job.simulation(models, context)
-        return Probe(code, simulation, self.problem.is_finite, lanes, self.rounds)
+        return Probe(code, simulation, self.problem.is_finite, tasks, self.rounds)
 
     def share(self, shard: tuple[int, int]) -> "Job":
         """This job for every N-th seed."""
@@ -181,13 +180,13 @@ class Job:
         kept = -(-self.rounds // self.every)
         checks.memory(
             f"Recording {kept:,} rounds of {len(self):,} runs",
-            len(self) * (_LEAST_BYTES_FOR_A_RUN + _LEAST_BYTES_FOR_A_ROUND * kept),
+            len(self) * (_MIN_BYTES_FOR_A_RUN + _MIN_BYTES_FOR_A_ROUND * kept),
             RECORDING_REMEDY,
         )
         if not self.problem.learner.prepares_outside_jax:
             self.problem.planned_footprint(self.models, self.rounds)
 
-    def lanes(self) -> Lane:
+    def tasks(self) -> Task:
         shape, truths = (*self.batch, len(self.seeds.numbers)), self.seeds.truths
         if isinstance(self.outside, ContinuousClass):
             truths = np.arange(shape[-1])
@@ -195,7 +194,7 @@ class Job:
         def flat(values: ArrayLike) -> np.ndarray:
             return np.broadcast_to(values, shape).ravel()
 
-        return Lane(
+        return Task(
             [flat(np.asarray(leaf)[..., None]) for leaf in unshared_leaves(self.learner)],
             flat(self.seeds.numbers),
             flat(0 if truths is None else truths),

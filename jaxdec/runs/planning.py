@@ -1,4 +1,4 @@
-"""Whether a job's lanes are played in turn or vectorised, and how wide and long its calls are."""
+"""Whether a job's tasks are played in turn or vectorised, and how wide and long its calls are."""
 
 import math
 from dataclasses import replace
@@ -7,15 +7,14 @@ from functools import partial
 import jax
 import numpy as np
 
-from jaxdec.core.batching import Footprint, Plan, extend_if_fits, lane_layout, tree_bytes
+from jaxdec.core.batching import Footprint, Plan, extend_if_fits, task_layout, tree_bytes
 from jaxdec.core.forwarding import ForwardingJit
 from jaxdec.core.resources import Resources
 from jaxdec.learners.base import Learner
 from jaxdec.models.streams.base import Stream
 from jaxdec.rounds.round import Setup
-from jaxdec.rounds.simulation import Lane, Simulation, begin
-from jaxdec.runs.engine import Engine
-from jaxdec.runs.pools import POOL_WIDTHS, Call
+from jaxdec.rounds.simulation import Simulation, Task, begin
+from jaxdec.runs.engine import POOL_WIDTHS, Call, Engine
 from jaxdec.runs.segment import Segment
 
 _LONGEST_SEGMENT = 512
@@ -25,27 +24,27 @@ _NUMBERS_PER_SEGMENT = 2**23
 # A segment of stages has so many steps, or fewer if each would move many bytes.
 _MAX_STAGES = 64
 CPU_SEGMENT_BYTES, GPU_SEGMENT_BYTES = 2**29, 2**37
-_MAX_FALLBACK_LANES = 64
-# With shared tables, a step holds about so many copies of a lane's state.
+_MAX_FALLBACK_TASKS = 64
+# With shared tables, a step holds about so many copies of a task's state.
 _COPIES_PER_STEP = 6
 
 
 def plan_engine(
     plain: Simulation,
-    lane: Lane,
+    task: Task,
     record: tuple[str, ...],
     footprint: Footprint,
     resources: Resources,
     stream: Stream | None,
 ) -> Engine:
-    """Returns the engine for a job. `lane` is any of its lanes, and `footprint` is `plain`'s."""
+    """Returns the engine for a job. `task` is any of its tasks, and `footprint` is `plain`'s."""
     setup, learner = plain.setup, plain.setup.learner
     testing = (_COPIES_PER_STEP + POOL_WIDTHS) * tree_bytes(
         jax.eval_shape(Setup.first_misfit, setup)
     )
     if setup.deployment.waits:
-        backlog = tree_bytes(lane_layout(begin, plain, lane)[1].backlog)
-        footprint = footprint._replace(lane=footprint.lane + _COPIES_PER_STEP * backlog)
+        backlog = tree_bytes(task_layout(begin, plain, task)[1].backlog)
+        footprint = footprint._replace(task=footprint.task + _COPIES_PER_STEP * backlog)
     plan, quick = _plan(resources, footprint, testing), learner.without_fallback()
 
     def capacity(plan: Plan) -> int:
@@ -56,12 +55,12 @@ def plan_engine(
         longest = _LONGEST_SEGMENT if stream is None else _LONGEST_ON_A_STREAM
         return int(np.clip(_NUMBERS_PER_SEGMENT // (plan.width * row), 1, longest))
 
-    def arranged() -> Simulation:
+    def in_fast_form() -> Simulation:
         arguments = learner, plan.vectorised, setup.context
         context = extend_if_fits(_arranged, arguments, footprint, resources)
         return plain._replace(setup=setup.replace(context=context))
 
-    narrow = replace(plan, width=min(plan.width, _MAX_FALLBACK_LANES))
+    narrow = replace(plan, width=min(plan.width, _MAX_FALLBACK_TASKS))
 
     def engine(usual: Call) -> Engine:
         whole_rounds = replace(usual.segment, skip_fallback=False, staged=False)
@@ -69,22 +68,22 @@ def plan_engine(
 
     segment = Segment(record, capacity(plan), quick is not None, plan.vectorised)
     if not plan.vectorised:
-        return engine(Call(segment, arranged() if quick else plain, plan))
+        return engine(Call(segment, in_fast_form() if quick else plain, plan))
     if resources.on_cpu and not resources.vectorise:
         # A tiny class on an old JAX is vectorised to save kernels, of which stages take more.
         return engine(Call(segment, plain, plan))
 
-    shared = arranged()
+    shared = in_fast_form()
     staged = (quick or learner).has_stages(shared.setup.context)
     # Shared tables round more. A round that this leaves uncertified needs the plain ones.
     shared = shared if staged or quick else plain
     retries = quick is not None or (staged and learner.stages_can_stall())
     segment = replace(segment, staged=staged, skip_fallback=retries)
-    slot = Call(segment, shared, plan).slot_layout(lane)
+    slot = Call(segment, shared, plan).slot_layout(task)
     state = tree_bytes(slot) - tree_bytes(slot.carry.misfit)
     extra = tree_bytes(shared.setup.context) - tree_bytes(setup.context)
-    # A staged lane that reads shared tables builds none, so only its state takes memory.
-    working = _COPIES_PER_STEP * state if extra and staged else footprint.lane
+    # A staged task that reads shared tables builds none, so only its state takes memory.
+    working = _COPIES_PER_STEP * state if extra and staged else footprint.task
     footprint = Footprint(footprint.shared + extra, working + POOL_WIDTHS * state)
     wide = _plan(resources, footprint, testing)
     steps = capacity(wide)
@@ -103,11 +102,11 @@ def _plan(resources: Resources, footprint: Footprint, testing: int) -> Plan:
     """
     if not testing:
         return Plan.choose(resources, footprint, warm=True)
-    room = (resources.memory - footprint.shared) * footprint.lane / (footprint.lane + testing)
+    room = (resources.memory - footprint.shared) * footprint.task / (footprint.task + testing)
     plan = Plan.choose(replace(resources, budget=footprint.shared + room), footprint, warm=True)
     return replace(plan, resources=resources)
 
 
 @partial(ForwardingJit, static_argnums=(1,))
 def _arranged(learner: Learner, vectorised: bool, context: object) -> object:
-    return learner.arranged(context, vectorised)
+    return learner.in_fast_form(context, vectorised)

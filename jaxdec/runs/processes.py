@@ -1,4 +1,4 @@
-"""What the processes of `jax.distributed` tell each other. Each plays its own lanes alone.
+"""What the processes of `jax.distributed` tell each other. Each plays its own tasks alone.
 
 A collective gives up on a process that is 30 seconds late, and cannot be interrupted. So they wait
 for each other by leaving notes with JAX's coordinator, which also notices one that has died.
@@ -8,21 +8,70 @@ import hashlib
 import itertools
 import json
 import os
+import signal
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
 import jax
 import numpy as np
-from jax._src.clusters import ClusterEnv  # a launcher's address has no public interface
-from jax._src.distributed import global_state  # the coordinator's notes have no public interface
+from jax._src.clusters import ClusterEnv
+from jax._src.distributed import global_state
 from jax.experimental.multihost_utils import process_allgather
 
 from jaxdec.core.resources import Resources
 from jaxdec.results.recorder import Recorder
 from jaxdec.runs.job import Job
-from jaxdec.runs.termination import Terminated, Termination
 from jaxdec.storage.fingerprint import Identity, described
+
+
+class Terminated(SystemExit):
+    """Exits with the status that a shell gives a process killed by SIGTERM."""
+
+    def __init__(self) -> None:
+        super().__init__(128 + signal.SIGTERM)
+
+
+class Termination:
+    """Raises `Terminated` at once, or waits for `check` while there is work to lose."""
+
+    def __init__(self) -> None:
+        self._is_requested = self._is_deferred = False
+
+    @contextmanager
+    def handled(self) -> Iterator[None]:
+        """A program's own handler stays in charge, and only the main thread may set one."""
+        is_main = threading.current_thread() is threading.main_thread()
+        if not is_main or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+            yield
+            return
+        # This also displaces the handler of `jax.distributed`, which only takes note.
+        signal.signal(signal.SIGTERM, self._request)
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        self.check()
+
+    @contextmanager
+    def deferred(self) -> Iterator[None]:
+        self._is_deferred = True
+        try:
+            yield
+        finally:
+            self._is_deferred = False
+        self.check()
+
+    def check(self) -> None:
+        if self._is_requested:
+            raise Terminated
+
+    def _request(self, *_: object) -> None:
+        is_first, self._is_requested = not self._is_requested, True
+        if is_first and not self._is_deferred:
+            raise Terminated
+
 
 _LONGEST_PAUSE = 1.0  # in seconds, between two looks at the notes
 _START_SECONDS = 300
@@ -83,17 +132,17 @@ class Team:
                 )
 
     def exchange(self, recorder: Recorder) -> None:
-        """Fill in the lanes that the other processes played."""
+        """Fill in the tasks that the other processes played."""
         if self.size == 1:
             return
         self._meet("played")
-        lanes = len(recorder.done)
-        played = np.minimum(jax.process_index() + np.arange(0, lanes, self.size), lanes - 1)
+        tasks = len(recorder.done)
+        played = np.minimum(jax.process_index() + np.arange(0, tasks, self.size), tasks - 1)
         # Leaving in the middle would strand the others in a collective.
         with self.termination.deferred():
             for _, values in sorted(recorder.arrays.items()):
                 gathered = process_allgather(values[played]).swapaxes(0, 1)
-                values[:] = gathered.reshape(-1, *values.shape[1:])[:lanes]
+                values[:] = gathered.reshape(-1, *values.shape[1:])[:tasks]
 
     def _meet(self, note: str) -> list[str]:
         """Every process's note, however long the last one takes to arrive."""
@@ -134,5 +183,5 @@ def join_processes() -> None:
     )
 
 
-def local_lanes(lanes: int, processes: int) -> np.ndarray:
-    return np.arange(jax.process_index() if processes > 1 else 0, lanes, processes)
+def local_tasks(tasks: int, processes: int) -> np.ndarray:
+    return np.arange(jax.process_index() if processes > 1 else 0, tasks, processes)

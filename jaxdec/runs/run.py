@@ -1,5 +1,6 @@
 """`run`: many seeds of one learner, on any devices, stored as they go."""
 
+import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
 from os import PathLike
@@ -10,6 +11,7 @@ from numpy.typing import ArrayLike
 from tqdm import tqdm
 
 from jaxdec.core.resources import Resources
+from jaxdec.core.text import printable
 from jaxdec.core.types import Devices
 from jaxdec.core.user_code import follows_user_code
 from jaxdec.core.warnings import RuledOutWarning, warn, warn_if_unconverged
@@ -24,10 +26,30 @@ from jaxdec.rounds.arguments import checked_shard
 from jaxdec.rounds.environment import Environment
 from jaxdec.runs.job import Job
 from jaxdec.runs.player import Player
-from jaxdec.runs.processes import Team, local_lanes
-from jaxdec.runs.progress import progress_bar
+from jaxdec.runs.processes import Team, local_tasks
 from jaxdec.storage import directories
 from jaxdec.storage.journal import Journal
+
+_SECONDS_BETWEEN_LOG_LINES = 30
+
+
+def progress_bar(rounds: int, name: str, wanted: bool | None, *, in_logs: bool = False) -> tqdm:
+    """Returns a bar, which by default appears after two seconds in a terminal or notebook.
+
+    With `in_logs` it also writes to a file, such as a batch job's, now and then.
+    """
+    watched = sys.stderr.isatty() or "ipykernel" in sys.modules
+    slow = in_logs and not watched
+    return tqdm(
+        total=rounds,
+        desc=printable(name),
+        unit=" rounds",
+        unit_scale=True,
+        delay=0 if wanted else _SECONDS_BETWEEN_LOG_LINES if slow else 2,
+        mininterval=_SECONDS_BETWEEN_LOG_LINES if slow else 0.1,
+        leave=False,
+        disable=not (watched or in_logs if wanted is None else wanted),
+    )
 
 
 @follows_user_code
@@ -135,11 +157,11 @@ def run(
                 delay,
                 floor,
             )
-        if not (lanes := len(job.share(part))):
+        if not (tasks := len(job.share(part))):
             raise ValueError(
                 f"shard {shard} gets none of the seeds. Use fewer shards, or more seeds."
             )
-        total = len(local_lanes(lanes, team.size)) * job.rounds
+        total = len(local_tasks(tasks, team.size)) * job.rounds
         with progress_bar(total, type(learner).__name__, progress) as bar:
             return play(job, resources, team, None if out is None else Path(out), part, bar)
 
@@ -170,7 +192,7 @@ def play(
             )
         player = Player(job, resources)
         recorder, common = player.recorder, job.common_fields(player.context)
-        lanes, journal = local_lanes(len(job), team.size), None
+        tasks, journal = local_tasks(len(job), team.size), None
         with team.termination.deferred(), ExitStack() as claim:
             if out is not None:
                 writer = directories.Writer.of(shard, resources)
@@ -179,10 +201,10 @@ def play(
                         out, recogniser, player.probe, job.batch, whole.seeds, common, writer
                     )
                 )
-                journal = Journal(out, mark, writer, job.seeds, recorder, lanes)
+                journal = Journal(out, mark, writer, job.seeds, recorder, tasks)
                 journal.recover(player.state_layout, player.setup.first_misfit)
-            bar.total = (bar.total or 0) - int(recorder.done[lanes].sum())
-            player.play(lanes[~recorder.finished[lanes]], journal, report)
+            bar.total = (bar.total or 0) - int(recorder.done[tasks].sum())
+            player.play(tasks[~recorder.finished[tasks]], journal, report)
         team.exchange(recorder)
     runs = assembled(common, job.batch, job.seeds, recorder.arrays)
     _warn(runs, player.setup.test)

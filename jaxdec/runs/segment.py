@@ -1,8 +1,8 @@
-"""The compiled part of a run: a segment of one lane's rounds, between two visits to the host.
+"""The compiled part of a run: a segment of one task's rounds, between two visits to the host.
 
 A segment is a loop of steps. A step is a whole round, or one stage of it if the learner has stages.
-When a stage ends the round, the lane plays it, and its next step begins another. So a vectorised
-lane never waits for another's solve.
+When a stage ends the round, the task plays it, and its next step begins another. So a vectorised
+task never waits for another's solve.
 """
 
 from dataclasses import dataclass
@@ -18,19 +18,19 @@ from jaxdec.core.keys import with_keys, without_keys
 from jaxdec.core.struct import select
 from jaxdec.learners.base import Learner, Stage
 from jaxdec.models.streams.base import Context
-from jaxdec.results.rows import Rows
+from jaxdec.results.recorder import Rows
 from jaxdec.rounds.round import Setup
-from jaxdec.rounds.simulation import Carry, Lane, Simulation, finish_round
+from jaxdec.rounds.simulation import Carry, Simulation, Task, finish_round
 from jaxdec.rounds.worlds import World
 
-# Why a lane has stopped short.
+# Why a task has stopped short.
 PLAYING, NEEDS_FALLBACK, RULED_OUT, IMPROPER = range(4)
 
 
 class Slot(NamedTuple):
-    """A lane in play. `work` is its unfinished round, which is never saved."""
+    """A task in play. `work` is its unfinished round, which is never saved."""
 
-    lane: Lane
+    task: Task
     world: World | None
     carry: Carry
     work: PyTree = None
@@ -44,7 +44,7 @@ class Schedule(NamedTuple):
 
 
 class Advance(NamedTuple):
-    """A lane after some steps. `rows` are in the form that `Recorder.add` takes."""
+    """A task after some steps. `rows` are in the form that `Recorder.add` takes."""
 
     carry: Carry
     work: PyTree
@@ -62,12 +62,12 @@ class _Window(NamedTuple):
 
 @dataclass(frozen=True)
 class Segment:
-    """Takes a lane from round `first` towards round `stop`.
+    """Takes a task from round `first` towards round `stop`.
 
     Attributes:
         capacity: The most steps in a segment.
         skip_fallback: Whether to leave out the solver's fallback, and stop where it is needed.
-        vectorised: Whether lanes take their steps together, so that one which stops must idle.
+        vectorised: Whether tasks take their steps together, so that one which stops must idle.
         staged: Whether a step is a stage. Then every loop has a fixed length, and the device never
             waits for the host.
     """
@@ -84,14 +84,16 @@ class Segment:
         given: tuple[Slot, Int[Array, ""], Int[Array, ""]],
     ) -> Advance:
         (simulation, (every, steps)), (slot, first, stop) = shared, with_keys(given)
-        match = simulation.for_lane(slot.lane, slot.world, self.skip_fallback)
-        noises = match.world.noises(slot.lane.seed, first + 1 + jnp.arange(self.capacity))
+        pairing = simulation.for_task(slot.task, slot.world, self.skip_fallback)
+        noises = pairing.world.noises(slot.task.seed, first + 1 + jnp.arange(self.capacity))
 
         def attempt(now: Advance) -> tuple[Stage, Carry, dict[str, Array]]:
             noise = jax.tree.map(lambda leaf: leaf[now.done - first], noises)
-            stage = self._stage(match.setup, now.carry.learner, noise.shown, now.work)
+            stage = self._stage(pairing.setup, now.carry.learner, noise.shown, now.work)
             acted = stage.decision, stage.state
-            carry, fields = finish_round(self.record, match, now.carry, acted, now.done + 1, noise)
+            carry, fields = finish_round(
+                self.record, pairing, now.carry, acted, now.done + 1, noise
+            )
             return stage, carry, fields
 
         def goes_on(now: Advance) -> Bool[Array, ""]:
@@ -100,7 +102,7 @@ class Segment:
         def step(loop: tuple[Advance, _Window]) -> tuple[Advance, _Window]:
             now, window = loop
             stage, carry, fields = attempt(now)
-            # A constant lets XLA update a lone lane's state in place.
+            # A constant lets XLA update a lone task's state in place.
             ends = stage.over & goes_on(now) if self.vectorised else jnp.bool_(True)
             kept = ends & fields.get("converged", True) if self.skip_fallback else ends
             status = jnp.where(kept & fields["ruled_out"], RULED_OUT, now.status)
@@ -128,14 +130,14 @@ class Segment:
         else:
             stop = jnp.minimum(stop, first + steps)
             now, _ = jax.lax.while_loop(lambda loop: goes_on(loop[0]), step, loop)
-        # A lane that has stopped goes on taking stages, whose work is of no use.
+        # A task that has stopped goes on taking stages, whose work is of no use.
         work = select(goes_on(now), now.work, jax.tree.map(jnp.zeros_like, now.work))
         return without_keys(now._replace(work=work))
 
     def first_work(self, simulation: Simulation, slot: Slot) -> PyTree:
         """Returns the work after a round's first stage. Only its shapes are of use."""
         slot = with_keys(slot)
-        setup = simulation.for_lane(slot.lane, slot.world, self.skip_fallback).setup
+        setup = simulation.for_task(slot.task, slot.world, self.skip_fallback).setup
         return self._stage(setup, slot.carry.learner, None, None).work if self.staged else None
 
     def _stage(self, setup: Setup, state: PyTree, shown: Context | None, work: PyTree) -> Stage:

@@ -6,9 +6,8 @@ from pathlib import Path
 
 from jaxdec.core.resources import Resources
 from jaxdec.runs.job import Job
-from jaxdec.runs.processes import Team, local_lanes
-from jaxdec.runs.progress import progress_bar
-from jaxdec.runs.run import play
+from jaxdec.runs.processes import Team, local_tasks
+from jaxdec.runs.run import play, progress_bar
 from jaxdec.storage import directories
 from jaxdec.storage.directories import EXPERIMENT, SWEEP
 
@@ -35,7 +34,7 @@ class Sweep:
             directories.check_runs(directory, job.recogniser, job.seeds)
             with self.resources.in_use():
                 (share := job.share(part)).require_room()
-            total += job.rounds * len(local_lanes(len(share), self.resources.processes))
+            total += job.rounds * len(local_tasks(len(share), self.resources.processes))
         for group in groups:
             directories.claim_group(*group, self.configuration)
         with progress_bar(total, "Sweep", progress, in_logs=True) as bar:

@@ -12,7 +12,7 @@ from jaxtyping import Float, PyTree
 from numpy.typing import ArrayLike
 
 from jaxdec.core import checks
-from jaxdec.core.batching import Footprint, Plan, lane_indices, lane_layout
+from jaxdec.core.batching import Footprint, Plan, task_indices, task_layout
 from jaxdec.core.resources import Resources
 from jaxdec.core.user_code import follows_user_code
 from jaxdec.core.warnings import warn_if_unconverged
@@ -151,17 +151,17 @@ def solve_batch(
     plan = Plan.for_batch(resources, footprint, total)
     with resources.in_use():
         first = {name: array[0] for name, array in flat.items()}
-        layout = lane_layout(solve_one, resources.place(attempts[0]), first)
+        layout = task_layout(solve_one, resources.place(attempts[0]), first)
         size = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(layout))
         checks.memory(f"{total:,} solutions", sum(footprint) + total * size, "Split the batch.")
     results = jax.tree.map(lambda leaf: np.empty((total, *leaf.shape), leaf.dtype), layout)
-    positions = {name: lane_indices(axes, shape) for name, axes in leading.items()}
+    positions = {name: task_indices(axes, shape) for name, axes in leading.items()}
 
-    def work(shared: PyTree, lanes: np.ndarray, _: threading.Event) -> None:
-        arguments = {name: array[positions[name][lanes]] for name, array in flat.items()}
+    def work(shared: PyTree, tasks: np.ndarray, _: threading.Event) -> None:
+        arguments = {name: array[positions[name][tasks]] for name, array in flat.items()}
         solved = plan.map(solve_one, shared, arguments)
         for result, part in zip(jax.tree.leaves(results), jax.tree.leaves(solved), strict=True):
-            result[lanes] = part
+            result[tasks] = part
 
     unsolved = np.arange(total)
     for shared in attempts:

@@ -16,7 +16,7 @@ from jaxdec.solvers.solution import WarmStart
 _ATTEMPTS_BEFORE_FALLBACK = 2
 _ATTEMPTS_AFTER_FALLBACK = 2
 # A first attempt outside the loop speeds a small game, but is a second copy to compile.
-_MOST_COLUMNS_UNROLLED = 128
+_MAX_COLUMNS_UNROLLED = 128
 
 
 def pivot_once(certifier: Certifier, start: WarmStart, max_steps: Int[Array, ""]) -> Candidate:
@@ -54,6 +54,6 @@ def pivot_with_fallback(
         best = jax.lax.cond(due, fall_back, lambda best, _: best, best, budget)
         return better_halves(best, attempt(best.support, max_steps - best.steps)), attempts + 1
 
-    unrolled = certifier.game.shape[1] <= _MOST_COLUMNS_UNROLLED
+    unrolled = certifier.game.shape[1] <= _MAX_COLUMNS_UNROLLED
     first = attempt(start, max_steps) if unrolled else certifier.unproven(start)
     return jax.lax.while_loop(unfinished, retry, (first, jnp.int32(unrolled)))[0]

@@ -17,7 +17,7 @@ from jaxdec.core.arithmetic import dot
 from jaxdec.solvers.certificate import Candidate, Certifier
 from jaxdec.solvers.simplices import Simplices
 
-_MOST_STEPS = 100
+_MAX_STEPS = 100
 _FRACTION_TO_BOUNDARY = 0.99
 
 
@@ -47,7 +47,7 @@ def interior_point(certifier: Certifier, max_steps: Int[Array, ""]) -> Candidate
         point, best, steps = state
         moving = dot(point.primal, point.dual) > least_complementarity
         wanted = ~certifier.accepts(best.lower, best.upper)
-        return moving & wanted & (steps < jnp.minimum(max_steps, _MOST_STEPS))
+        return moving & wanted & (steps < jnp.minimum(max_steps, _MAX_STEPS))
 
     def step(state: tuple[_Point, _Best, Int[Array, ""]]) -> tuple[_Point, _Best, Int[Array, ""]]:
         point, best, steps = state

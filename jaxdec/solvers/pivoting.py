@@ -107,7 +107,7 @@ def pivot_vectorised(
 ) -> Pivoting:
     """Admits one row of the start, or else takes one pivot, or else does nothing.
 
-    It has no branch and no loop, so lanes at any stage of `pivot` can take it together.
+    It has no branch and no loop, so tasks at any stage of `pivot` can take it together.
     """
     basis, (primal_slack, dual_slack) = state.basis, _slacks(unit, tolerance)
     index = near_argmax(state.waiting)

@@ -21,7 +21,7 @@ from jaxdec.solvers.game import Game, MatrixGame
 from jaxdec.solvers.interior_point import interior_point
 from jaxdec.solvers.mirror_descent import mirror_descent
 from jaxdec.solvers.solution import Solution, WarmStart
-from jaxdec.solvers.working_set import MOST_COLUMNS, on_working_sets, working_shapes
+from jaxdec.solvers.working_set import MAX_COLUMNS, on_working_sets, working_shapes
 
 
 class WithoutFallback(NamedTuple):
@@ -143,7 +143,7 @@ def solve(game: Game, settings: Settings, start: WarmStart | None = None) -> Sol
     solver, max_steps = settings.solver, settings.step_budget(certifier.solvable)
     if solver not in MIRROR_SOLVERS:
         return reported(game, certifier, _run(solver, certifier, start, max_steps))
-    if solver == "mirror_descent" and working_shapes(game)[-1][1] <= MOST_COLUMNS:
+    if solver == "mirror_descent" and working_shapes(game)[-1][1] <= MAX_COLUMNS:
         return reported(game, certifier, *finished_descent(certifier, start, max_steps))
     return reported(game, certifier, mirror_descent(certifier, start, max_steps), jnp.int32(0))
 
@@ -176,11 +176,11 @@ def _run(
     if isinstance(solver, WithoutFallback):
         solver, last = solver.name, pivot_once
     checks.choice("solver", solver, SOLVERS)
-    if working_shapes(certifier.game)[-1][1] > MOST_COLUMNS:
+    if working_shapes(certifier.game)[-1][1] > MAX_COLUMNS:
         if solver == "auto":
             return mirror_descent(certifier, start, max_steps)
         raise ValueError(
-            f"solver={solver!r} holds at most {MOST_COLUMNS} columns at once, too few for a game "
+            f"solver={solver!r} holds at most {MAX_COLUMNS} columns at once, too few for a game "
             f"of {len(certifier.game.simplices)} simplices. Use solver='mirror_descent'."
         )
     if solver == "interior_point":

@@ -9,13 +9,13 @@ from jaxtyping import Float
 
 from jaxdec.solvers.eager import solve_game
 
-MOST_PIVOTED_ACTIONS = 32
+MAX_PIVOTED_ACTIONS = 32
 _ACCURACY = 1e-10
 _ROUNDING = 1e-12
 _STARTS = 32
 # An error is negligible if it is this many times less than any difference between payoffs.
 _MARGIN = 1e6
-_MOST_RATIONAL_SIDES = 64
+_MAX_RATIONAL_SIDES = 64
 
 
 def _deviations(
@@ -51,7 +51,7 @@ def nash(
 ) -> tuple[Float[np.ndarray, " games *actions"], bool]:
     """Returns product distributions, and whether the method always finds an equilibrium."""
     players, *actions = payoffs.shape[1:]
-    pivoted = players == 2 and sum(actions) <= MOST_PIVOTED_ACTIONS
+    pivoted = players == 2 and sum(actions) <= MAX_PIVOTED_ACTIONS
     if players == 2 and _constant_sum(payoffs, strictly=pivoted):
         nu, p = _minimax(_near_one(payoffs[:, 0]))
         return nu[:, :, None] * p[:, None], True
@@ -93,7 +93,7 @@ def _minimax(
     """Returns the strategies of the rows, which maximise, and of the columns."""
     found = solve_game(matrices, atol=_ACCURACY)
     nu, p = np.array(found.nu), np.array(found.p)
-    if sum(matrices.shape[1:]) <= _MOST_RATIONAL_SIDES:
+    if sum(matrices.shape[1:]) <= _MAX_RATIONAL_SIDES:
         # Beside a large penalty, the solver's accuracy is too coarse for the other payoffs.
         loose = found.upper - found.lower > _least_gaps(matrices) / _MARGIN
         for game in np.flatnonzero(loose):

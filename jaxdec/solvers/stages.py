@@ -1,7 +1,7 @@
-"""Solving a game in stages of a fixed length, so that vectorised lanes need not wait.
+"""Solving a game in stages of a fixed length, so that vectorised tasks need not wait.
 
 A stage begins a solve if the last one is over, takes a fixed number of steps, and certifies what it
-has. The lanes that take it together may be anywhere in their solves.
+has. The tasks that take it together may be anywhere in their solves.
 """
 
 from typing import NamedTuple

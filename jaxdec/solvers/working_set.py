@@ -23,7 +23,7 @@ from jaxdec.solvers.solution import WarmStart
 
 Method = Callable[[Certifier, WarmStart, Int[Array, ""]], Candidate]
 
-MOST_COLUMNS = 4096
+MAX_COLUMNS = 4096
 # Up to these sizes a product with the whole game is cheap enough to take at every pivot.
 DIRECT_ROWS = 8192
 DIRECT_COLUMNS = 256
@@ -32,7 +32,7 @@ _WIDTHS = (96, 448, 2048)
 _SHARE_SWAPPED = 4
 _CANDIDATES_PER_SWAP = 8
 _PASSES_BEFORE_GROWING = 100
-_MOST_PASSES = 1000
+_MAX_PASSES = 1000
 _ROWS_PER_SLOT = 4
 _PASSES_NEAR_SUPPORT = 8
 
@@ -75,7 +75,7 @@ def working_shapes(game: Game) -> list[tuple[int, int]]:
     spare = 2 * len(game.simplices)
     # A vertex plays at most one column for each row and each simplex.
     enough = min(columns, max(2 * rows, 64) + spare)
-    fits_whole = rows <= DIRECT_ROWS and columns <= MOST_COLUMNS
+    fits_whole = rows <= DIRECT_ROWS and columns <= MAX_COLUMNS
     widest = enough if fits_whole else min(enough, _WIDTHS[-1] + spare)
     widths = [width + spare for width in _WIDTHS[:-1] if 2 * (width + spare) <= widest]
     last = rows if fits_whole else min(rows, 2 * widest)
@@ -100,7 +100,7 @@ def on_working_sets(
     found = certifier.unproven(start)
     for shape in [*smaller, largest]:
         method = last_method if early_method is None or shape == largest else early_method
-        passes = _MOST_PASSES if shape == largest else _PASSES_BEFORE_GROWING
+        passes = _MAX_PASSES if shape == largest else _PASSES_BEFORE_GROWING
         found = _improve(method, shape, shape == largest, passes, certifier, found, max_steps)
     return found
 
@@ -233,10 +233,10 @@ def _scattered_members(
     weights: Float[Array, " positions"], merit: Float[Array, " positions"], count: int
 ) -> _Members:
     """Returns from each of `count` equal slices a position with weight, or else its best."""
-    stretches = jnp.where(weights > 0, jnp.inf, merit)[: len(merit) // count * count]
-    stretches = stretches.reshape(count, -1)
-    firsts = stretches.shape[1] * jnp.arange(count, dtype=jnp.int32)
-    return _Members(firsts + jax.lax.argmax(stretches, 1, jnp.int32), jnp.zeros_like(firsts))
+    segments = jnp.where(weights > 0, jnp.inf, merit)[: len(merit) // count * count]
+    segments = segments.reshape(count, -1)
+    firsts = segments.shape[1] * jnp.arange(count, dtype=jnp.int32)
+    return _Members(firsts + jax.lax.argmax(segments, 1, jnp.int32), jnp.zeros_like(firsts))
 
 
 def _swap(
@@ -268,6 +268,6 @@ def _scattered_best(
     It takes at most one from each slice, since neighbours tend to be alike.
     """
     length = max(len(gains) // (_CANDIDATES_PER_SWAP * count), 1)
-    stretches = jnp.pad(gains, (0, -len(gains) % length)).reshape(-1, length)
-    best, which = jax.lax.top_k(stretches.max(axis=1).astype(jnp.float32), count)
-    return best, which * length + jax.lax.argmax(stretches[which], 1, jnp.int32)
+    segments = jnp.pad(gains, (0, -len(gains) % length)).reshape(-1, length)
+    best, which = jax.lax.top_k(segments.max(axis=1).astype(jnp.float32), count)
+    return best, which * length + jax.lax.argmax(segments[which], 1, jnp.int32)

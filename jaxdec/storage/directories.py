@@ -16,7 +16,7 @@ from jaxdec.results.runs import Seeds
 from jaxdec.storage import drafts, files
 from jaxdec.storage.fields import flattened, prefixed, under, unflattened
 from jaxdec.storage.files import StorageError
-from jaxdec.storage.parts import Mark, read_lanes
+from jaxdec.storage.parts import Mark, read_tasks
 from jaxdec.storage.recognition import Mismatch, Prober, Recogniser, Signature
 
 RUNS, EXPERIMENT, SWEEP = "jaxdec-runs", "jaxdec-experiment", "jaxdec-sweep"
@@ -50,7 +50,7 @@ class Writer(NamedTuple):
 
 
 class Common(NamedTuple):
-    """What a directory of runs holds apart from its lanes."""
+    """What a directory of runs holds apart from its tasks."""
 
     mark: Mark
     signature: Signature
@@ -96,9 +96,9 @@ def check_runs(directory: Path, recogniser: Recogniser, seeds: Seeds) -> str | N
     if not (mends := recogniser.later_mends(stored.signature)):
         return None
     wanted = np.arange(math.prod(stored.batch) * len(seeds.numbers))
-    parts = read_lanes((directory / PARTS).glob("*.npz"), stored.mark, seeds, wanted)
+    parts = read_tasks((directory / PARTS).glob("*.npz"), stored.mark, seeds, wanted)
     changes = ", and ".join(mend.change for mend in mends)
-    if not np.isin(wanted, [lane for part in parts for lane in part.lanes]).all():
+    if not np.isin(wanted, [task for part in parts for task in part.tasks]).all():
         raise StorageError(
             f"out {str(directory)!r} holds runs from before a mend: {changes}. New runs must not "
             "sit beside them. Name a new directory. jd.load still opens this one."

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import TypeVar
 
-from jaxdec.results.guarantee import Guarantee
+from jaxdec.results.runs import Guarantee
 from jaxdec.storage.files import Contents
 
 Value = TypeVar("Value")

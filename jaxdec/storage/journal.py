@@ -1,4 +1,4 @@
-"""Saving a writer's lanes as they are played, and taking them up again."""
+"""Saving a writer's tasks as they are played, and taking them up again."""
 
 import secrets
 import time
@@ -16,16 +16,16 @@ from jaxdec.results.runs import Seeds
 from jaxdec.rounds.simulation import Saved
 from jaxdec.storage import format_2, states
 from jaxdec.storage.directories import CHECKPOINTS, PARTS, Writer
-from jaxdec.storage.parts import Found, Mark, read_lanes, write_lanes
+from jaxdec.storage.parts import Found, Mark, read_tasks, write_tasks
 
 # Saves are a tenth of the time so far apart, within these bounds, unless they are slow to write.
 _SECONDS_BETWEEN_SAVES = (2, 120)
-_MOST_TIME_SAVING = 0.05
+_MAX_TIME_SAVING = 0.05
 _MISFIT_PATH = ".carry.misfit"
 
 
 class Journal:
-    """Finished lanes go into new parts, and the others into the writer's one checkpoint.
+    """Finished tasks go into new parts, and the others into the writer's one checkpoint.
 
     The caller keeps threads apart.
     """
@@ -37,55 +37,55 @@ class Journal:
         writer: Writer,
         seeds: Seeds,
         recorder: Recorder,
-        lanes: np.ndarray,
+        tasks: np.ndarray,
     ) -> None:
         self._directory, self._mark, self._writer = directory, mark, writer
-        self._seeds, self._recorder, self._lanes = seeds, recorder, lanes
+        self._seeds, self._recorder, self._tasks = seeds, recorder, tasks
         self._checkpoint = directory / CHECKPOINTS / f"{writer.name}.npz"
         self._stored = np.zeros_like(recorder.finished)
-        # For each lane in play: its group's arrays, and its row in them.
+        # For each task in play: its group's arrays, and its row in them.
         self._states: dict[int, tuple[list[np.ndarray], int]] = {}
         self._leaves: list[str] = []
         self._started = time.monotonic()
         self._due = self._started + _SECONDS_BETWEEN_SAVES[0]
 
     def recover(self, layout: Saved, first_misfit_state: Callable[[], MisfitState | None]) -> None:
-        """Fill the recorder with stored work. `layout` has the shape of a lane's state.
+        """Fill the recorder with stored work. `layout` has the shape of a task's state.
 
-        A lane that was saved before classes were tested starts its test where it resumes.
+        A task that was saved before classes were tested starts its test where it resumes.
         """
         recorder, directory = self._recorder, self._directory
         self._leaves = list(states.named_leaves(layout))
         for found in self._read((directory / PARTS).glob("*.npz")):
-            self._take_in(found, np.ones(len(found.lanes), bool))
-            recorder.finished[found.lanes] = self._stored[found.lanes] = True
+            self._take_in(found, np.ones(len(found.tasks), bool))
+            recorder.finished[found.tasks] = self._stored[found.tasks] = True
         checkpoints = (directory / CHECKPOINTS).glob("*.npz")
         for path in sorted(p for p in checkpoints if not self._writer.is_colleague(p)):
             (found,) = self._read([path])
-            ahead = found.done > recorder.done[found.lanes]
+            ahead = found.done > recorder.done[found.tasks]
             if not ahead.any():
                 continue
             named = _named_state(found, layout, first_misfit_state)
             if (state := _fitted(path, named, layout)) is not None:
                 self._take_in(found, ahead)
-                self._states |= {found.lanes[row]: (state, row) for row in np.flatnonzero(ahead)}
+                self._states |= {found.tasks[row]: (state, row) for row in np.flatnonzero(ahead)}
 
-    def resume(self, lanes: np.ndarray, tree: PyTree) -> None:
+    def resume(self, tasks: np.ndarray, tree: PyTree) -> None:
         """Put saved states into a new group's arrays, and follow those arrays from now on."""
         state = jax.tree.leaves(tree)
-        for row, lane in enumerate(lanes.tolist()):
-            if lane in self._states:
-                saved, saved_row = self._states[lane]
+        for row, task in enumerate(tasks.tolist()):
+            if task in self._states:
+                saved, saved_row = self._states[task]
                 for new, old in zip(state, saved, strict=True):
                     new[row] = old[saved_row]
-            self._states[lane] = state, row
+            self._states[task] = state, row
 
     def save_if_due(self) -> None:
         if (before := time.monotonic()) >= self._due:
             self.save()
             now = time.monotonic()
             usual = np.clip((now - self._started) / 10, *_SECONDS_BETWEEN_SAVES)
-            self._due = now + max(usual, (now - before) / _MOST_TIME_SAVING)
+            self._due = now + max(usual, (now - before) / _MAX_TIME_SAVING)
 
     def save(self) -> None:
         recorder = self._recorder
@@ -93,7 +93,7 @@ class Journal:
             name = f"{self._writer.name}.{secrets.token_hex(6)}.npz"
             self._write(self._directory / PARTS / name, fresh, [])
             self._stored[fresh] = True
-        self._states = {lane: held for lane, held in self._states.items() if not self._stored[lane]}
+        self._states = {task: held for task, held in self._states.items() if not self._stored[task]}
         if not self._states:
             self._checkpoint.unlink(missing_ok=True)
             return
@@ -102,20 +102,20 @@ class Journal:
         self._write(self._checkpoint, np.array(list(self._states)), state)
 
     def _read(self, paths: Iterable[Path]) -> Iterator[Found]:
-        return read_lanes(paths, self._mark, self._seeds, self._lanes)
+        return read_tasks(paths, self._mark, self._seeds, self._tasks)
 
     def _take_in(self, found: Found, chosen: np.ndarray) -> None:
-        self._recorder.done[found.lanes[chosen]] = found.done[chosen]
+        self._recorder.done[found.tasks[chosen]] = found.done[chosen]
         for name, values in self._recorder.arrays.items():
             if name != "misfit_at" or name in found.arrays:
-                values[found.lanes[chosen]] = found.arrays[name][chosen]
+                values[found.tasks[chosen]] = found.arrays[name][chosen]
 
-    def _write(self, path: Path, lanes: np.ndarray, state: list[np.ndarray]) -> None:
-        arrays = {name: values[lanes] for name, values in self._recorder.arrays.items()}
+    def _write(self, path: Path, tasks: np.ndarray, state: list[np.ndarray]) -> None:
+        arrays = {name: values[tasks] for name, values in self._recorder.arrays.items()}
         rows = Found(
-            lanes, self._recorder.done[lanes], arrays, state, self._leaves if state else []
+            tasks, self._recorder.done[tasks], arrays, state, self._leaves if state else []
         )
-        write_lanes(path, self._mark, self._writer.device, self._seeds, rows)
+        write_tasks(path, self._mark, self._writer.device, self._seeds, rows)
 
 
 def _named_state(
@@ -127,7 +127,7 @@ def _named_state(
     state = dict(zip(leaves, found.state, strict=True))
     if not any(name.startswith(_MISFIT_PATH) for name in state):
         for name, leaf in states.named_leaves(first_misfit_state()).items():
-            rows = np.broadcast_to(np.asarray(leaf), (len(found.lanes), *leaf.shape))
+            rows = np.broadcast_to(np.asarray(leaf), (len(found.tasks), *leaf.shape))
             state[_MISFIT_PATH + name] = rows
     return state
 

@@ -10,7 +10,7 @@ import numpy as np
 from jaxdec.results.runs import Runs, assembled
 from jaxdec.storage import directories, files
 from jaxdec.storage.fields import unflattened
-from jaxdec.storage.parts import read_lanes
+from jaxdec.storage.parts import read_tasks
 
 
 class UnfinishedError(files.StorageError):
@@ -71,13 +71,13 @@ def _runs(path: Path, partial: bool) -> Runs:
     mark, _, batch, seeds, fields = directories.read_common(path)
     played = np.zeros((math.prod(batch), len(seeds.numbers)), bool)
     arrays: dict[str, np.ndarray] = {}
-    for found in read_lanes(paths, mark, seeds, np.arange(played.size)):
-        played.flat[found.lanes] = True
+    for found in read_tasks(paths, mark, seeds, np.arange(played.size)):
+        played.flat[found.tasks] = True
         for name, values in found.arrays.items():
             if name not in arrays:
                 # Zero is `UNTESTED`, for the seeds of a part that has no `misfit_at`.
                 arrays[name] = np.zeros((played.size, *values.shape[1:]), values.dtype)
-            arrays[name][found.lanes] = values
+            arrays[name][found.tasks] = values
     if not (whole := np.asarray(played.all(axis=0))).all():
         if not partial or not whole.any():
             raise _unfinished(path, f"{whole.sum():,} of its {whole.size:,} seeds have finished")

@@ -1,4 +1,4 @@
-"""Files of lanes. A lane is known by its setting, seed and truth, whoever played it."""
+"""Files of tasks. A task is known by its setting, seed and truth, whoever played it."""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -11,28 +11,28 @@ from jaxdec.storage import drafts, files
 from jaxdec.storage.fields import prefixed, under
 
 Mark = dict[str, str]
-"""Digests that a directory gets with its first run, and that all its files of lanes repeat."""
+"""Digests that a directory gets with its first run, and that all its files of tasks repeat."""
 
 _KIND = "jaxdec-lanes"
 _REMEDY = "Restore it, or delete it and repeat the command to play its runs again."
 
 
 class Found(NamedTuple):
-    """The wanted lanes that one file holds, with a row of each array for each of them.
+    """The wanted tasks that one file holds, with a row of each array for each of them.
 
     Attributes:
         leaves: The names of the arrays in `state`. Format 2 has none.
     """
 
-    lanes: np.ndarray
+    tasks: np.ndarray
     done: np.ndarray
     arrays: dict[str, np.ndarray]
     state: list[np.ndarray]
     leaves: list[str] | None
 
 
-def write_lanes(path: Path, mark: Mark, device: str, seeds: Seeds, rows: Found) -> None:
-    settings, columns = np.divmod(rows.lanes, len(seeds.numbers))
+def write_tasks(path: Path, mark: Mark, device: str, seeds: Seeds, rows: Found) -> None:
+    settings, columns = np.divmod(rows.tasks, len(seeds.numbers))
     fields: dict[str, object] = {"identity": mark, "device": device, "done": rows.done}
     fields |= {"settings": settings, "labels": seeds.take(columns).labels, "leaves": rows.leaves}
     fields |= prefixed("runs.", rows.arrays) | {f"state.{i}": a for i, a in enumerate(rows.state)}
@@ -40,10 +40,10 @@ def write_lanes(path: Path, mark: Mark, device: str, seeds: Seeds, rows: Found) 
     files.write_archive(path, _KIND, fields)
 
 
-def read_lanes(
+def read_tasks(
     paths: Iterable[Path], mark: Mark, seeds: Seeds, wanted: np.ndarray
 ) -> Iterator[Found]:
-    """`wanted` numbers lanes as a job with these seeds does."""
+    """`wanted` numbers tasks as a job with these seeds does."""
     labels, places = np.unique(seeds.labels, return_inverse=True)
     settings, columns = np.divmod(wanted, len(places))
     keys = settings * len(labels) + places[columns]

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from jaxdec.rounds.simulation import Lane, Simulation
+from jaxdec.rounds.simulation import Simulation, Task
 from jaxdec.rounds.worlds import Changing
 from jaxdec.storage import rehearsal
 from jaxdec.storage.fields import prefixed, under
@@ -25,7 +25,7 @@ Outputs: TypeAlias = Float[np.ndarray, "rounds arguments 3"]
 _MAX_SECONDS, _MAX_BYTES = 2.0, 2**22
 # The others get this share of both.
 _LATER_SHARE = 1 / 16
-_LEAST_ROUNDS = 4
+_MIN_ROUNDS = 4
 # Outputs may move by this share of their size, as float32 does from one device to another.
 _TOLERANCE = 4e-6
 # They may also move so many times as far as they do when the numbers behind them are shaken.
@@ -38,25 +38,25 @@ class Probe:
 
     Attributes:
         code: The names of the arguments that hold code of the user's.
-        lanes: The seed, truth and parameters of each episode.
+        tasks: The seed, truth and parameters of each episode.
         rounds: The most rounds of an episode.
     """
 
     code: frozenset[str]
     simulation: Simulation
     is_finite: bool
-    lanes: list[Lane]
+    tasks: list[Task]
     rounds: int
 
     def record(self) -> Record:
         """Plays the episodes, and returns what to store."""
         record: Record = {}
-        for number, lane in enumerate(self.lanes):
+        for number, task in enumerate(self.tasks):
             # An environment may react to the learner's habits, or only to what it never tries.
             is_steered = isinstance(self.simulation.world, Changing) and number != 1
             code = self.code | {STEERED} if is_steered and "learner" not in self.code else self.code
-            inputs, outputs = self._played(code, lane, _LATER_SHARE if number else 1)
-            moves = [_apart(outputs, self._replayed(lane, inputs, shake)) for shake in _SHAKES]
+            inputs, outputs = self._played(code, task, _LATER_SHARE if number else 1)
+            moves = [_apart(outputs, self._replayed(task, inputs, shake)) for shake in _SHAKES]
             tolerances = _TOLERANCE * outputs[..., 2] + _SAFETY * np.max(moves, axis=0)
             entries = {f"inputs.{index}": column for index, column in enumerate(inputs)}
             entries |= {"outputs": outputs[..., :2], "tolerances": tolerances}
@@ -65,43 +65,43 @@ class Probe:
 
     def changed_argument(self, record: Record) -> str | None:
         """Returns the first argument whose code gives other outputs than `record` has, if any."""
-        for number, lane in enumerate(self.lanes):
+        for number, task in enumerate(self.tasks):
             if not (stored := under(f"{number}.", record)):
                 return min(self.code)
             inputs = list(under("inputs.", stored).values())
             wanted = [
-                (leaf.shape[1:], leaf.dtype) for leaf in jax.tree.leaves(self.blank_inputs(lane))
+                (leaf.shape[1:], leaf.dtype) for leaf in jax.tree.leaves(self.blank_inputs(task))
             ]
             if [(column.shape[1:], column.dtype) for column in inputs] != wanted:
                 return min(self.code - {"learner"} or self.code)
-            apart = _apart(stored["outputs"], self._replayed(lane, inputs, 0))
+            apart = _apart(stored["outputs"], self._replayed(task, inputs, 0))
             if (differs := (apart > stored["tolerances"]).any(axis=0)).any():
                 return ARGUMENTS[differs.argmax()]
         return None
 
-    def blank_inputs(self, lane: Lane) -> rehearsal.Inputs:
+    def blank_inputs(self, task: Task) -> rehearsal.Inputs:
         """Returns room for the inputs of a chunk of rounds."""
-        episode, _ = rehearsal.begin.eval_shape(self.code, self.is_finite, self.simulation, lane, 0)
+        episode, _ = rehearsal.begin.eval_shape(self.code, self.is_finite, self.simulation, task, 0)
         layout = _first_round.eval_shape(
-            self.code, self.is_finite, self.simulation, lane, episode, 1, 0
+            self.code, self.is_finite, self.simulation, task, episode, 1, 0
         )[1]
         return jax.tree.map(lambda leaf: np.zeros((CHUNK, *leaf.shape), leaf.dtype), layout)
 
     def _played(
-        self, code: frozenset[str], lane: Lane, share: float
+        self, code: frozenset[str], task: Task, share: float
     ) -> tuple[list[np.ndarray], Outputs]:
-        episode, first = rehearsal.begin(self.code, self.is_finite, self.simulation, lane, 0)
-        blank, inputs, outputs = self.blank_inputs(lane), [], [np.asarray(first)[None]]
+        episode, first = rehearsal.begin(self.code, self.is_finite, self.simulation, task, 0)
+        blank, inputs, outputs = self.blank_inputs(task), [], [np.asarray(first)[None]]
         size = sum(column[0].nbytes for column in jax.tree.leaves(blank)) + first.nbytes
-        most = min(self.rounds, max(int(share * _MAX_BYTES / size), _LEAST_ROUNDS))
+        most = min(self.rounds, max(int(share * _MAX_BYTES / size), _MIN_ROUNDS))
         done, deadline = 0, math.inf
         while done < most and time.monotonic() < deadline:
-            count = min(max(done, _LEAST_ROUNDS), CHUNK, most - done)
+            count = min(max(done, _MIN_ROUNDS), CHUNK, most - done)
             episode, *played = rehearsal.play(
                 code,
                 self.is_finite,
                 self.simulation,
-                lane,
+                task,
                 episode,
                 blank,
                 (done + 1, count),
@@ -115,9 +115,9 @@ class Probe:
             done, deadline = done + count, min(deadline, time.monotonic() + share * _MAX_SECONDS)
         return list(map(np.concatenate, zip(*inputs, strict=True))), np.concatenate(outputs)
 
-    def _replayed(self, lane: Lane, inputs: list[np.ndarray], shake: int) -> Outputs:
-        episode, first = rehearsal.begin(self.code, self.is_finite, self.simulation, lane, shake)
-        layout, outputs = jax.tree.structure(self.blank_inputs(lane)), [np.asarray(first)[None]]
+    def _replayed(self, task: Task, inputs: list[np.ndarray], shake: int) -> Outputs:
+        episode, first = rehearsal.begin(self.code, self.is_finite, self.simulation, task, shake)
+        layout, outputs = jax.tree.structure(self.blank_inputs(task)), [np.asarray(first)[None]]
         for done in range(0, len(inputs[0]), CHUNK):
             count = min(len(inputs[0]) - done, CHUNK)
             rows = done + np.arange(CHUNK).clip(max=count - 1)
@@ -126,7 +126,7 @@ class Probe:
                 self.code,
                 self.is_finite,
                 self.simulation,
-                lane,
+                task,
                 episode,
                 given,
                 (done + 1, count),

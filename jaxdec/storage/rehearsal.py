@@ -24,8 +24,8 @@ from jaxdec.models.records import Feedback
 from jaxdec.models.streams.base import Context
 from jaxdec.rounds.deployment import like
 from jaxdec.rounds.round import strongly_typed
-from jaxdec.rounds.simulation import Lane, Simulation
-from jaxdec.rounds.simulation import begin as begin_lane
+from jaxdec.rounds.simulation import Simulation, Task
+from jaxdec.rounds.simulation import begin as begin_task
 from jaxdec.rounds.worlds import OneModel, World
 from jaxdec.storage.contents import in_library
 
@@ -60,7 +60,7 @@ class Episode(NamedTuple):
 
 @partial(jax.jit, static_argnums=(0, 1))
 def begin(
-    code: frozenset[str], is_finite: bool, simulation: Simulation, lane: Lane, shake: Int[Array, ""]
+    code: frozenset[str], is_finite: bool, simulation: Simulation, task: Task, shake: Int[Array, ""]
 ) -> tuple[Episode, Float[Array, "arguments 3"]]:
     """Returns an episode before its first round, and the outputs that no round changes.
 
@@ -72,8 +72,8 @@ def begin(
         models, world, truths = _shaken(shared, shake)
         setup = simulation.setup.replace(models=models)
         simulation = simulation._replace(setup=setup, world=world, truths=truths)
-    own, carry = with_keys(begin_lane(simulation, lane))
-    setup, values = simulation.for_lane(lane, own).setup, None
+    own, carry = with_keys(begin_task(simulation, task))
+    setup, values = simulation.for_task(task, own).setup, None
     scores: list[PyTree] = []
     if isinstance(own, OneModel):
         learner = setup.learner
@@ -95,7 +95,7 @@ def play(
     code: frozenset[str],
     is_finite: bool,
     simulation: Simulation,
-    lane: Lane,
+    task: Task,
     episode: Episode,
     given: Inputs,
     span: tuple[Int[Array, ""], Int[Array, ""]],
@@ -109,7 +109,7 @@ def play(
         before, inputs, outputs = loop
         stored = jax.tree.map(lambda column: column[row], inputs)
         after, used, found = play_round(
-            code, is_finite, simulation, lane, before, first + row, shake, stored, is_replay
+            code, is_finite, simulation, task, before, first + row, shake, stored, is_replay
         )
         inputs = jax.tree.map(lambda column, entry: column.at[row].set(entry), inputs, used)
         return like(before, after), inputs, outputs.at[row].set(found)
@@ -123,7 +123,7 @@ def play_round(
     code: frozenset[str],
     is_finite: bool,
     simulation: Simulation,
-    lane: Lane,
+    task: Task,
     episode: Episode,
     number: Int[Array, ""],
     shake: Int[Array, ""],
@@ -137,8 +137,8 @@ def play_round(
         plain = without_keys(strongly_typed(fresh))
         return fresh if kept is None else with_keys(select(is_replay, kept, plain))
 
-    match = simulation.for_lane(lane, episode.world)
-    setup, learner, noise = match.setup, match.setup.learner, match.noise(lane.seed, number)
+    pairing = simulation.for_task(task, episode.world)
+    setup, learner, noise = pairing.setup, pairing.setup.learner, pairing.noise(task.seed, number)
     state, world = _shaken((episode.learner, episode.environment), shake * number)
     outputs: dict[str, list[PyTree]] = {name: [] for name in ARGUMENTS}
     shown = used("shown", noise.shown)
@@ -149,7 +149,7 @@ def play_round(
         decision, state = setup.act(state, shown)
         outputs["learner"].append(_settled_part(learner, decision))
     policy = used("policy", draw_index(jnp.asarray(decision.p), noise.uniform))
-    environment = match.world.environment(noise, decision)
+    environment = pairing.world.environment(noise, decision)
 
     has_own_world = "models" in code or "truth" in code
     randomness = used("noise", noise.environment) if has_own_world else noise.environment

@@ -17,11 +17,11 @@ from jaxdec.storage.contents import encoded
 
 _CHUNK, _SUMS = 2**15, 3
 # An entry may be off by about a part in 10^12, and its logarithm by a part in 10^13.
-_ROUNDING, _LEAST_SIZE = 1e-13, 10
+_ROUNDING, _MIN_SIZE = 1e-13, 10
 _LARGEST_ROUNDED_INTEGER = 2**31
 # A view that repeats one number more often than this counts by that number and its shape. It is the
 # most transitions that `contextual_bandit` allowed while it stored them.
-_MOST_REPEATS = 16 * 2**30 // 24
+_MAX_REPEATS = 16 * 2**30 // 24
 
 
 class Sketch(NamedTuple):
@@ -60,7 +60,7 @@ class Sketcher:
             return
         flat = array.reshape(-1)
         if len(flat) > _CHUNK and flat.strides == (0,) and array.dtype.kind == "f":
-            flat = flat[:1] if len(flat) > _MOST_REPEATS else self._add_repeats(flat)
+            flat = flat[:1] if len(flat) > _MAX_REPEATS else self._add_repeats(flat)
         for first in range(0, len(flat), _CHUNK):
             numbers = (given := flat[first : first + _CHUNK]).astype(float)
             if array.dtype.kind in "iu" and np.abs(numbers).max() > _LARGEST_ROUNDED_INTEGER:
@@ -99,7 +99,7 @@ class Sketcher:
             exact += [numbers > 0, numbers < 0]
             sizes = np.log(np.where(finite & (numbers != 0), np.abs(numbers), 1))
         sums = (_entry_weights()[:, : len(sizes)] * sizes).sum(axis=1)
-        squares = float(np.square(np.abs(sizes) + _LEAST_SIZE).sum())
+        squares = float(np.square(np.abs(sizes) + _MIN_SIZE).sum())
         return np.packbits(exact).tobytes(), sums, squares
 
     def _add_chunk(self, exact: bytes, sums: np.ndarray, squares: float) -> None:

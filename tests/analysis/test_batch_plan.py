@@ -133,7 +133,7 @@ def test_plans_beat_thompson_sampling_and_an_even_split():
 
 
 def test_an_unconverged_quadrature_warns(monkeypatch):
-    monkeypatch.setattr(best_arm, "_MOST_PASSES", 1)
+    monkeypatch.setattr(best_arm, "_MAX_PASSES", 1)
     with pytest.warns(jd.ConvergenceWarning, match="may be off"):
         assert plan([1e-3, 2e-3], [1e3, 1e-3]).error > 1e-8
 

@@ -120,7 +120,7 @@ def test_the_hellinger_decoupling_coefficient_of_raised_arms(arms):
 def test_a_searched_hellinger_coefficient_brackets_the_exact_one(alpha, epsilon, monkeypatch):
     models = jd.models.tabular_mdp(*mdp_arrays(size=8)[:3], shared_start_arrays()[3])
     exact = measures.hellinger_decoupling(models, alpha=alpha, epsilon=epsilon).value
-    monkeypatch.setattr(quadratic, "_MOST_ENUMERATED", 0)
+    monkeypatch.setattr(quadratic, "_MAX_ENUMERATED", 0)
     found = measures.hellinger_decoupling(models, alpha=alpha, epsilon=epsilon)
     assert 0.9 * exact <= found.lower <= exact * (1 + 1e-9) < found.upper < np.inf
 

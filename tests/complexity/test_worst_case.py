@@ -161,10 +161,10 @@ def test_the_heaviest_model_bounds_dense_grids(goal, divergence):
         means[4] = means[0] + 0.02 * (means[4] - 0.5) if seed % 2 else means[4]
         models = jd.models.bernoulli_bandit(means)
         search = dec_search(models, goal, divergence, False, Ascent(1, 0, 0), 1e-3, None, None)
-        proofs = structure.Structure(search.landscape)
+        proofs = structure.Structure(search.evaluator)
         for gamma in gammas:
-            corners = search.landscape.solve(gamma, np.eye(5))
-            on_grid = search.landscape.solve(gamma, references).lower.max()
+            corners = search.evaluator.solve(gamma, np.eye(5))
+            on_grid = search.evaluator.solve(gamma, references).lower.max()
             assert on_grid <= proofs._heaviest_model(gamma, corners, np.inf) < np.inf
 
 

@@ -22,11 +22,11 @@ LEARNER = jd.learners.E2D(10)
 @pytest.fixture
 def plans(monkeypatch):
     """The plan and the function of each compiled call."""
-    calls, map_lanes = [], Plan.map
+    calls, map_tasks = [], Plan.map
 
     def noting(plan, function, *rest):
         calls.append((plan, function))
-        return map_lanes(plan, function, *rest)
+        return map_tasks(plan, function, *rest)
 
     monkeypatch.setattr(Plan, "map", noting)
     return calls
@@ -84,9 +84,9 @@ class Card:
         self.memory_stats = lambda: statistics
 
 
-def width_on(card, lane_bytes):
+def width_on(card, task_bytes):
     resources = dataclasses.replace(Resources.checked(), devices=(card,))
-    plan = Plan.choose(resources, Footprint(0, lane_bytes), warm=True)
+    plan = Plan.choose(resources, Footprint(0, task_bytes), warm=True)
     assert plan.vectorised
     return plan.width
 
@@ -96,7 +96,7 @@ def test_a_card_may_report_no_memory_statistics(statistics):
     assert width_on(Card(statistics), 2**15) == 4096
 
 
-def test_a_card_takes_fewer_lanes_of_a_large_class_or_in_little_memory():
+def test_a_card_takes_fewer_tasks_of_a_large_class_or_in_little_memory():
     assert width_on(Card({"bytes_limit": 2**36}), 2**23) == 256
     assert width_on(Card({"bytes_limit": 2**20}), 2**15) == 16
 

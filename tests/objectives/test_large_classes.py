@@ -59,8 +59,8 @@ def test_the_bracket_holds_for_the_whole_class():
     references = np.stack([rng.dirichlet(np.ones(SIZE)), np.eye(1, SIZE, SIZE - 1)[0]])
     found = jd.dec(jd.models.linear_bandit(thetas, features), 100, references)
     for index, weights in enumerate(references):
-        lane = (field[index] for field in (found.p, found.nu, found.lower, found.upper))
-        assert_certified_on(regret_game(means, 100, weights), *lane)
+        task = (field[index] for field in (found.p, found.nu, found.lower, found.upper))
+        assert_certified_on(regret_game(means, 100, weights), *task)
 
 
 @pytest.mark.slow

@@ -13,7 +13,7 @@ import pytest
 import jaxdec as jd
 from jaxdec.core.batching import Plan
 from jaxdec.results.recorder import Recorder
-from jaxdec.runs import pools
+from jaxdec.runs import engine as pools
 from jaxdec.runs.segment import Segment
 from jaxdec.solvers import solve
 from jaxdec.storage.journal import Journal
@@ -41,13 +41,13 @@ def both(learner, models=MODELS, truth=None, rounds=100, seeds=5, **options):
 
 @pytest.fixture
 def calls(monkeypatch):
-    """The stretch, the shared arguments and the lanes of each compiled call of the engine."""
+    """The segment, the shared arguments and the tasks of each compiled call of the engine."""
     found, apply = [], Plan.apply
 
-    def noting(plan, function, shared, lanes, *counts):
+    def noting(plan, function, shared, tasks, *counts):
         if isinstance(function, Segment) and function.vectorised:
-            found.append((function, shared, jax.device_get(lanes)))
-        return apply(plan, function, shared, lanes, *counts)
+            found.append((function, shared, jax.device_get(tasks)))
+        return apply(plan, function, shared, tasks, *counts)
 
     monkeypatch.setattr(Plan, "apply", noting)
     return found
@@ -65,7 +65,7 @@ def calls(monkeypatch):
 )
 def test_every_field_agrees_with_seeds_played_in_turn(learner, models, calls):
     runs, wanted = both(learner, models, record=["p", "posterior", "gamma"], record_every=7)
-    assert calls and all(stretch.staged for stretch, *_ in calls)
+    assert calls and all(segment.staged for segment, *_ in calls)
     assert_agree(runs, wanted)
     for name in ("p", "posterior", "gamma", "output", "suboptimality", "estimation_error"):
         if getattr(wanted, name) is not None:
@@ -121,7 +121,7 @@ def test_a_batch_of_decs_from_shared_tables(family, divergence, mixture, pac, mo
         for gamma in gammas
     ]
     assert_brackets(found, np.array(wanted), slack=1e-8)
-    assert problems and all(problem.arrangement is not None for problem in problems)
+    assert problems and all(problem.fast_form is not None for problem in problems)
 
 
 @pytest.mark.slow
@@ -156,7 +156,7 @@ def test_each_rounds_bracket_holds_its_dec(solver, calls):
     posteriors = runs.posterior.reshape(24, -1)
     wanted = [finite_dec(probs, rewards, 20, weights, "rl", False, True) for weights in posteriors]
     assert_brackets(runs, np.reshape(wanted, (2, 12)))
-    assert all(stretch.staged for stretch, *_ in calls)
+    assert all(segment.staged for segment, *_ in calls)
 
 
 @pytest.mark.slow
@@ -179,15 +179,15 @@ def steps(jaxpr):
 @pytest.mark.parametrize(
     "learner", [E2D(10), jd.learners.AnytimeE2D(), jd.learners.ThompsonSampling()]
 )
-def test_a_stretch_has_fixed_loops_and_no_table_for_each_seed(learner, monkeypatch, float64):
+def test_a_segment_has_fixed_loops_and_no_table_for_each_seed(learner, monkeypatch, float64):
     class Traced(Exception):
         pass
 
-    def tracing(plan, stretch, shared, lanes, *counts):
-        if not isinstance(stretch, Segment):
-            return apply(plan, stretch, shared, lanes, *counts)
-        whole = jax.vmap(stretch, (None, 0))
-        raise Traced(plan.group_size, jax.make_jaxpr(whole)(shared, lanes).jaxpr)
+    def tracing(plan, segment, shared, tasks, *counts):
+        if not isinstance(segment, Segment):
+            return apply(plan, segment, shared, tasks, *counts)
+        whole = jax.vmap(segment, (None, 0))
+        raise Traced(plan.group_size, jax.make_jaxpr(whole)(shared, tasks).jaxpr)
 
     apply, means = Plan.apply, np.random.default_rng(0).uniform(size=(2003, 4))
     monkeypatch.setattr(Plan, "apply", tracing)
@@ -202,7 +202,7 @@ def test_a_stretch_has_fixed_loops_and_no_table_for_each_seed(learner, monkeypat
 @pytest.mark.slow
 def test_a_finished_seeds_place_goes_to_a_waiting_one(calls, monkeypatch):
     monkeypatch.setattr("jaxdec.core.batching.available_cores", lambda: 1)
-    monkeypatch.setattr("jaxdec.core.batching._MOST_ACCELERATOR_LANES", 16)
+    monkeypatch.setattr("jaxdec.core.batching._MAX_ACCELERATOR_TASKS", 16)
     jd.run(E2D(10), MODELS, None, 300, 50, vectorise=True)
     busy = [np.sum(stop > first) for *_, (_, first, stop) in calls]
     assert busy[:-2] == [16] * (len(busy) - 2)
@@ -213,9 +213,9 @@ def test_a_finished_seeds_place_goes_to_a_waiting_one(calls, monkeypatch):
 def test_rounds_that_are_not_recorded_stay_on_the_device(monkeypatch):
     fetched, add = [], Recorder.add
 
-    def noting(recorder, lanes, before, after, fields):
+    def noting(recorder, tasks, before, after, fields):
         fetched.append(fields.table.shape[1])
-        add(recorder, lanes, before, after, fields)
+        add(recorder, tasks, before, after, fields)
 
     monkeypatch.setattr(Recorder, "add", noting)
     jd.run(E2D(10), MODELS, None, 600, 5, record_every=100, vectorise=True)
@@ -233,8 +233,8 @@ class Unlucky(E2D):
 @pytest.mark.slow
 def test_only_the_seeds_that_need_it_get_the_fallback(calls):
     runs = jd.run(Unlucky([1e-3, 30]), MODELS, None, 100, 4, vectorise=True)
-    slow = [lanes for stretch, _, lanes in calls if not stretch.skip_fallback]
-    gammas = [slot.lane.parameters[-1][stop > first] for slot, first, stop in slow]
+    slow = [tasks for segment, _, tasks in calls if not segment.skip_fallback]
+    gammas = [slot.task.parameters[-1][stop > first] for slot, first, stop in slow]
     assert set(np.concatenate(gammas)) == {30}
     assert_agree(runs, jd.run(E2D([1e-3, 30]), MODELS, None, 100, 4, vectorise=False))
 
@@ -272,8 +272,8 @@ def test_a_p_that_is_no_distribution_is_refused(vectorise):
 def test_either_engine_resumes_in_the_middle(resumes_batched, tmp_path, monkeypatch):
     arguments, played, add = (E2D(10), MODELS, None, 900, 5), [], Recorder.add
 
-    def interrupting(recorder, lanes, before, after, fields):
-        add(recorder, lanes, before, after, fields)
+    def interrupting(recorder, tasks, before, after, fields):
+        add(recorder, tasks, before, after, fields)
         played.append(before.min())
         if len(played) == 3:
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)

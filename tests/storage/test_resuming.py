@@ -41,76 +41,76 @@ def run(out=None, seeds=3, gamma=(3, 30), rounds=ROUNDS, **options):
     return jd.run(learner, models, None, rounds, seeds, **options)
 
 
-class Stretches:
-    """Counts the rounds that are played, and calls `during` after each stretch."""
+class Segments:
+    """Counts the rounds that are played, and calls `during` after each segment."""
 
     def __init__(self):
         self.rounds, self.during = 0, lambda: None
 
 
 @pytest.fixture
-def stretches(monkeypatch):
-    seen, add = Stretches(), Recorder.add
+def segments(monkeypatch):
+    seen, add = Segments(), Recorder.add
 
-    def counting(recorder, lanes, before, after, rows):
+    def counting(recorder, tasks, before, after, rows):
         seen.rounds += int((after - before).sum())
-        add(recorder, lanes, before, after, rows)
+        add(recorder, tasks, before, after, rows)
         seen.during()
 
     monkeypatch.setattr(Recorder, "add", counting)
     return seen
 
 
-def assert_resumes(out, stretches):
+def assert_resumes(out, segments):
     """Some run is taken up in its middle, and the results are those of an unbroken call."""
     with pytest.raises(ValueError, match="unfinished"):
         jd.load(out)
-    stretches.rounds, stretches.during = 0, lambda: None
+    segments.rounds, segments.during = 0, lambda: None
     resumed = run(out)
-    assert 0 < stretches.rounds < 6 * ROUNDS and stretches.rounds % ROUNDS
+    assert 0 < segments.rounds < 6 * ROUNDS and segments.rounds % ROUNDS
     assert_identical(resumed, run())
     assert_identical(jd.load(out), resumed)
     assert not [*out.glob("checkpoints/*"), *out.rglob("*.draft")]
 
 
 @pytest.mark.slow
-def test_resuming_after_kill_9(tmp_path, stretches):
+def test_resuming_after_kill_9(tmp_path, segments):
     finish(start(KILLED, tmp_path), status=-signal.SIGKILL)
-    assert_resumes(tmp_path, stretches)
+    assert_resumes(tmp_path, segments)
 
 
-def test_resuming_after_ctrl_c(tmp_path, stretches):
+def test_resuming_after_ctrl_c(tmp_path, segments):
     def interrupt():
-        if stretches.rounds > 1000:
-            stretches.during = lambda: None
+        if segments.rounds > 1000:
+            segments.during = lambda: None
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
             time.sleep(0.5)
 
-    stretches.during = interrupt
+    segments.during = interrupt
     with pytest.raises(KeyboardInterrupt):
         run(tmp_path)
-    assert_resumes(tmp_path, stretches)
+    assert_resumes(tmp_path, segments)
 
 
-def test_resuming_after_a_full_disk(tmp_path, stretches, monkeypatch):
+def test_resuming_after_a_full_disk(tmp_path, segments, monkeypatch):
     def no_room(_):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     with monkeypatch.context() as patch:
         patch.setattr(journal.Journal, "save_if_due", journal.Journal.save)
-        stretches.during = lambda: stretches.rounds > 1500 and patch.setattr(os, "fsync", no_room)
+        segments.during = lambda: segments.rounds > 1500 and patch.setattr(os, "fsync", no_room)
         with pytest.raises(OSError, match=r"No space left.*npz"):
             run(tmp_path)
-    assert_resumes(tmp_path, stretches)
+    assert_resumes(tmp_path, segments)
 
 
-def test_more_seeds_play_only_the_new_ones(tmp_path, stretches):
+def test_more_seeds_play_only_the_new_ones(tmp_path, segments):
     run(tmp_path, seeds=[4, 1])
-    stretches.rounds = 0
+    segments.rounds = 0
     more = run(tmp_path, seeds=5)
-    assert stretches.rounds == 2 * 3 * ROUNDS
+    assert segments.rounds == 2 * 3 * ROUNDS
     fewer = run(tmp_path, seeds=[3])
-    assert stretches.rounds == 2 * 3 * ROUNDS
+    assert segments.rounds == 2 * 3 * ROUNDS
     assert_identical(more, run(seeds=5))
     assert_identical(jd.load(tmp_path), more)
     np.testing.assert_array_equal(fewer.regret[:, 0], more.regret[:, 3])
@@ -168,18 +168,18 @@ def test_runs_that_lost_their_common_file_are_not_taken_over(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_second_writer_of_a_shard_is_refused(tmp_path, stretches):
+def test_a_second_writer_of_a_shard_is_refused(tmp_path, segments):
     refusals = []
 
     def intrude():
-        stretches.during = lambda: None
+        segments.during = lambda: None
         for shard in ((0, 2), None, (0, 3)):
             with pytest.raises(ValueError, match="being written by another process") as error:
                 run(tmp_path, shard=shard)
             refusals.append(error)
         run(tmp_path, shard=(1, 2))
 
-    stretches.during = intrude
+    segments.during = intrude
     run(tmp_path, shard=(0, 2))
     assert len(refusals) == 3
     assert_identical(jd.load(tmp_path), run())

@@ -3,7 +3,7 @@
 import numpy as np
 
 import jaxdec as jd
-from jaxdec.results.guarantee import Guarantee
+from jaxdec.results.runs import Guarantee
 
 
 def runs_with(regret, **fields):

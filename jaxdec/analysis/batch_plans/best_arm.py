@@ -14,11 +14,11 @@ from jaxdec.core import checks
 from jaxdec.core.warnings import ConvergenceWarning, warn
 
 TOLERANCE = 1e-8
-_MOST_PASSES = 60
+_MAX_PASSES = 60
 # A log-concave law has less than exp(-_DROP) of its mass past where its log density has fallen so.
 _DROP = 36
 _DOUBLINGS = 2.0 ** np.arange(26)
-_LEAST_MASS = 1e-14
+_MIN_MASS = 1e-14
 _ARRAYS_HELD = 8
 
 _NODES = chebyshev.chebpts2(21)
@@ -55,7 +55,7 @@ def best_arm(
     spans = (highs - lows)[contends].min() / 6, highs.max() - start
     offsets = np.geomspace(*spans, 2 + int(2 * np.log2(spans[1] / spans[0])))
     edges = start + np.concatenate([[0, spans[0] / 2], offsets])
-    for _ in range(_MOST_PASSES):
+    for _ in range(_MAX_PASSES):
         chances, covariances, errors = _integrals(
             alpha[contends], beta[contends], copies[contends], edges
         )
@@ -94,7 +94,7 @@ def _integrals(
     density = np.exp(log_density.clip(min=-200)).reshape(len(alpha), *points.shape)
     above = density @ _TO_TAILS * halves[:, None]
     above[:, :-1] += np.cumsum(above[:, :0:-1, :1], axis=1)[:, ::-1]
-    log_below = np.log1p(-above.clip(0, 1 - _LEAST_MASS))
+    log_below = np.log1p(-above.clip(0, 1 - _MIN_MASS))
     others_below = np.exp(np.tensordot(copies, log_below, 1) - log_below)
     winning = density * others_below
     # By parts, the covariance is the integral of the arm's density times that of its best rival,

@@ -15,7 +15,7 @@ from jaxdec.objectives.dec import REGRET
 from jaxdec.objectives.goals.base import Goal, checked_goal
 
 # With less doubt than this about the best arm, the quadrature cannot rank its rivals.
-_LEAST_DOUBT = 10 * TOLERANCE
+_MIN_DOUBT = 10 * TOLERANCE
 _NEXT_TO_NOTHING = 1e-60
 
 
@@ -100,7 +100,7 @@ def plan_batch(models: ContinuousClass, batch: int, *, goal: Goal = REGRET) -> B
     gaps = mean.max() - mean
     simple_regret = max(float(copies @ (covariance - chance * gaps)), 0.0)
 
-    settled = chance.max() > 1 - _LEAST_DOUBT
+    settled = chance.max() > 1 - _MIN_DOUBT
     stake = _remote_stakes(alpha, beta, copies, int(chance.argmax())) if settled else covariance
     arms = Arms(stake.clip(min=_NEXT_TO_NOTHING), weight, copies)
     if goal.separate_output:

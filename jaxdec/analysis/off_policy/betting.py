@@ -24,7 +24,7 @@ from jaxtyping import Bool, Float, Int
 from jaxdec.core.devices import double_precision
 
 # The most of the wealth that one round can lose.
-_MOST_LOST = 0.95
+_MAX_LOST = 0.95
 _BANKRUPT = 1e-30
 # Bisection stops within this part of a standard error.
 _RESOLUTION = 0.01
@@ -121,7 +121,7 @@ def _rejects(
     ) -> tuple[Int[Array, ""], Float[Array, ""]]:
         number, wealth = state
         score, depth, rate = table[number]
-        most = _MOST_LOST * wealth / (depth + candidate)
+        most = _MAX_LOST * wealth / (depth + candidate)
         stake = jnp.minimum(rate * norm.pdf(norm.ppf(wealth)), most)
         return number + 1, wealth + stake * (score - candidate)
 

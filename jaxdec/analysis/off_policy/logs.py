@@ -10,7 +10,7 @@ from jaxdec.core import checks
 from jaxdec.core.labels import Labels, checked_names, positions_of
 
 # Less than this is a solver's rounding, and counts as zero.
-_LEAST_PROBABILITY = 1e-12
+_MIN_PROBABILITY = 1e-12
 # A probability that was logged in float32, or to six decimals, may fall this far below the floor.
 _ROUNDING = 1e-6
 _TABLES = 8
@@ -71,9 +71,9 @@ class Log(NamedTuple):
         least = np.broadcast_to(max(lowest - _ROUNDING, 0.0), (rounds, arms))
         if is_whole:
             least = checks.distributions("probabilities", table)
-            least[least < _LEAST_PROBABILITY] = 0
+            least[least < _MIN_PROBABILITY] = 0
         chances = least[numbers, taken] if is_whole else table
-        if (impossible := chances < _LEAST_PROBABILITY).any():
+        if (impossible := chances < _MIN_PROBABILITY).any():
             first = impossible.argmax()
             raise ValueError(
                 f"played[{first}] is {taken[first]}, but probabilities gives it no chance in that "

@@ -14,7 +14,7 @@ from jaxdec.core import checks
 _METHODS = ("doubly_robust", "inverse_propensity")
 # An estimate is withheld if missing arms could move it by more than this part of the interval.
 _TOLERATED_BIAS = 0.1
-_FEWEST_ROUNDS = 10
+_MIN_ROUNDS = 10
 # Cochran's rule for the normal approximation, that n exceed 25 times the squared skewness.
 _MAX_SKEWNESS = 0.2
 
@@ -158,7 +158,7 @@ def off_policy_value(
     if reward_range is None:
         # Without whole distributions, any lack that shows may be an arm that had no chance at all.
         is_lacking = log.missing().any() or omitted > _TOLERATED_BIAS * log.is_whole
-        if is_lacking or effective < _FEWEST_ROUNDS:
+        if is_lacking or effective < _MIN_ROUNDS:
             raise ValueError(
                 f"target is not covered by the log: {100 * unsupported:.3g}% of its choices had "
                 f"next to no chance, and the rest amount to {effective:.3g} rounds. That is too "
@@ -179,7 +179,7 @@ def off_policy_value(
     lower, upper = (low + unit * below, high - unit * above) if below + above <= 1 else (low, high)
     # An arm out of reach counts as its prediction, or as zero, which may lie outside the range.
     bias = omitted * (max(high, guesses.max()) - min(low, guesses.min()))
-    is_thin = unsupported > _TOLERATED_BIAS and effective < _FEWEST_ROUNDS
+    is_thin = unsupported > _TOLERATED_BIAS and effective < _MIN_ROUNDS
     is_unfair = is_thin or bias > _TOLERATED_BIAS * (upper - lower)
     fair = None if is_unfair else min(max(estimate, low), high)
     guarantee = "anytime" if anytime else "finite-sample"

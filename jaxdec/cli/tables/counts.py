@@ -20,7 +20,7 @@ from jaxdec.cli.tables.source import Row, Source, any_named
 from jaxdec.cli.tables.summaries import without_summaries
 
 # With the heaviest prior, this stays within what `beta_bernoulli` takes.
-_MOST_TRIALS = 1e11
+_MAX_TRIALS = 1e11
 
 
 class NamedArms(NamedTuple):
@@ -46,7 +46,7 @@ def read_arms(source: Source) -> NamedArms:
                 ".csv or .xlsx."
             ) from None
         raise
-    if (most := counts[:, 1].max()) > _MOST_TRIALS:
+    if (most := counts[:, 1].max()) > _MAX_TRIALS:
         raise source.error(
             rows[counts[:, 1].argmax()].place,
             f"has {most:,.0f} trials, but an arm may have at most 1e11. Check the column.",

@@ -34,8 +34,8 @@ _PLAIN: dict[str, tuple[Statistic, ...]] = {
 }
 _STATISTICS = _VAGUE | _PLAIN
 _QUALIFIERS = {"grand", "sub", "row", "column", "weighted", "of", "général", "general"}
-_MOST_WORDS = 4
-_MOST_DECIMALS = 12
+_MAX_WORDS = 4
+_MAX_DECIMALS = 12
 
 
 class _Suspect(NamedTuple):
@@ -76,16 +76,16 @@ def without_summaries(
 
 def last_place(values: Float[np.ndarray, "..."]) -> float:
     """Returns the unit of the last decimal that any of `values` needs."""
-    for decimals in range(_MOST_DECIMALS):
+    for decimals in range(_MAX_DECIMALS):
         if np.allclose(values, values.round(decimals), rtol=0, atol=1e-14, equal_nan=True):
             return 10.0**-decimals
-    return 10.0**-_MOST_DECIMALS
+    return 10.0**-_MAX_DECIMALS
 
 
 def _statistics(label: str) -> list[Statistic]:
     """Returns the statistics that `label` could name."""
     parts = words(_heading(label))
-    if len(parts) > _MOST_WORDS or is_number(label):
+    if len(parts) > _MAX_WORDS or is_number(label):
         return []
     return [statistic for word in parts for statistic in _STATISTICS.get(word, ())]
 

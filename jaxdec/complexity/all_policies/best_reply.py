@@ -16,10 +16,10 @@ from jaxtyping import Bool, Float, Int
 from jaxdec.complexity.all_policies.recursions import Recursions
 from jaxdec.models.episodic.planning import step_of
 
-_MOST_POLICIES = 8
-_MOST_SWEEPS = 4
+_MAX_POLICIES = 8
+_MAX_SWEEPS = 4
 # Local search also picks good actions in the states that a policy does not reach yet.
-_LEAST_REACH = 1e-12
+_MIN_REACH = 1e-12
 # What underflow can lose, even after it is multiplied by the largest gamma.
 _UNDERFLOW = 1e-180
 
@@ -79,7 +79,7 @@ class BestReply:
         ideal, cutoff = self._ideal, self._ideal - target
         beam = self._beam(cutoff, width)
         actions = np.concatenate([beam.actions, starts])
-        nodes = beam.nodes + 2 * _MOST_SWEEPS * actions[..., 0].size
+        nodes = beam.nodes + 2 * _MAX_SWEEPS * actions[..., 0].size
         actions, shortfalls = self._improved(actions)
         order = np.argsort(shortfalls, kind="stable")
         return Reply(
@@ -182,7 +182,7 @@ class BestReply:
             incurred = now[np.arange(states)[:, None], chosen, parents].sum(axis=0)
             shortfalls = shortfalls[parents] + incurred
             reach = self._moved(step, reach.take(parents, axis=-1), chosen)
-        best = np.argsort(bounds, kind="stable")[:_MOST_POLICIES]
+        best = np.argsort(bounds, kind="stable")[:_MAX_POLICIES]
         policies = _traced_back(history, best[bounds[best] < cutoff])
         return _Beam(policies, min(least, bounds.min()), complete, nodes)
 
@@ -208,14 +208,14 @@ class BestReply:
         other steps stay fixed.
         """
         actions, starts = policies.transpose(1, 2, 0).copy(), self.score.starts[..., None]
-        for _ in range(_MOST_SWEEPS):
+        for _ in range(_MAX_SWEEPS):
             before, reaches = actions.copy(), [starts.repeat(len(policies), axis=-1)]
             for step in range(len(actions) - 1):
                 reaches.append(self._moved(step, reaches[-1], actions[step]))
             later = np.zeros_like(reaches[0])
             for step in reversed(range(len(actions))):
                 totals = self._gaps[:, step, ..., None] + self.score.ahead(step, later)
-                costs = np.einsum("tsn,tsan->san", reaches[step] + _LEAST_REACH, totals)
+                costs = np.einsum("tsn,tsan->san", reaches[step] + _MIN_REACH, totals)
                 actions[step] = (costs + self._barred[step, ..., None]).argmin(axis=1)
                 later = np.take_along_axis(totals, actions[None, step, :, None], axis=2)[:, :, 0]
             if np.array_equal(actions, before):

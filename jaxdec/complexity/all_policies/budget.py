@@ -7,7 +7,7 @@ from jaxdec.core import checks
 # In entries of the search's tables, of which one core computes 3e7 to 1e8 in a second.
 _DEFAULT_WORK = 2e8
 # However many games wait, each may use this share, so that the first ones close.
-_LEAST_SHARE = 1 / 16
+_MIN_SHARE = 1 / 16
 
 
 @dataclass
@@ -42,4 +42,4 @@ class Budget:
 
     def share(self, games: int) -> float:
         """Returns what the next of so many games may use. What it leaves goes to the others."""
-        return min(max(self.left / games, _LEAST_SHARE * self.total), self.left)
+        return min(max(self.left / games, _MIN_SHARE * self.total), self.left)

@@ -13,7 +13,7 @@ _RECURSION_COST, _COMPILED_COST = 0.1, 0.02
 # One pass through a loop in Python costs as much as so many entries.
 _PASS_COST = 2000
 # A narrow search visits about so many nodes at each step.
-_LEAST_NODES = 64
+_MIN_NODES = 64
 
 
 def evaluating(problem: Problem, policies: int, reference: Float[np.ndarray, " models"]) -> float:
@@ -38,4 +38,4 @@ def searching(
     pairs = np.count_nonzero(nu.any(axis=1)) * (np.count_nonzero(reference) + 1)
     terms = int(pairs + np.count_nonzero(nu))
     building = _RECURSION_COST * terms * term_size(problem.models) + looping(problem)
-    return building, _LEAST_NODES * terms * math.prod(problem.models.layout)
+    return building, _MIN_NODES * terms * math.prod(problem.models.layout)

@@ -11,7 +11,7 @@ from jaxdec.complexity.all_policies import costs
 from jaxdec.complexity.all_policies.budget import Budget
 from jaxdec.complexity.all_policies.generation import Generated, bound_from_heaviest, generate
 from jaxdec.complexity.all_policies.problem import Problem
-from jaxdec.complexity.landscape import Landscape
+from jaxdec.complexity.evaluator import Evaluator
 from jaxdec.core import checks
 from jaxdec.core.warnings import ConvergenceWarning, warn
 from jaxdec.models.coverage import ALL_POLICIES
@@ -65,7 +65,7 @@ def _unsearched(
     The list holds every model's optimal policy, so its upper bounds hold over all policies.
     """
     reused = bool(len(gammas) * np.mean(references > 0) > 1)
-    batch = Landscape.of_goal(
+    batch = Evaluator.of_goal(
         problem.models, problem.goal, problem.divergence, False, reused, problem.resources
     ).solve(gammas, references, settings)
     policies, games = batch.policies, []

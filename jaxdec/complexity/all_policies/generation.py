@@ -23,7 +23,7 @@ _SMALL_GAIN = 0.01
 # One step of a beam may take this share of the budget, and needs so many bytes for an entry.
 _STEP_SHARE, _ENTRY_BYTES = 1 / 16, 64
 # Unless the user sets atol, a bracket may be as wide as its rounding makes it, up to this.
-_MOST_ROUNDING = 1e-10
+_MAX_ROUNDING = 1e-10
 
 
 class Generated(NamedTuple):
@@ -74,7 +74,7 @@ def generate(
         searches = problem.best_replies(columns, nu, gamma, reference)
         if settings.atol is None:
             rounding = problem.optimum_error + sum(search.rounding for search, _ in searches)
-            floor = min(4 * rounding, _MOST_ROUNDING)
+            floor = min(4 * rounding, _MAX_ROUNDING)
         tolerance = _allowed_width(accuracy, floor, float(listed.lower), float(listed.upper))
         node_size = sum(search.node_size for search, _ in searches)
         entries = min(most_entries, (budget - spent) / problem.models.horizon)

@@ -22,12 +22,12 @@ from jaxdec.core.warnings import ConvergenceWarning, warn
 from jaxdec.models.base import ModelClass
 from jaxdec.solvers.solve import Settings
 
-_MOST_POINT_MASSES = 16
+_MAX_POINT_MASSES = 16
 # The first list's witness, the point masses together, the hardest of them, and the second list's.
 _GAMES_FOR_A_GAMMA = 4
 # Each list compiles a search of its own, which after the second counts as so much work.
 _LIST_WORK = 8e7
-_MOST_LISTS = {True: 12, False: 3}  # by whether the bracket can close
+_MAX_LISTS = {True: 12, False: 3}  # by whether the bracket can close
 # The shares of atol for the search on a list, and for one game over all policies.
 _LIST_SHARE, _GAME_SHARE = 0.5, 0.01
 
@@ -44,7 +44,7 @@ def worst_case_over_all_policies(
     witnesses = [_Witness(problem, price, atol, budget, len(prices)) for price in prices.tolist()]
     upper, names = np.full(len(prices), math.inf), np.full(len(prices), "")
     models, can_close = problem.models, len(problem.models) <= CLOSED_UP_TO
-    for turn in range(_MOST_LISTS[can_close]):
+    for turn in range(_MAX_LISTS[can_close]):
         search = replace(search_on(models), atol=_LIST_SHARE * atol)
         # The first list overstates too much for an ascent on it to be worth compiling.
         listed = (search if turn else replace(search, climb=None)).without_warnings(prices)
@@ -107,7 +107,7 @@ class _Witness:
     def consider_point_masses(self) -> None:
         """Shares one game's budget among evenly spaced point masses, and considers the hardest."""
         size = len(self._problem.models)
-        tried = np.linspace(0, size - 1, min(size, _MOST_POINT_MASSES)).round()
+        tried = np.linspace(0, size - 1, min(size, _MAX_POINT_MASSES)).round()
         masses = (tried[:, None] == np.arange(size)).astype(float)
         work = self._budget.share(self._games) / len(masses)
         games = [self._generate(mass, work) for mass in masses]

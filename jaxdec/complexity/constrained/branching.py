@@ -20,8 +20,8 @@ from jaxdec.solvers.padded import padded_height, solve_padded
 WIDTH = 1e-7
 _UNDECIDED, _KEPT, _RULED_OUT = 0, 1, 2
 _PENALTY = 100
-_MOST_REPEATS = 4
-_ENTRIES_AT_ONCE, _MOST_NODES_AT_ONCE = 2**19, 64
+_MAX_REPEATS = 4
+_ENTRIES_AT_ONCE, _MAX_NODES_AT_ONCE = 2**19, 64
 # Prices of information, as multiples of the minimax loss over the squared radius.
 _PRICES = np.array([0, *2.0 ** np.arange(-9, 2)])
 _AMBITIONS = np.array([0.5, 0.8, 0.95, 1])
@@ -92,14 +92,14 @@ def narrowed(problems: Problems, found: Brackets, most_nodes: int) -> Brackets:
     """Narrows `found` in place, with about `most_nodes` games for each problem, and returns it."""
     count, rows, columns = problems.gaps.shape
     at_once = np.clip(_ENTRIES_AT_ONCE // (count * padded_height(rows) * columns), 1, None)
-    at_once = min(at_once, _MOST_NODES_AT_ONCE, -(-most_nodes // 16))
+    at_once = min(at_once, _MAX_NODES_AT_ONCE, -(-most_nodes // 16))
     first = np.where(problems.most_excess.max(axis=2) > 0, _UNDECIDED, _KEPT).astype(np.int8)
     floor = found.lower if rows <= _FEW_ROWS else _relaxed_bounds(problems, found.upper)
     nodes = _Nodes(np.arange(count), first, floor, np.zeros(count, int))
     settled, spent = np.full(count, np.inf), np.zeros(count, int)
     while True:
         done = nodes.bound >= found.upper[nodes.problem] - WIDTH / 2
-        done |= (spent[nodes.problem] >= most_nodes) | (nodes.repeats > _MOST_REPEATS)
+        done |= (spent[nodes.problem] >= most_nodes) | (nodes.repeats > _MAX_REPEATS)
         np.minimum.at(settled, nodes.problem[done], nodes.bound[done])
         (order,) = np.nonzero(~done)
         if not len(order):

@@ -13,7 +13,7 @@ from jaxdec.complexity.constrained.problems import Problems
 from jaxdec.complexity.constrained.worst_case import ConstrainedSupremum, is_closed
 from jaxdec.complexity.gap_table import GapTable
 from jaxdec.core import checks
-from jaxdec.core.batching import lane_indices
+from jaxdec.core.batching import task_indices
 from jaxdec.core.bracket import Bracket
 from jaxdec.core.resources import Resources
 from jaxdec.core.types import Devices
@@ -24,8 +24,8 @@ from jaxdec.objectives.dec import REGRET
 from jaxdec.objectives.goals.base import Goal
 from jaxdec.solvers.padded import padded_height
 
-_LEAST_RADIUS = 1e-9
-_NODE_ENTRIES, _FEWEST_NODES, _MOST_NODES = 2**23, 16, 2**14
+_MIN_RADIUS = 1e-9
+_NODE_ENTRIES, _MIN_NODES, _MAX_NODES = 2**23, 16, 2**14
 _ENTRIES_AT_ONCE = 2**20
 
 
@@ -127,10 +127,10 @@ def constrained_dec(
     """
     table = GapTable.checked(models, goal, Resources.checked(device, memory))
     radii = checks.positive("epsilon", epsilon)
-    checks.entries("epsilon", radii, radii >= _LEAST_RADIUS, "must be at least 1e-9")
+    checks.entries("epsilon", radii, radii >= _MIN_RADIUS, "must be at least 1e-9")
     size, policies = table.gaps.shape
     nodes = _NODE_ENTRIES // (padded_height(size + 1) * sum(table.blocks))
-    nodes = int(np.clip(nodes, _FEWEST_NODES, _MOST_NODES))
+    nodes = int(np.clip(nodes, _MIN_NODES, _MAX_NODES))
     nodes = nodes if max_nodes is None else checks.integer("max_nodes", max_nodes, least=1)
     if reference is None:
         return _in_the_worst_case(table, radii, nodes)
@@ -139,13 +139,13 @@ def constrained_dec(
     shape = checks.batch_shape(epsilon=radii.shape, reference=references.shape[:-1])
     count = math.prod(shape)
     checks.memory("The results", 8.0 * count * (size + 2 * policies), "Split the batch.")
-    owners, flat_radii = lane_indices(references.shape[:-1], shape), np.broadcast_to(radii, shape)
+    owners, flat_radii = task_indices(references.shape[:-1], shape), np.broadcast_to(radii, shape)
     lower, upper = np.zeros((2, count))
     strategies = np.zeros((count, sum(table.blocks)))
     for index, weights in enumerate(references.reshape(-1, size)):
-        (lanes,) = np.nonzero(owners == index)
-        found = _at_reference(table, flat_radii.flat[lanes], weights, nodes)
-        lower[lanes], upper[lanes], strategies[lanes] = found
+        (tasks,) = np.nonzero(owners == index)
+        found = _at_reference(table, flat_radii.flat[tasks], weights, nodes)
+        lower[tasks], upper[tasks], strategies[tasks] = found
     lower, upper, strategies = (
         part.reshape(shape + part.shape[1:])[()] for part in (lower, upper, strategies)
     )

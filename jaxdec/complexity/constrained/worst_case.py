@@ -14,9 +14,9 @@ from jaxdec.solvers.padded import padded_height
 # Cells are halved until a bracket is within this share of its upper end, or this width.
 _SHARE, _CLOSED_WIDTH = 0.01, 1e-4
 # On more models, halving cells takes seconds and narrows nothing.
-_HALVED_UP_TO, _MOST_CELLS = 4, 2048
-_MOST_HALVED_AT_ONCE, _MOST_TURNS = 32, 48
-_SCREENED_ENTRIES, _FEWEST_SCREENED, _MOST_SCREENED = 2**15, 3, 32
+_HALVED_UP_TO, _MAX_CELLS = 4, 2048
+_MAX_HALVED_AT_ONCE, _MAX_TURNS = 32, 48
+_SCREENED_ENTRIES, _MIN_SCREENED, _MAX_SCREENED = 2**15, 3, 32
 # On a large class, so many of the references that look hardest are solved in full.
 _FINALISTS = 2
 # So many times, the best reference moves these shares of the way towards other models.
@@ -34,7 +34,7 @@ class ConstrainedSupremum(Supremum):
         self.table, self.most_nodes = table, most_nodes
         size, policies = table.gaps.shape
         count = _SCREENED_ENTRIES // (padded_height(size) * policies)
-        self.count = int(np.clip(count, _FEWEST_SCREENED, _MOST_SCREENED))
+        self.count = int(np.clip(count, _MIN_SCREENED, _MAX_SCREENED))
         # The hardest references tend to be those whose two best policies are close.
         margins = np.sort(table.gaps, axis=1)[:, min(1, policies - 1)]
         tied = np.argsort(margins, kind="stable")[: self.count // 2]
@@ -117,9 +117,9 @@ class ConstrainedSupremum(Supremum):
 
     def _halved(self, best: Finding, radius: float) -> Finding:
         """Returns `best`, narrowed by cutting the references into ever smaller simplices."""
-        size, budget = len(best.reference), _MOST_CELLS
+        size, budget = len(best.reference), _MAX_CELLS
         cells, inherited = Cells(size), np.array([best.upper])
-        for _ in range(_MOST_TURNS):
+        for _ in range(_MAX_TURNS):
             if is_closed(best.lower, best.upper) or not len(corners := cells.points[cells.fresh]):
                 break
             points = np.concatenate([corners, corners.mean(axis=1, keepdims=True)], axis=1)
@@ -132,7 +132,7 @@ class ConstrainedSupremum(Supremum):
             cells.bound(upper, np.linalg.norm(roots[:, :, None] - roots[:, None], axis=-1))
             best = best.at_most(cells.bounds.max(), "branch and bound")
             wide = int(np.sum(~is_closed(best.lower, cells.bounds)))
-            _, inherited = cells.halve(min(wide, _MOST_HALVED_AT_ONCE, budget // 2))
+            _, inherited = cells.halve(min(wide, _MAX_HALVED_AT_ONCE, budget // 2))
             budget -= len(cells.fresh)
         return best
 

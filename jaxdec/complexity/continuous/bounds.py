@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Float
 
 _EPS = math.ulp(1)
-_MOST_STEPS, _CLOSE_ENOUGH = 100, 1e-4
+_MAX_STEPS, _CLOSE_ENOUGH = 100, 1e-4
 
 
 def box_worst_case(arms: int, gamma: float, hellinger: bool) -> tuple[float, float]:
@@ -30,7 +30,7 @@ def box_worst_case(arms: int, gamma: float, hellinger: bool) -> tuple[float, flo
         distance = min(1 / (2 * price), 1)
         return (1 - share) * distance * (1 - price * distance) * (1 + 16 * _EPS), share
     slope = 2 * price
-    for _ in range(_MOST_STEPS):
+    for _ in range(_MAX_STEPS):
         angle = math.atan2(1, slope)  # between the roots of the two laws
         slope = 2 * price / math.sqrt(1 - 4 * share * (1 - share) * math.sin(angle / 2) ** 2)
     excess = (slope - 2 * price) + 2 * _EPS * price
@@ -51,7 +51,7 @@ def dimension_bound(features: Float[np.ndarray, "arms d"]) -> float:
         return min(arms - 1, dimension)
     largest = abs(features).max(axis=0)
     scaled, weights, distance = features / np.where(largest > 0, largest, 1), np.ones(arms), 1.0
-    for _ in range(_MOST_STEPS):
+    for _ in range(_MAX_STEPS):
         roots = np.sqrt(weights / weights.sum())
         theta = np.linalg.lstsq(roots[:, None] * scaled, roots)[0]
         misses = abs(1 - scaled @ theta)
@@ -77,7 +77,7 @@ def effective_dimension_bound(
     arms, dimension = features.shape
     weights, best = np.full(arms, 1 / arms), math.inf
     ridge = _lengths(features - weights @ features).max() / (2 * radius)
-    for _ in range(_MOST_STEPS):
+    for _ in range(_MAX_STEPS):
         centred = features - weights @ features
         _, sizes, axes = np.linalg.svd(np.sqrt(weights)[:, None] * centred, full_matrices=False)
         shares = gamma * sizes**2 / np.maximum(gamma * sizes**2 + ridge, math.ulp(0))
@@ -87,8 +87,8 @@ def effective_dimension_bound(
             abs(centred) + (abs(centred) @ abs(axes.T) * shares) @ abs(axes)
         )
         # The axes are orthonormal only up to rounding.
-        stretch = 1 + np.linalg.norm(axes @ axes.T - np.eye(len(axes))) + len(axes) * rounding
-        bound = stretch**2 * (shares @ shares) / (4 * gamma) + radius * (left + errors).max()
+        segment = 1 + np.linalg.norm(axes @ axes.T - np.eye(len(axes))) + len(axes) * rounding
+        bound = segment**2 * (shares @ shares) / (4 * gamma) + radius * (left + errors).max()
         best, typical = min(best, bound * (1 + 2 * rounding)), _lengths(np.sqrt(weights) * left)
         unsettled = radius * (left.max() - typical + abs(typical - 2 * radius * ridge))
         if not typical or unsettled <= _CLOSE_ENOUGH * best:

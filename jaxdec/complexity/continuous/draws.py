@@ -11,10 +11,10 @@ import jax
 import numpy as np
 from jaxtyping import Float, PyTree
 
-from jaxdec.complexity.landscape import Landscape
+from jaxdec.complexity.evaluator import Evaluator
 from jaxdec.complexity.worst_case.ascent import Ascent
 from jaxdec.core import checks
-from jaxdec.core.batching import lane_indices, tree_bytes
+from jaxdec.core.batching import task_indices, tree_bytes
 from jaxdec.core.labels import in_order
 from jaxdec.core.resources import Resources
 from jaxdec.models.arguments import checked_class
@@ -30,7 +30,7 @@ from jaxdec.solvers.solve import Settings
 
 # By whether the policies are fixed. If not, each draw adds one, and the cost is cubic.
 _DEFAULT_DRAWS = {True: 1000, False: 32}
-_MOST_POINT_MASSES = 256
+_MAX_POINT_MASSES = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,13 +74,13 @@ class Sample:
         """Each reference is solved with the draws alone, and comes last among the adversary's."""
         shape, references = _split_references(self.models, reference)
         batch = checks.batch_shape(gamma=gammas.shape, reference=shape)
-        owners, prices = lane_indices(shape, batch), np.broadcast_to(gammas, batch).ravel()
+        owners, prices = task_indices(shape, batch), np.broadcast_to(gammas, batch).ravel()
         last, parts, policies = np.eye(1, len(self.draws) + 1, len(self.draws))[0], [], []
         for index, parameters in enumerate(references):
             with self.resources.in_use():
                 model = self.models.model_at("reference", parameters)
                 joined = self.models.joined(self.draws, model)
-            part = self._landscape(joined, False).solve(prices[owners == index], last, settings)
+            part = self._evaluator(joined, False).solve(prices[owners == index], last, settings)
             with self.resources.in_use():
                 size = 2.0 * len(references) * tree_bytes(part)
                 checks.memory(f"{len(prices):,} solutions", size, "Split the batch.")
@@ -96,24 +96,24 @@ class Sample:
     ) -> tuple[Float[np.ndarray, "*batch draws"], Solution[np.ndarray]]:
         """Returns the hardest weights on the draws that a search finds, and the solution there."""
         size, prices = len(self.draws), gammas.ravel()
-        landscape, masses = (
-            self._landscape(self.draws, True),
-            np.eye(min(size, _MOST_POINT_MASSES), size),
+        evaluator, masses = (
+            self._evaluator(self.draws, True),
+            np.eye(min(size, _MAX_POINT_MASSES), size),
         )
-        scores = np.array([landscape.solve(price, masses).lower for price in prices])
+        scores = np.array([evaluator.solve(price, masses).lower for price in prices])
         ranked = np.argsort(-scores, axis=1, kind="stable")
         references = masses[ranked[:, 0]]
         # The allowance for rounding in a mixture of models is for values in [0, 1].
         if ascent.steps and size > 1 and not self.draws.structure().has_unbounded_values:
-            climbed = ascent.best(landscape, prices, ranked)
-            is_harder = landscape.solve(prices, climbed).lower > scores.max(axis=1)
+            climbed = ascent.best(evaluator, prices, ranked)
+            is_harder = evaluator.solve(prices, climbed).lower > scores.max(axis=1)
             references[is_harder] = climbed[is_harder]
         references = references.reshape(*gammas.shape, size)
-        return references, self._labelled(warn_if_wide(landscape.solve(gammas, references)))
+        return references, self._labelled(warn_if_wide(evaluator.solve(gammas, references)))
 
-    def _landscape(self, finite: ModelClass, reused: bool) -> Landscape[Objective]:
+    def _evaluator(self, finite: ModelClass, reused: bool) -> Evaluator[Objective]:
         finite = checked_class("models", finite, any_values=True)
-        return Landscape.of_goal(
+        return Evaluator.of_goal(
             finite, self.goal, self.divergence, self.mixture, reused, self.resources
         )
 

@@ -103,9 +103,9 @@ class WholeClass:
         """Solves at each gamma and reference, whose leading axes broadcast. It never warns."""
         shared = _Shared(self.region, self.goal, self.norm_bound, settings, self.divergence)
         batched = {"gamma": (np.asarray(gammas, float), 0), "reference": (references, 1)}
-        return solve_batch(_solve_lane, [shared], batched, self.footprint, self.resources)
+        return solve_batch(_solve_task, [shared], batched, self.footprint, self.resources)
 
 
-def _solve_lane(shared: _Shared, lane: dict[str, jax.Array]) -> Solution[jax.Array]:
+def _solve_task(shared: _Shared, task: dict[str, jax.Array]) -> Solution[jax.Array]:
     arguments = shared.goal, shared.divergence, shared.settings, None, shared.norm_bound
-    return whole_class_dec(shared.region, lane["gamma"], lane["reference"], *arguments)
+    return whole_class_dec(shared.region, task["gamma"], task["reference"], *arguments)

@@ -28,7 +28,7 @@ from jaxdec.objectives.goals.base import Goal
 from jaxdec.solvers.eager import warn_if_wide
 
 # A solve costs the cube of the number of arms, and one search may cost so much in all.
-_SEARCH_COST, _FEWEST_SOLVES = 2**30, 4
+_SEARCH_COST, _MIN_SOLVES = 2**30, 4
 _NEGLIGIBLE = 1e-6  # as a share of the value
 
 _basis = jax.jit(Basis.of)
@@ -160,7 +160,7 @@ def _hardest_theta(
     best = np.zeros(whole.parameters)
     at_zero = whole.solve(gamma, best)
     assert at_zero.adversary is not None
-    solves = max(_SEARCH_COST // whole.arms**3, _FEWEST_SOLVES)
+    solves = max(_SEARCH_COST // whole.arms**3, _MIN_SOLVES)
     starts, highest = min(ascent.starts, math.isqrt(solves // 4)), at_zero.lower
     rng = np.random.default_rng(ascent.seed)
     weights = np.vstack(

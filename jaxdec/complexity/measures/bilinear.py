@@ -19,8 +19,8 @@ from jaxdec.models.base import ModelClass
 from jaxdec.models.mdps.hybrid import HybridMDP
 from jaxdec.objectives.model_free.value_functions import ValueFunctions, kernel_models
 
-_MOST_FREE_SIGNS, _LARGEST_MINOR = 12, 4
-_MOST_ENTRIES = 2**22
+_MAX_FREE_SIGNS, _LARGEST_MINOR = 12, 4
+_MAX_ENTRIES = 2**22
 _ROUNDING = 1e-13
 
 
@@ -109,7 +109,7 @@ def _best_signs(
     """Returns the matrix with the signs of least rank, or None if there are too many to try."""
     free = _free_signs(np.abs(matrix) > _ROUNDING)
     count = int(free.sum())
-    if count > _MOST_FREE_SIGNS or (count and 2**count * matrix.size > _MOST_ENTRIES):
+    if count > _MAX_FREE_SIGNS or (count and 2**count * matrix.size > _MAX_ENTRIES):
         return None
     signed = np.tile(matrix, (2**count, 1, 1))
     signed[:, free] *= 1 - 2 * ((np.arange(2**count)[:, None] >> np.arange(count)) % 2)

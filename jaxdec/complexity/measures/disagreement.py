@@ -11,7 +11,7 @@ from jaxdec.complexity.measures.measure import TIE, Measure, largest, numerical_
 from jaxdec.core import checks
 from jaxdec.solvers.padded import minimax_strategies
 
-_MOST_FUNCTIONS, _MOST_POINTS, _MOST_GAMES = 10, 16, 1000
+_MAX_FUNCTIONS, _MAX_POINTS, _MAX_GAMES = 10, 16, 1000
 _STARTS, _TURNS = 6, 3
 
 
@@ -119,10 +119,10 @@ def _supremum(
     if not count:
         return Measure(best, best, witness)
 
-    if count <= _MOST_FUNCTIONS and points <= _MOST_POINTS:
+    if count <= _MAX_FUNCTIONS and points <= _MAX_POINTS:
         upper = best
         for solved, (ceiling, chosen, level) in enumerate(_cases(sizes, scale, radius)):
-            if ceiling <= best * (1 + TIE / 2) or solved == _MOST_GAMES:
+            if ceiling <= best * (1 + TIE / 2) or solved == _MAX_GAMES:
                 upper = max(upper, ceiling)
                 break
             law, bound = _best_law(sizes[chosen], level, radius)

@@ -11,11 +11,11 @@ from jaxdec.complexity.measures.measure import TIE, Measure, at_each, largest
 from jaxdec.complexity.measures.quadratic import Quadratic
 from jaxdec.core import checks
 
-_MOST_ENTRIES = 2**26
+_MAX_ENTRIES = 2**26
 # For one table: the operations of a search for sequences, and the sets that it keeps at a length.
-_MOST_OPERATIONS = 2**27
-_FEWEST_SETS, _MOST_SETS = 4, 4096
-_MOST_SCALES = {True: 4096, False: 12}  # by whether every set of points can be kept
+_MAX_OPERATIONS = 2**27
+_MIN_SETS, _MAX_SETS = 4, 4096
+_MAX_SCALES = {True: 4096, False: 12}  # by whether every set of points can be kept
 
 
 class IndependentSequence(NamedTuple):
@@ -220,10 +220,10 @@ def longest(
     ceilings = np.minimum(
         *(len(top) - np.sort(top).searchsorted(levels) for top in (sizes.max(0), sizes.max(1)))
     )
-    most = _MOST_SCALES[2 ** sizes.shape[1] * sizes.size <= _MOST_OPERATIONS // 64]
+    most = _MAX_SCALES[2 ** sizes.shape[1] * sizes.size <= _MAX_OPERATIONS // 64]
     chosen = np.unique(np.linspace(0, len(levels) - 1, min(most, len(levels))).round().astype(int))
     work = max(min(len(chosen), 64), 1) * sizes.size * min(sizes.shape) * (8 if star else 1)
-    width = int(np.clip(_MOST_OPERATIONS // work, _FEWEST_SETS, _MOST_SETS))
+    width = int(np.clip(_MAX_OPERATIONS // work, _MIN_SETS, _MAX_SETS))
     best = IndependentSequence(np.zeros(0, int), np.zeros(0, int), scale)
     for index in chosen:
         if ceilings[index] > len(best.points):
@@ -296,7 +296,7 @@ def checked_table(functions: object, centred: object) -> Float[np.ndarray, "func
     if hasattr(functions, "policy_values"):
         raise ValueError("functions is a model class, but must be a table. Pass its values.")
     table = checks.array("functions", functions, "functions, points")
-    if table.size * (len(table) if checks.flag("centred", centred) else 16) > _MOST_ENTRIES:
+    if table.size * (len(table) if checks.flag("centred", centred) else 16) > _MAX_ENTRIES:
         raise ValueError(
             f"functions has shape {table.shape}, which is too large to search. Use fewer of them, "
             "or subtract one yourself in place of centred=True."

@@ -28,7 +28,7 @@ from jaxdec.models.episodic.planning import first_best, step_of
 from jaxdec.models.mdps.tabular import TabularMDP
 from jaxdec.objectives.model_free.value_functions import optimal_values
 
-_MOST_ENTRIES = 2**29
+_MAX_ENTRIES = 2**29
 
 # From a reference model's number to its matrix at each step.
 Matrices: TypeAlias = Callable[[int], Float[np.ndarray, "steps rows columns"]]
@@ -201,10 +201,10 @@ def require_few_pairs(models: TabularMDP, references: int, columns: int) -> None
     checks.memory(
         "One reference", 32.0 * models.horizon * len(models) * columns, "Use fewer models."
     )
-    if references * models.horizon * len(models) * columns > _MOST_ENTRIES:
+    if references * models.horizon * len(models) * columns > _MAX_ENTRIES:
         raise ValueError(
             f"models has {len(models):,} models of {models.horizon} steps, which makes over "
-            f"{_MOST_ENTRIES:,} mean errors. Name a reference, or use fewer models."
+            f"{_MAX_ENTRIES:,} mean errors. Name a reference, or use fewer models."
         )
 
 

@@ -15,7 +15,7 @@ from jaxdec.models.coverage import FINITE_CLASS, coverage
 
 # Numbers this close, relative to their size, are equal but for rounding.
 TIE = 1e-9
-_MOST_SEARCHES = 64
+_MAX_SEARCHES = 64
 
 Witness = TypeVar("Witness")
 Rest = ParamSpec("Rest")
@@ -114,7 +114,7 @@ def largest(
     """
     best, upper, inexact = None, -np.inf, 0
     for index in np.argsort(-np.asarray(ceilings), kind="stable"):
-        if best is not None and (ceilings[index] <= best.lower or inexact >= _MOST_SEARCHES):
+        if best is not None and (ceilings[index] <= best.lower or inexact >= _MAX_SEARCHES):
             upper = max(upper, ceilings[index])
             break
         found = search(int(index))

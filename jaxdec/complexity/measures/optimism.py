@@ -30,8 +30,8 @@ from jaxdec.models.base import ModelClass
 from jaxdec.models.coverage import coverage
 from jaxdec.objectives.model_free.infosets import best_policies
 
-_MOST_PAIR_ENTRIES = 2**26
-_MOST_STATE_ENTRIES = 2**22
+_MAX_PAIR_ENTRIES = 2**26
+_MAX_STATE_ENTRIES = 2**22
 _LOADS_TRIED = 48
 
 Problems: TypeAlias = Callable[[int], Quadratic]
@@ -186,10 +186,10 @@ def _measured(
     plays = None if exploration is None else checks.array("exploration", exploration)
     models = OMLE(exploration=plays).decision_class(checked_class("models", models))
     references, (size, count) = reference_numbers(reference, models), models.shape
-    if len(references) * size * count > _MOST_PAIR_ENTRIES:
+    if len(references) * size * count > _MAX_PAIR_ENTRIES:
         raise ValueError(
             f"models has {size:,} models and {count:,} policies, which makes over "
-            f"{_MOST_PAIR_ENTRIES:,} divergences. Name a reference, or use fewer models."
+            f"{_MAX_PAIR_ENTRIES:,} divergences. Name a reference, or use fewer models."
         )
     values = models.values
     best = best_policies(values)
@@ -299,7 +299,7 @@ def _greedy_sequence(
     For each of several loads, it keeps adding the model of largest gain that stays within the load.
     """
     limits = _loads(gains, gamma, length)
-    lanes, chosen = np.arange(len(limits)), []
+    tasks, chosen = np.arange(len(limits)), []
     loads, totals, peaks = np.zeros((len(limits), len(gains))), 0 * limits, 1 + 0 * limits
     for _ in range(length):
         allowed = loads <= limits[:, None]
@@ -307,7 +307,7 @@ def _greedy_sequence(
             break
         picks = np.where(allowed, gains, -np.inf).argmax(axis=1)
         totals += going * gains[picks]
-        peaks = np.maximum(peaks, going * loads[lanes, picks])
+        peaks = np.maximum(peaks, going * loads[tasks, picks])
         loads += costs.T[picks]
         chosen.append(np.where(going, picks, -1))
     best = (totals - gamma * peaks).argmax()
@@ -332,7 +332,7 @@ def _best_sequence(
     counts, peaks = np.zeros((1, size), int), np.ones(1)
     history: list[tuple[Int[np.ndarray, " states"], Int[np.ndarray, " states"]]] = []
     for step in range(length if size else 0):
-        if (spent := spent + counts.size * size) > _MOST_STATE_ENTRIES:
+        if (spent := spent + counts.size * size) > _MAX_STATE_ENTRIES:
             return None
         raised = np.maximum(peaks[:, None], counts @ costs.T)
         values = (counts @ gains)[:, None] + gains - gamma * raised

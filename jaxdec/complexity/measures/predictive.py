@@ -21,10 +21,10 @@ from jaxdec.models.pomdps.histories import HistoryPlanner
 from jaxdec.models.pomdps.process import Process
 from jaxdec.solvers.padded import solve_padded
 
-_MOST_TESTS, _MOST_CORNERS, _MOST_ROUNDS = 256, 512, 30
+_MAX_TESTS, _MAX_CORNERS, _MAX_ROUNDS = 256, 512, 30
 # A taller game is not padded, so each round of cutting planes would compile its own.
-_MOST_PLANES = 1024
-_MOST_ENTRIES = 2**24
+_MAX_PLANES = 1024
+_MAX_ENTRIES = 2**24
 
 
 def psr_rank(
@@ -107,9 +107,9 @@ def b_stability(
     tree, references = _checked_tree(models), reference_numbers(reference, models)
     horizon, observations, actions = tree.layout
     steps = checks.integer("steps", steps, least=1, most=horizon)
-    if (tests := observations**steps * actions ** (steps - 1)) > _MOST_TESTS:
+    if (tests := observations**steps * actions ** (steps - 1)) > _MAX_TESTS:
         raise ValueError(
-            f"steps={steps} makes {tests:,} core tests, over the limit of {_MOST_TESTS}. Use fewer "
+            f"steps={steps} makes {tests:,} core tests, over the limit of {_MAX_TESTS}. Use fewer "
             "steps, or fewer observations."
         )
     checks.memory("The core tests", 32.0 * tests * tree.laws.shape[1], "Use fewer steps.")
@@ -189,7 +189,7 @@ class _Predictor:
         """
         assert self.futures is not None
         (rank, count), rng = self.tests.shape, np.random.default_rng(0)
-        most = int(np.clip(_MOST_ENTRIES // self.futures.shape[1], 1, _MOST_CORNERS))
+        most = int(np.clip(_MAX_ENTRIES // self.futures.shape[1], 1, _MAX_CORNERS))
         if math.comb(count, rank - 1) <= most:
             zeros = np.array(list(itertools.combinations(range(count), rank - 1)), int)
         else:
@@ -230,12 +230,12 @@ class _Predictor:
         rank, count = self.tests.shape
         free = np.linalg.svd(self.tests)[2][rank:].T * count**1.5
         coordinates, best, planes = self.tests.T, np.inf, []
-        for _ in range(_MOST_ROUNDS):
+        for _ in range(_MAX_ROUNDS):
             norms, gradients = self._policy_norms(coordinates)
             if (best := min(best, self._bound(norms))) <= enough * (1 + TIE / 2) or rank == count:
                 break
             planes.append(self._planes(norms, gradients))
-            slopes = np.concatenate(planes)[-_MOST_PLANES:]
+            slopes = np.concatenate(planes)[-_MAX_PLANES:]
             offsets = np.einsum("ptr,rt->p", slopes, self.tests)
             moves = np.einsum("ptr,tf->pfr", slopes, free).reshape(len(slopes), -1, 1)
             payoff = moves * [1, -1] + offsets[:, None, None] / moves.shape[1]

@@ -9,10 +9,10 @@ from jaxtyping import Float, Int
 from jaxdec.complexity.measures.measure import TIE, Measure
 
 _ROUNDING, _FLAT = 1e-13, 1e-12
-_MOST_SUPPORTS = 40_000
-_MOST_ENUMERATED = 512
+_MAX_SUPPORTS = 40_000
+_MAX_ENUMERATED = 512
 _STARTS, _STEPS, _ENTRIES_SEARCHED = 24, 400, 2**25
-_MOST_SHIFTED = 2**18
+_MAX_SHIFTED = 2**18
 
 
 class Faces(NamedTuple):
@@ -103,7 +103,7 @@ class Quadratic:
         On the smallest support of a maximiser the function is strictly concave, and so it is on
         every subset. Such supports are grown an item at a time, and are the same at every gamma.
         """
-        if len(self.rows) > _MOST_ENUMERATED:
+        if len(self.rows) > _MAX_ENUMERATED:
             return None
         # With the cheapest item first, and each test relative to its own terms, no scale is lost.
         order = self._cheapest_first()
@@ -113,7 +113,7 @@ class Quadratic:
         joined = np.triu((diagonal + diagonal[:, None]) * (1 - _FLAT) > 2 * costs)
         supports, allowed, tried = np.arange(len(order))[:, None], joined, 0
         while (fresh := np.count_nonzero(allowed)) > 0:
-            if (tried := tried + int(fresh)) > _MOST_SUPPORTS:
+            if (tried := tried + int(fresh)) > _MAX_SUPPORTS:
                 return None
             parents, added = np.nonzero(allowed)
             supports = np.column_stack([supports[parents], added])
@@ -156,22 +156,22 @@ class Quadratic:
         """
         gains, rows, columns, costs = self.gains, self.rows, self.columns, gamma * self.costs
         starts = int(np.clip(_ENTRIES_SEARCHED // (_STEPS * len(gains)), 2, _STARTS))
-        lanes, weights = np.arange(starts), np.zeros((starts, len(gains)))
+        tasks, weights = np.arange(starts), np.zeros((starts, len(gains)))
         chosen = np.random.default_rng(0).integers(len(gains), size=starts)
         chosen[:2] = (gains - costs[rows, columns]).argmax(), gains.argmax()
-        weights[lanes, chosen] = 1
+        weights[tasks, chosen] = 1
         by_row, by_column = costs.T[columns[chosen]], costs[rows[chosen]]
         for _ in range(_STEPS):
             slopes = gains - by_row[:, rows] - by_column[:, columns]
             up, down = slopes.argmax(axis=1), np.where(weights > 0, slopes, np.inf).argmin(axis=1)
-            rise = slopes[lanes, up] - slopes[lanes, down]
+            rise = slopes[tasks, up] - slopes[tasks, down]
             if rise.max() <= TIE * np.abs(gains).max():
                 break
             row_move = costs.T[columns[up]] - costs.T[columns[down]]
-            curvature = row_move[lanes, rows[up]] - row_move[lanes, rows[down]]
-            moved = np.minimum(rise / np.maximum(2 * curvature, 1e-200), weights[lanes, down])
-            weights[lanes, up] += moved
-            weights[lanes, down] -= moved
+            curvature = row_move[tasks, rows[up]] - row_move[tasks, rows[down]]
+            moved = np.minimum(rise / np.maximum(2 * curvature, 1e-200), weights[tasks, down])
+            weights[tasks, up] += moved
+            weights[tasks, down] -= moved
             by_row += moved[:, None] * row_move
             by_column += moved[:, None] * (costs[rows[up]] - costs[rows[down]])
         return max(weights.clip(0), key=lambda candidate: self.value(candidate, gamma))
@@ -201,5 +201,5 @@ def grouped_bound(
         earned = weights * (excess - weights * costs)
         return shift[..., 0] + np.maximum.reduceat(earned, firsts, axis=-1).sum(axis=-1)
 
-    shares = [0, 1, *(0.6 ** np.arange(1, 14) if gains.size <= _MOST_SHIFTED else [])]
+    shares = [0, 1, *(0.6 ** np.arange(1, 14) if gains.size <= _MAX_SHIFTED else [])]
     return np.min([total(share * top) for share in shares], axis=0)

@@ -29,7 +29,7 @@ from jaxdec.objectives.goals.base import Goal, checked_goal
 from jaxdec.objectives.model_free.infosets import best_policies
 from jaxdec.objectives.model_free.value_functions import ValueFunctions, optimal_values
 
-_MOST_OCCUPANCIES = 2**26
+_MAX_OCCUPANCIES = 2**26
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -284,7 +284,7 @@ def coverability_constant(models: ModelClass, goal: Goal) -> float:
     terms = goal.representation_terms(tabular, Representation("tv", tabular).constant)
     if terms is None:
         return math.inf
-    small = len(tabular) * tabular.policies.size <= _MOST_OCCUPANCIES
+    small = len(tabular) * tabular.policies.size <= _MAX_OCCUPANCIES
     covered = mdps.coverability(tabular).upper if small else math.prod(tabular.layout[1:])
     return terms.factor * float(covered) / 4 + terms.offset
 

@@ -8,10 +8,10 @@ from jaxtyping import Float, Int
 from jaxdec.complexity.gap_table import ULP, GapTable, evenly_spaced
 from jaxdec.solvers.padded import solve_padded
 
-_MOST_PAIR_ENTRIES, _MOST_PAIRS = 2**24, 2**20
+_MAX_PAIR_ENTRIES, _MAX_PAIRS = 2**24, 2**20
 _HARDEST_PAIRS = 128
 _THRESHOLDS = np.geomspace(1e-6, 1, 25)
-_MOST_LENGTHS, _FEWEST_LENGTHS, _LENGTH_ENTRIES = 512, 24, 2**24
+_MAX_LENGTHS, _MIN_LENGTHS, _LENGTH_ENTRIES = 512, 24, 2**24
 
 
 def upper_bounds(
@@ -32,7 +32,7 @@ def upper_bounds(
         if (width := table.models.facts().shown_reward_range) < math.inf:
             add("bandit of the best policies", 2 * width**2 * len(best))
     distances = None
-    if size**2 <= _MOST_PAIRS and size**2 * policies <= _MOST_PAIR_ENTRIES:
+    if size**2 <= _MAX_PAIRS and size**2 * policies <= _MAX_PAIR_ENTRIES:
         distances = table.hellinger_bounds(np.eye(size))[0]
         if (constant := _value_constant(table, distances, best)) < math.inf:
             add("E2D", 2 * constant * dimension * math.log(size))
@@ -94,7 +94,7 @@ def _explore_then_commit(
     mistakes = np.take_along_axis(mistakes, order, axis=1)
     steps = mistakes - np.pad(mistakes[:, 1:], ((0, 0), (0, 1)))
     count = _LENGTH_ENTRIES // (size * (size + len(rounds)))
-    count = int(np.clip(count, _FEWEST_LENGTHS, _MOST_LENGTHS))
+    count = int(np.clip(count, _MIN_LENGTHS, _MAX_LENGTHS))
     lengths = np.unique(np.geomspace(1, rounds.max(), count).round())
     if table.is_pac:
         lengths = np.union1d(lengths, rounds[evenly_spaced(len(rounds), count)])

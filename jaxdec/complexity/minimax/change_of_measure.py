@@ -21,13 +21,13 @@ from jaxdec.complexity.gap_table import ULP, GapTable, evenly_spaced, point_mass
 from jaxdec.solvers.padded import solve_padded
 
 _CAP_QUANTILES = (0, 0.25, 0.5, 1)
-_LEAST_SLOPE, _MOST_SLOPE = 1e-3, 64
-_POOL, _MOST_TURNS, _TURNS_BEFORE_MOVING = 128, 48, 10
+_MIN_SLOPE, _MAX_SLOPE = 1e-3, 64
+_POOL, _MAX_TURNS, _TURNS_BEFORE_MOVING = 128, 48, 10
 _ACCURACY = 2e-3
 # A search stops once it is this far below a bound that is already known.
 _HOPELESS = 0.02
-_LEAST_LEVEL, _LARGEST_KL = 1e-30, 1e100
-_SCREENED_ENTRIES, _FEWEST_SCREENED, _MOST_SCREENED, _STARTS = 2**21, 4, 128, 2
+_MIN_LEVEL, _LARGEST_KL = 1e-30, 1e100
+_SCREENED_ENTRIES, _MIN_SCREENED, _MAX_SCREENED, _STARTS = 2**21, 4, 128, 2
 _EXPLORATION = np.geomspace(1e-9, 1, 10)
 
 
@@ -56,7 +56,7 @@ class ChangeOfMeasure:
         self.caps = np.where(caps > 0, caps, 1)
         self.shares = np.minimum(self.gaps[:, None] / self.caps[..., None], 1)
 
-        count = np.clip(_SCREENED_ENTRIES // (size * policies), _FEWEST_SCREENED, _MOST_SCREENED)
+        count = np.clip(_SCREENED_ENTRIES // (size * policies), _MIN_SCREENED, _MAX_SCREENED)
         self.screened = evenly_spaced(size, int(count))
         # For each screened model: the gaps and divergences of its best policy, and of uniform play.
         summaries = []
@@ -101,7 +101,7 @@ class ChangeOfMeasure:
         violated, _ = self._best_rows(information, level, strategy)
         rows = _Rows(*(np.resize(part, _POOL) for part in violated))
         before_moving, waited = -math.inf, 0
-        for _ in range(_MOST_TURNS):
+        for _ in range(_MAX_TURNS):
             payoff = self._payoff(rows, information, level)
             solution = solve_padded(payoff / level, table.blocks)
             value, strategy = level * float(solution.lower) * (1 - 4 * ULP), solution.p
@@ -117,7 +117,7 @@ class ChangeOfMeasure:
                 if weights.any():
                     reference, before_moving, waited = weights / weights.sum(), value, 0
                     information = rounds * self._kl(reference)
-            if (level := max(value, level / 3)) < max(_HOPELESS * known, _LEAST_LEVEL):
+            if (level := max(value, level / 3)) < max(_HOPELESS * known, _MIN_LEVEL):
                 break
             # The rows that matter least make room.
             kept = np.lexsort((-payoff @ strategy, solution.nu == 0))[: _POOL - len(violated.model)]
@@ -136,8 +136,8 @@ class ChangeOfMeasure:
         cost = np.where(information.max(axis=1) < _LARGEST_KL, 0, np.inf)
         cost = (cost + information @ strategy[:policies])[:, None]
         # Against a violated row, the best slope is never below this floor.
-        floor = np.sqrt(cost).clip(_LEAST_SLOPE, 1)
-        slopes = (_logit(shares) - _logit(level / self.caps)).clip(floor, _MOST_SLOPE)
+        floor = np.sqrt(cost).clip(_MIN_SLOPE, 1)
+        slopes = (_logit(shares) - _logit(level / self.caps)).clip(floor, _MAX_SLOPE)
         models, caps = np.indices(slopes.shape)
         every = _Rows(models, caps, slopes)
         excess = slopes * shares - cost - self._allowances(every, level)
@@ -171,5 +171,5 @@ class ChangeOfMeasure:
 
 
 def _logit(shares: Float[np.ndarray, " *shape"]) -> Float[np.ndarray, " *shape"]:
-    shares = shares.clip(_LEAST_LEVEL, 1 - 1e-6)
+    shares = shares.clip(_MIN_LEVEL, 1 - 1e-6)
     return np.log(shares) - np.log1p(-shares)

@@ -18,9 +18,9 @@ from jaxdec.models.base import current_laws
 from jaxdec.models.observations import UnlistedError
 from jaxdec.solvers.padded import solve_padded
 
-_MOST_MODELS, _MOST_POLICIES = 16, 8
-_MOST_ENTRIES, _MOST_ROUNDS = 2**19, 200
-_MOST_PRIORS, _ACCURACY = 100, 1e-6
+_MAX_MODELS, _MAX_POLICIES = 16, 8
+_MAX_ENTRIES, _MAX_ROUNDS = 2**19, 200
+_MAX_PRIORS, _ACCURACY = 100, 1e-6
 
 
 class ExactValue(NamedTuple):
@@ -40,7 +40,7 @@ class CountTree:
 
     def __init__(self, table: GapTable, rounds: int) -> None:
         self.table, self.most_rounds, (size, policies) = table, 0, table.gaps.shape
-        if size > _MOST_MODELS or policies > _MOST_POLICIES:
+        if size > _MAX_MODELS or policies > _MAX_POLICIES:
             return
         try:
             with double_precision():
@@ -51,7 +51,7 @@ class CountTree:
         self.policy, observations = np.nonzero(laws.any(axis=0))
         self.chances = laws[:, self.policy, observations].T
         events, depth = len(self.chances), 0
-        while depth < min(rounds, _MOST_ROUNDS) and _fits(depth + 1, events, size):
+        while depth < min(rounds, _MAX_ROUNDS) and _fits(depth + 1, events, size):
             depth += 1
         # The last round's observation matters only to a recommendation.
         self.most_rounds = depth and depth + (not table.is_pac)
@@ -69,7 +69,7 @@ class CountTree:
         table = self.table
         prior = np.full(len(table.gaps), 1 / len(table.gaps))
         found, losses = ExactValue(0.0, math.inf, prior), []
-        for _ in range(_MOST_PRIORS):
+        for _ in range(_MAX_PRIORS):
             losses.append(self._bayes_losses(rounds, prior))
             if prior @ losses[-1] > found.lower:
                 found = found._replace(lower=prior @ losses[-1], prior=prior)
@@ -103,4 +103,4 @@ def _fits(depth: int, events: int, size: int) -> bool:
     """Returns whether the counts of so many rounds are few, and can be coded as one integer."""
     if events * math.log2(depth + 1) >= 62:
         return False
-    return math.comb(depth + events, events) * events * size <= _MOST_ENTRIES
+    return math.comb(depth + events, events) * events * size <= _MAX_ENTRIES

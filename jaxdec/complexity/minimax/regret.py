@@ -26,7 +26,7 @@ from jaxdec.objectives.dec import REGRET
 from jaxdec.objectives.goals.base import Goal
 from jaxdec.solvers.solve import DEFAULTS
 
-_MOST_SOLVED = 24
+_MAX_SOLVED = 24
 _CLOSED = 1e-3
 _MAX_LISTED = 256
 _TINY_GAMMA = 1e-12
@@ -175,8 +175,8 @@ def minimax_regret(
     checks.memory("The witnesses", 32.0 * given.size * len(table.gaps), "Use fewer horizons.")
     horizons, positions = np.unique(given, return_inverse=True)
     solved = horizons
-    if len(horizons) > _MOST_SOLVED:
-        wanted = np.geomspace(horizons[0], horizons[-1], _MOST_SOLVED).round()
+    if len(horizons) > _MAX_SOLVED:
+        wanted = np.geomspace(horizons[0], horizons[-1], _MAX_SOLVED).round()
         solved = np.unique(horizons[np.searchsorted(horizons, wanted).clip(max=len(horizons) - 1)])
 
     blind = table.blind_game

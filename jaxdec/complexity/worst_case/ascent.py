@@ -9,15 +9,15 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Int, PyTree
 
-from jaxdec.complexity.landscape import Landscape
-from jaxdec.core.batching import map_lanes
+from jaxdec.complexity.evaluator import Evaluator
+from jaxdec.core.batching import map_tasks
 from jaxdec.core.struct import select
 from jaxdec.objectives.coefficient import Coefficient
 from jaxdec.solvers.solve import DEFAULTS
 
 # In logits. The value has kinks, which only short steps can settle on.
 _FIRST_RATE, _LAST_RATE = 0.6, 1e-3
-_LEAST_WEIGHT = 1e-6
+_MIN_WEIGHT = 1e-6
 
 # The logits, Adam's moments, the solver's warm start, and the best bound so far with its reference.
 _State: TypeAlias = tuple[Array, PyTree, PyTree, tuple[Array, Array]]
@@ -33,15 +33,15 @@ class Ascent:
 
     def best(
         self,
-        landscape: Landscape[Coefficient],
+        evaluator: Evaluator[Coefficient],
         prices: Float[np.ndarray, " prices"],
         ranked: Int[np.ndarray, "prices tried"],
     ) -> Float[np.ndarray, "prices weights"]:
         """Returns the best reference found at each price. `ranked` orders the point masses."""
-        logits = np.log([self._starts(landscape.size, ranking) for ranking in ranked])
-        lanes = prices.repeat(self.starts), logits.reshape(-1, landscape.size)
-        shared = landscape.problem, np.int64(self.steps)
-        lower, weights = map_lanes(_climb, shared, lanes, landscape.footprint, landscape.resources)
+        logits = np.log([self._starts(evaluator.size, ranking) for ranking in ranked])
+        tasks = prices.repeat(self.starts), logits.reshape(-1, evaluator.size)
+        shared = evaluator.problem, np.int64(self.steps)
+        lower, weights = map_tasks(_climb, shared, tasks, evaluator.footprint, evaluator.resources)
         winners = lower.reshape(len(prices), -1).argmax(axis=1)
         return weights.reshape(logits.shape)[np.arange(len(prices)), winners]
 
@@ -56,17 +56,17 @@ class Ascent:
         point_masses = np.resize(ranked, self.starts)[np.arange(self.starts) // 2]
         weights[np.arange(self.starts), point_masses] += 1 - shares[:, 0]
         weights[-1] = 1 / size
-        return weights + _LEAST_WEIGHT / size
+        return weights + _MIN_WEIGHT / size
 
 
 def _climb(
     shared: tuple[Coefficient, Int[Array, ""]],
-    lane: tuple[Float[Array, ""], Float[Array, " weights"]],
+    task: tuple[Float[Array, ""], Float[Array, " weights"]],
 ) -> tuple[Float[Array, ""], Float[Array, " weights"]]:
     """Returns the best certified lower bound on one path of the ascent, and its reference."""
     import optax
 
-    (problem, steps), (price, first) = shared, lane
+    (problem, steps), (price, first) = shared, task
     settings = problem.quick_settings(DEFAULTS) or DEFAULTS
     # Without an epsilon, a tiny weight grows as fast as a large one.
     optimiser = optax.scale_by_adam(b1=0.7, b2=0.9, eps=1e-100)

@@ -13,50 +13,50 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 
-from jaxdec.complexity.landscape import Landscape
+from jaxdec.complexity.evaluator import Evaluator
 from jaxdec.complexity.worst_case.supremum import Cells, Finding
-from jaxdec.core.batching import Footprint, map_lanes
+from jaxdec.core.batching import Footprint, map_tasks
 from jaxdec.objectives.coefficient import Coefficient, ConvexGames
 from jaxdec.solvers.certificate import Certifier
 from jaxdec.solvers.solution import Solution
 
 CLOSED_UP_TO = 4
-_MOST_HALVED_AT_ONCE, _MOST_TURNS = 2048, 600
+_MAX_HALVED_AT_ONCE, _MAX_TURNS = 2048, 600
 _PROBES = 16
-_MOST_CELLS = {CLOSED_UP_TO: 500_000, 8: 4000, 16: 500, 128: 0}  # by the references' length
-_MOST_ENTRIES = 2**24
+_MAX_CELLS = {CLOSED_UP_TO: 500_000, 8: 4000, 16: 500, 128: 0}  # by the references' length
+_MAX_ENTRIES = 2**24
 # Within the accuracy asked for, the search goes on towards this share of the value, for a while.
 _WANTED_SHARE, _CELLS_FOR_SHARE = 0.01, 4000
 
 
-def can_branch(landscape: Landscape[Coefficient], rows: int) -> bool:
+def can_branch(evaluator: Evaluator[Coefficient], rows: int) -> bool:
     """Returns whether the coefficient is convex in its reference, and small enough to refine."""
-    size, is_convex = landscape.size, landscape.problem.as_convex_games() is not None
-    return is_convex and size <= max(_MOST_CELLS) and size**2 * rows <= _MOST_ENTRIES
+    size, is_convex = evaluator.size, evaluator.problem.as_convex_games() is not None
+    return is_convex and size <= max(_MAX_CELLS) and size**2 * rows <= _MAX_ENTRIES
 
 
 def refine(
-    landscape: Landscape[Coefficient],
+    evaluator: Evaluator[Coefficient],
     price: float,
     corners: Solution[np.ndarray],
     known: Finding,
     atol: float,
 ) -> Finding:
     """Returns `known`, narrowed by halving cells. `corners` are the solutions at point masses."""
-    size, cells = landscape.size, Cells(landscape.size)
-    games = landscape.problem.as_convex_games()
+    size, cells = evaluator.size, Cells(evaluator.size)
+    games = evaluator.problem.as_convex_games()
     assert games is not None
     strategies = corners.warm_start.x
-    most = next(count for largest, count in _MOST_CELLS.items() if size <= largest)
-    most = min(most, 8 * _MOST_ENTRIES // strategies.shape[1])
-    footprint = Footprint(landscape.footprint.shared, 32 * size**2 * corners.nu.shape[-1])
+    most = next(count for largest, count in _MAX_CELLS.items() if size <= largest)
+    most = min(most, 8 * _MAX_ENTRIES // strategies.shape[1])
+    footprint = Footprint(evaluator.footprint.shared, 32 * size**2 * corners.nu.shape[-1])
     # No bound on a cell can fall below the upper bound at a corner.
     attained, settled, spent = max(corners.upper.max(), known.lower), -np.inf, 0
     projections = None
     for turn in itertools.count():
         references = cells.points[cells.fresh]
-        lanes = np.full(len(references), price), references, strategies[cells.fresh]
-        pairs, probes = map_lanes(_pair_bounds, games, lanes, footprint, landscape.resources)
+        tasks = np.full(len(references), price), references, strategies[cells.fresh]
+        pairs, probes = map_tasks(_pair_bounds, games, tasks, footprint, evaluator.resources)
         projections = probes[0] if projections is None else projections
         wanted = min(atol, max(_WANTED_SHARE * attained, atol / 1000))
         enough = attained + 0.9 * (wanted if spent < _CELLS_FOR_SHARE else atol)
@@ -64,12 +64,12 @@ def refine(
         settled = max(settled, cells.bounds[cells.bounds <= enough].max(initial=-np.inf))
         cells.keep(cells.bounds > enough)
         known = known.at_most(cells.bounds.max(initial=settled), "branch and bound")
-        is_spent = spent >= most or turn >= _MOST_TURNS
+        is_spent = spent >= most or turn >= _MAX_TURNS
         if known.upper <= enough or is_spent or not len(cells.bounds) or size == 1:
             break
 
-        middles, _ = cells.halve(min(_MOST_HALVED_AT_ONCE, most // 8))
-        solved = landscape.solve(price, middles)
+        middles, _ = cells.halve(min(_MAX_HALVED_AT_ONCE, most // 8))
+        solved = evaluator.solve(price, middles)
         if solved.lower.max() > known.lower:
             known = known._replace(
                 lower=solved.lower.max(), reference=middles[solved.lower.argmax()]
@@ -98,10 +98,10 @@ def _edge_lengths(
 
 
 def _pair_bounds(
-    games: ConvexGames, lane: tuple[Array, Array, Array]
+    games: ConvexGames, task: tuple[Array, Array, Array]
 ) -> tuple[Float[Array, "corners corners"], Float[Array, "corners probes"]]:
     """Returns a bound for each two corners of a cell, and random projections of their games."""
-    price, corners, strategies = lane
+    price, corners, strategies = task
 
     def payoffs(reference: Float[Array, " weights"]) -> tuple[Array, Array, Array]:
         game = games.game(price, reference)

@@ -11,12 +11,12 @@ from jaxdec.complexity.all_policies.problem import Problem, ranges_over_all_poli
 from jaxdec.complexity.all_policies.worst_case import worst_case_over_all_policies
 from jaxdec.complexity.continuous.dec import is_continuous
 from jaxdec.complexity.continuous.worst_case import continuous_worst_case
-from jaxdec.complexity.landscape import Landscape
+from jaxdec.complexity.evaluator import Evaluator
 from jaxdec.complexity.sampling_error import worst_case_with_sampling_error
 from jaxdec.complexity.worst_case.ascent import Ascent
 from jaxdec.complexity.worst_case.search import Search, WorstCase, checked_ascent, checked_atol
 from jaxdec.complexity.worst_case.structure import Structure
-from jaxdec.complexity.worst_case.tiny import TinyLandscape
+from jaxdec.complexity.worst_case.tiny import TinyEvaluator
 from jaxdec.core import checks
 from jaxdec.core.resources import Resources
 from jaxdec.core.types import Devices
@@ -29,8 +29,8 @@ from jaxdec.objectives.divergence import Divergence, checked_divergence
 from jaxdec.objectives.goals.base import Goal, checked_goal
 
 # The ascent takes a subclass whose table of divergences has at most so many entries.
-_MOST_ENTRIES = {False: 2**16, True: 2**19}  # by whether there is one for each pair of models
-_FEWEST_MODELS = 16
+_MAX_ENTRIES = {False: 2**16, True: 2**19}  # by whether there is one for each pair of models
+_MIN_MODELS = 16
 
 
 @follows_user_code
@@ -153,15 +153,15 @@ def dec_search(
     with resources.in_use():
         models = goal.decision_class(models)
     build = partial(
-        Landscape.of_goal,
+        Evaluator.of_goal,
         goal=goal,
         divergence=divergence,
         mixture=mixture,
         resources=resources,
     )
-    (size, policies), most = models.shape, _MOST_ENTRIES[models.pairwise]
-    most_models = max(int((most / policies) ** (0.5 if models.pairwise else 1)), _FEWEST_MODELS)
-    whole = TinyLandscape.if_tiny(build(models, reused=size <= most_models))
+    (size, policies), most = models.shape, _MAX_ENTRIES[models.pairwise]
+    most_models = max(int((most / policies) ** (0.5 if models.pairwise else 1)), _MIN_MODELS)
+    whole = TinyEvaluator.if_tiny(build(models, reused=size <= most_models))
 
     def climb(
         gammas: Float[np.ndarray, " prices"], ranked: Int[np.ndarray, "prices tried"]
@@ -182,15 +182,15 @@ def dec_search(
 
 
 def _hard_models(
-    landscape: Landscape[Objective],
+    evaluator: Evaluator[Objective],
     gamma: float,
     ranked: Int[np.ndarray, " tried"],
     count: int,
     seed: int,
 ) -> Int[np.ndarray, " count"]:
     """Returns the best point masses, the adversary's replies to them, and random models."""
-    size, best = landscape.size, ranked[: min(count // 4, 8)]
-    nu = landscape.solve(gamma, (best[:, None] == np.arange(size)).astype(float)).nu
+    size, best = evaluator.size, ranked[: min(count // 4, 8)]
+    nu = evaluator.solve(gamma, (best[:, None] == np.arange(size)).astype(float)).nu
     answers = np.nonzero(nu.reshape(len(best), size, -1).sum(axis=-1) > 0)[1]
     others = np.random.default_rng(seed).choice(size, count, replace=False)
     listed = np.concatenate([best, answers, ranked[: count // 2], others])

@@ -17,8 +17,8 @@ from jaxdec.solvers.padded import minimax_strategies
 
 # The ends of the ranges of the anchor's weight. The bound is tightest near one.
 _WEIGHTS = np.concatenate([[1], 1 - np.geomspace(0.004, 0.3, 9), 0.6 * 0.8 ** np.arange(14), [0]])
-_LEAST_CHANCE, _BISECTIONS = 1e-12, 13
-_ANCHORS_AT_ONCE, _MOST_GAMES = 32, 24
+_MIN_CHANCE, _BISECTIONS = 1e-12, 13
+_ANCHORS_AT_ONCE, _MAX_GAMES = 32, 24
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +67,7 @@ class HeaviestModel:
                 for place in np.argsort(-values):
                     value = values[place]
                     # A game is worth solving only where a blend would clearly raise the bound.
-                    if value > 1.02 * bound and (games := games + 1) <= _MOST_GAMES:
+                    if value > 1.02 * bound and (games := games + 1) <= _MAX_GAMES:
                         known = np.column_stack([solved[place], uniform[place]])
                         value = min(value, self._game_value(anchors[place], low, high, known))
                     if (bound := max(bound, float(value))) >= to_beat:
@@ -122,7 +122,7 @@ def _best_blends(
     entry is at most `enough`.
     """
     best = np.minimum(first.max(axis=1), second.max(axis=1))
-    small, large = np.full(len(best), _LEAST_CHANCE), np.ones(len(best))
+    small, large = np.full(len(best), _MIN_CHANCE), np.ones(len(best))
     for _ in range(_BISECTIONS):
         if not len(rows := np.flatnonzero(best > enough)):
             break

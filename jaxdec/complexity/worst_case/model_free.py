@@ -6,8 +6,8 @@ import numpy as np
 from jaxtyping import Int
 from numpy.typing import ArrayLike
 
-from jaxdec.complexity.dig_dec import dig_landscape, optimistic_landscape
-from jaxdec.complexity.landscape import Landscape
+from jaxdec.complexity.dig_dec import dig_evaluator, optimistic_evaluator
+from jaxdec.complexity.evaluator import Evaluator
 from jaxdec.complexity.measures.quadratic import grouped_bound
 from jaxdec.complexity.worst_case.ascent import Ascent
 from jaxdec.complexity.worst_case.search import Search, WorstCase, checked_ascent, checked_atol
@@ -78,7 +78,7 @@ def worst_case_dig_dec(
     """
     etas, atol = air.checked_eta("eta", eta), checked_atol(atol)
     ascent = checked_ascent(starts, steps, seed)
-    landscape, groups = dig_landscape(
+    evaluator, groups = dig_evaluator(
         models,
         infosets,
         error,
@@ -87,7 +87,7 @@ def worst_case_dig_dec(
         residual_bound,
         Resources.checked(device, memory),
     )
-    models, values = landscape.models, landscape.models.values
+    models, values = evaluator.models, evaluator.models.values
     world_values = values[groups.world_models]
     regrets = world_values[np.arange(len(world_values)), groups.world_policies, None] - world_values
     rounding = 4 * np.finfo(float).eps * (models.value_roundings() + 64)
@@ -99,8 +99,8 @@ def worst_case_dig_dec(
         and error != "none"
         and models.structure().form(HybridMDP) is None
     ):
-        baseline = optimistic_landscape(
-            models, groups, error, None, residual_bound, landscape.resources
+        baseline = optimistic_evaluator(
+            models, groups, error, None, residual_bound, evaluator.resources
         )
         upper = _optimistic_search(baseline, Ascent(1, 0, 0), atol).without_warnings(etas).upper
         # Hoeffding's lemma sharpens the theorem's last term.
@@ -112,8 +112,8 @@ def worst_case_dig_dec(
         found["Theorem 13"] = optimistic.get(eta, np.inf)
         return {name: bound + rounding for name, bound in found.items()}
 
-    climb = partial(ascent.best, landscape) if ascent.steps else None
-    return Search(landscape, bounds, climb, atol).at(etas)
+    climb = partial(ascent.best, evaluator) if ascent.steps else None
+    return Search(evaluator, bounds, climb, atol).at(etas)
 
 
 @follows_user_code
@@ -167,16 +167,16 @@ def worst_case_optimistic_dec(
     """
     etas, atol = air.checked_eta("eta", eta), checked_atol(atol)
     ascent = checked_ascent(starts, steps, seed)
-    landscape = optimistic_landscape(
+    evaluator = optimistic_evaluator(
         models, infosets, error, off_policy, residual_bound, Resources.checked(device, memory)
     )
-    return _optimistic_search(landscape, ascent, atol).at(etas)
+    return _optimistic_search(evaluator, ascent, atol).at(etas)
 
 
 def _optimistic_search(
-    landscape: Landscape[OptimisticDecTables], ascent: Ascent, atol: float
+    evaluator: Evaluator[OptimisticDecTables], ascent: Ascent, atol: float
 ) -> Search:
-    tables = landscape.problem
+    tables = evaluator.problem
     values, predicted = np.asarray(tables.values), np.asarray(tables.optimistic_values)
     firsts = np.unique(tables.labels, return_index=True)[1]
     policies = best_policies(values)[firsts]
@@ -195,7 +195,7 @@ def _optimistic_search(
         return {"posterior sampling": max(against(part) for part in parts if len(part))}
 
     return Search(
-        landscape, bounds, partial(ascent.best, landscape) if ascent.steps else None, atol
+        evaluator, bounds, partial(ascent.best, evaluator) if ascent.steps else None, atol
     )
 
 

@@ -7,8 +7,8 @@ from typing import cast
 import numpy as np
 from jaxtyping import Float, Int, Shaped
 
+from jaxdec.complexity.evaluator import Evaluator
 from jaxdec.complexity.gap_table import evenly_spaced, point_masses
-from jaxdec.complexity.landscape import Landscape
 from jaxdec.complexity.worst_case.ascent import Ascent
 from jaxdec.complexity.worst_case.cells import CLOSED_UP_TO, can_branch, refine
 from jaxdec.complexity.worst_case.supremum import Finding, Supremum
@@ -19,11 +19,11 @@ from jaxdec.objectives.coefficient import Coefficient
 from jaxdec.solvers.eager import warn_if_wide
 from jaxdec.solvers.solution import Solution
 
-MOST_STARTS = 2**16
+MAX_STARTS = 2**16
 # Point masses are tried until they add up to so many entries of a class's table, for each price.
 _POINT_MASS_ENTRIES = 2**26
-_FEWEST_POINT_MASSES = 4
-_MOST_IN_UNIFORM = 256  # a dense reference can cost the square of its length
+_MIN_POINT_MASSES = 4
+_MAX_IN_UNIFORM = 256  # a dense reference can cost the square of its length
 
 UpperBounds = Callable[[float, Solution[np.ndarray] | None], dict[str, float]]
 Climb = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -107,14 +107,14 @@ class Search(Supremum):
     """Brackets one coefficient's supremum at any prices.
 
     Attributes:
-        landscape: The coefficient.
+        evaluator: The coefficient.
         upper_bounds: Returns the proved bounds at a price, by name. It is also given the solutions
             at all the point masses, if they are known.
         climb: Takes prices and their point masses, best first, and returns a reference for each.
         atol: The width at which a bracket counts as converged.
     """
 
-    landscape: Landscape[Coefficient]
+    evaluator: Evaluator[Coefficient]
     upper_bounds: UpperBounds
     climb: Climb | None
     atol: float
@@ -123,19 +123,19 @@ class Search(Supremum):
 
     @property
     def grows_with_price(self) -> bool:
-        return self.landscape.problem.grows_with_price
+        return self.evaluator.problem.grows_with_price
 
     def at(self, prices: Float[np.ndarray, " *batch"]) -> WorstCase:
         """Returns the bracket, and warns if it should have closed and did not."""
         found = self.without_warnings(prices)
         warn_if_wide(found.solution)
-        landscape, gaps = self.landscape, found.upper - found.lower
+        evaluator, gaps = self.evaluator, found.upper - found.lower
         if np.any(gaps < 0):
             raise ValueError(
                 "divergence gave a value above a bound that holds if it is never negative. Make it "
                 "non-negative, and without mixture=True, an average over the reference's models."
             )
-        closes = landscape.size <= CLOSED_UP_TO and can_branch(landscape, 1)
+        closes = evaluator.size <= CLOSED_UP_TO and can_branch(evaluator, 1)
         if closes and not found.converged.all():
             warn(
                 f"The search stopped with a bracket of width {gaps.max():.3g}, over atol. It still "
@@ -147,42 +147,42 @@ class Search(Supremum):
 
     def without_warnings(self, prices: Float[np.ndarray, " *batch"]) -> WorstCase:
         """Returns the bracket at each price, however wide it is."""
-        landscape = self.landscape
-        size = 32.0 * landscape.size * prices.size
-        checks.memory("The witnesses", size, f"Use fewer values of {landscape.problem.price_name}.")
+        evaluator = self.evaluator
+        size = 32.0 * evaluator.size * prices.size
+        checks.memory("The witnesses", size, f"Use fewer values of {evaluator.problem.price_name}.")
         _, upper, references, names, _ = self.search(prices)
-        solution = landscape.solve(prices, references)
+        solution = evaluator.solve(prices, references)
         return WorstCase.of(
             solution, cast(np.ndarray, upper), references, cast(np.ndarray, names), self.atol
         )
 
     def first_findings(self, prices: Float[np.ndarray, " prices"]) -> list[Finding]:
-        landscape, tried = self.landscape, self._point_masses()
-        masses, is_complete = point_masses(tried, landscape.size), len(tried) == landscape.size
+        evaluator, tried = self.evaluator, self._point_masses()
+        masses, is_complete = point_masses(tried, evaluator.size), len(tried) == evaluator.size
         found, ranks = [], []
         for price in prices:
-            solved = landscape.solve(price, masses)
+            solved = evaluator.solve(price, masses)
             ranks.append(np.argsort(-solved.lower, kind="stable"))
             bounds = self.upper_bounds(price, solved if is_complete else None)
             found.append(Finding.proved(bounds, masses[ranks[-1][0]], solved.lower.max()))
-            if is_complete and can_branch(landscape, solved.nu[0].size):
+            if is_complete and can_branch(evaluator, solved.nu[0].size):
                 self._corners[price] = solved
-        if landscape.size <= _MOST_IN_UNIFORM:
-            uniform = np.full((len(prices), landscape.size), 1 / landscape.size)
+        if evaluator.size <= _MAX_IN_UNIFORM:
+            uniform = np.full((len(prices), evaluator.size), 1 / evaluator.size)
             found = self._improved(prices, found, uniform)
-        if self.climb is not None and landscape.size > 1:
+        if self.climb is not None and evaluator.size > 1:
             found = self._improved(prices, found, self.climb(prices, tried[np.array(ranks)]))
         return found
 
     def narrowed(self, price: float, finding: Finding) -> Finding:
         if (corners := self._corners.pop(price, None)) is None:
             return finding
-        return refine(self.landscape, price, corners, finding, self.atol)
+        return refine(self.evaluator, price, corners, finding, self.atol)
 
     def _point_masses(self) -> Int[np.ndarray, " tried"]:
         """Returns the numbers of the point masses to try: all, or an evenly spaced few."""
-        size, (models, policies) = self.landscape.size, self.landscape.models.shape
-        count = np.clip(_POINT_MASS_ENTRIES // (models * policies), _FEWEST_POINT_MASSES, None)
+        size, (models, policies) = self.evaluator.size, self.evaluator.models.shape
+        count = np.clip(_POINT_MASS_ENTRIES // (models * policies), _MIN_POINT_MASSES, None)
         return evenly_spaced(size, count)
 
     def _improved(
@@ -192,7 +192,7 @@ class Search(Supremum):
         candidates: Float[np.ndarray, "prices weights"],
     ) -> list[Finding]:
         """Returns the findings, with each candidate that proves clearly more."""
-        proved = self.landscape.solve(prices, candidates).lower
+        proved = self.evaluator.solve(prices, candidates).lower
         return [
             old._replace(lower=lower, reference=new)
             if lower > old.lower + 1e-9 * abs(old.lower)
@@ -203,7 +203,7 @@ class Search(Supremum):
 
 def checked_ascent(starts: object, steps: object, seed: object) -> Ascent:
     return Ascent(
-        checks.integer("starts", starts, least=1, most=MOST_STARTS),
+        checks.integer("starts", starts, least=1, most=MAX_STARTS),
         checks.integer("steps", steps),
         checks.integer("seed", seed),
     )

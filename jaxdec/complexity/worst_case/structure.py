@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 
-from jaxdec.complexity.landscape import Landscape
+from jaxdec.complexity.evaluator import Evaluator
 from jaxdec.complexity.measures.representations import coverability_constant
 from jaxdec.complexity.worst_case.cells import CLOSED_UP_TO
 from jaxdec.complexity.worst_case.heaviest import HeaviestModel
@@ -25,9 +25,9 @@ from jaxdec.objectives.divergence import average_divergence
 from jaxdec.objectives.model_free.infosets import best_policies
 from jaxdec.solvers.solution import Solution
 
-_MOST_PAIR_ENTRIES = 2**22
-_MOST_VALUES_AT_ONCE = 2**22
-_MOST_ANCHORS = 2048
+_MAX_PAIR_ENTRIES = 2**22
+_MAX_VALUES_AT_ONCE = 2**22
+_MAX_ANCHORS = 2048
 _RANK_TOLERANCE = 1e-9
 
 
@@ -35,11 +35,11 @@ _RANK_TOLERANCE = 1e-9
 class Structure:
     """Proves upper bounds on a DEC from the facts that its class and its goal state."""
 
-    landscape: Landscape[Objective]
+    evaluator: Evaluator[Objective]
 
     @property
     def objective(self) -> Objective:
-        return self.landscape.problem
+        return self.evaluator.problem
 
     def upper_bounds(self, gamma: float, corners: Solution[np.ndarray] | None) -> dict[str, float]:
         """Returns the bounds that apply, by name. `corners` are the solutions at point masses."""
@@ -54,13 +54,13 @@ class Structure:
 
     @cached_property
     def _minimax_loss(self) -> float:
-        return abs(float(self.landscape.solve(0, np.eye(1, self.landscape.size)[0]).upper))
+        return abs(float(self.evaluator.solve(0, np.eye(1, self.evaluator.size)[0]).upper))
 
     @cached_property
     def _rounding(self) -> float:
         """A bound on the error of a difference of losses, and of a divergence's root."""
-        models, divergence = self.landscape.models, self.objective.divergence
-        with self.landscape.resources.in_use():
+        models, divergence = self.evaluator.models, self.objective.divergence
+        with self.evaluator.resources.in_use():
             count = models.value_roundings() + float(
                 np.max(models.divergence_roundings(divergence))
             )
@@ -69,17 +69,17 @@ class Structure:
     @cached_property
     def _pairs(self) -> Float[np.ndarray, "references models policies"] | None:
         """Lower bounds on the divergences between models, or None if too many or not averaged."""
-        size, policies = self.landscape.models.shape
-        if self.objective.mixture or size**2 * policies > _MOST_PAIR_ENTRIES:
+        size, policies = self.evaluator.models.shape
+        if self.objective.mixture or size**2 * policies > _MAX_PAIR_ENTRIES:
             return None
-        with self.landscape.resources.in_use():
+        with self.evaluator.resources.in_use():
             table = np.asarray(pair_divergences(self.objective))
         return _lowered(table, self._rounding) if np.all(table >= 0) else None
 
     @cached_property
     def _rates(self) -> dict[str, tuple[float, float]]:
         """The rate and slack of each bound of the form rate / gamma + slack, by name."""
-        objective, models = self.objective, self.landscape.models
+        objective, models = self.objective, self.evaluator.models
         goal, divergence, rates = objective.goal, objective.divergence, {}
         if goal.scores_value_gaps() and (constant := self._value_constant()) < math.inf:
             linear = not objective.mixture or has_moments(models, divergence)
@@ -96,7 +96,7 @@ class Structure:
 
     def _value_constant(self) -> float:
         """Returns a c for which two models' values differ by at most sqrt(c * divergence)."""
-        models, divergence = self.landscape.models, self.objective.divergence
+        models, divergence = self.evaluator.models, self.objective.divergence
         known = math.inf if callable(divergence) else models.value_divergence_constant(divergence)
         if self._pairs is None:
             return known
@@ -116,20 +116,20 @@ class Structure:
         The payoff is then linear in the reference, so the best such way solves one game, with a
         row for each pair of models. Its first column does not explore (Proposition 6).
         """
-        with self.landscape.resources.in_use():
+        with self.evaluator.resources.in_use():
             answered, explored = map(np.asarray, _losses(self.objective, strategies))
         losses = answered[..., None] if self.objective.goal.separate_output else explored
         payoff = np.concatenate([answered[..., None], losses - gamma * pairs], axis=-1)
-        upper = upper_value(payoff.reshape(-1, payoff.shape[-1]), self.landscape.resources)
+        upper = upper_value(payoff.reshape(-1, payoff.shape[-1]), self.evaluator.resources)
         return abs(upper) + self._rounding
 
     def _heaviest_model(self, gamma: float, corners: Solution[np.ndarray], to_beat: float) -> float:
         """Returns the bound of `HeaviestModel`, or infinity if it does not apply or is no help."""
-        size, policies = self.landscape.models.shape
-        if not CLOSED_UP_TO < size <= _MOST_ANCHORS:
+        size, policies = self.evaluator.models.shape
+        if not CLOSED_UP_TO < size <= _MAX_ANCHORS:
             return math.inf
         strategies = corners.warm_start.x
-        with self.landscape.resources.in_use():
+        with self.evaluator.resources.in_use():
             answered, explored = map(np.asarray, _losses(self.objective, strategies))
             tables = jax.device_get(_mean_divergences(self.objective, strategies[:, :policies]))
         if not all(np.all(np.isfinite(table) & (table >= 0)) for table in tables):
@@ -140,7 +140,7 @@ class Structure:
         def policy_information(anchor: int) -> Float[np.ndarray, "2 models policies"]:
             if self._pairs is not None:
                 return gamma * np.stack([self._pairs[anchor], self._pairs[:, anchor]])
-            with self.landscape.resources.in_use():
+            with self.evaluator.resources.in_use():
                 both = np.asarray(_anchor_divergences(self.objective, anchor))
             return gamma * _lowered(both.clip(0), rounding)
 
@@ -242,9 +242,9 @@ def _value_dimension(models: ModelClass, linear: bool) -> tuple[int, float]:
 
 def _value_chunks(models: ModelClass) -> Iterator[Float[np.ndarray, "chunk policies"]]:
     size, policies = models.shape
-    if size * policies <= _MOST_VALUES_AT_ONCE:
+    if size * policies <= _MAX_VALUES_AT_ONCE:
         yield models.values
         return
-    length = max(_MOST_VALUES_AT_ONCE // policies, 1)
+    length = max(_MAX_VALUES_AT_ONCE // policies, 1)
     for first in range(0, size, length):
         yield subclass(models, np.arange(first, first + length).clip(max=size - 1)).values

@@ -11,8 +11,8 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Int
 
-from jaxdec.complexity.landscape import Landscape
-from jaxdec.core.batching import Footprint, lane_indices, map_lanes
+from jaxdec.complexity.evaluator import Evaluator
+from jaxdec.core.batching import Footprint, map_tasks, task_indices
 from jaxdec.core.resources import Resources
 from jaxdec.core.types import Tensor
 from jaxdec.objectives.dec import Objective
@@ -27,23 +27,23 @@ _FOOTPRINT = Footprint(0, 8 * _ROWS * sum(_BLOCKS))
 
 
 @dataclass(frozen=True, eq=False)
-class TinyLandscape(Landscape[Objective]):
+class TinyEvaluator(Evaluator[Objective]):
     """A DEC whose games are solved padded. `rows` and `blocks` are their sizes before padding."""
 
     rows: int
     blocks: tuple[int, ...]
 
     @classmethod
-    def if_tiny(cls, landscape: Landscape[Objective]) -> Landscape[Objective]:
-        """Returns the padded form of `landscape` if its games fit, and otherwise `landscape`."""
-        objective = landscape.problem
+    def if_tiny(cls, evaluator: Evaluator[Objective]) -> Evaluator[Objective]:
+        """Returns the padded form of `evaluator` if its games fit, and otherwise `evaluator`."""
+        objective = evaluator.problem
         if objective.has_two_games:
-            return landscape
-        with landscape.resources.in_use():
+            return evaluator
+        with evaluator.resources.in_use():
             game = objective.game_layout()
         rows, blocks = game.shape[0], game.simplices.sizes
         return (
-            cls(**vars(landscape), rows=rows, blocks=blocks) if _fits(rows, blocks) else landscape
+            cls(**vars(evaluator), rows=rows, blocks=blocks) if _fits(rows, blocks) else evaluator
         )
 
     def solve(
@@ -54,11 +54,11 @@ class TinyLandscape(Landscape[Objective]):
     ) -> Solution[np.ndarray]:
         prices, leading = np.asarray(prices, float), references.shape[:-1]
         shape, policies = np.broadcast_shapes(prices.shape, leading), self.models.shape[1]
-        lanes = (
-            prices.ravel()[lane_indices(prices.shape, shape)],
-            references.reshape(-1, self.size)[lane_indices(leading, shape)],
+        tasks = (
+            prices.ravel()[task_indices(prices.shape, shape)],
+            references.reshape(-1, self.size)[task_indices(leading, shape)],
         )
-        games = map_lanes(_padded_game, self.problem, lanes, self.footprint, self.resources)
+        games = map_tasks(_padded_game, self.problem, tasks, self.footprint, self.resources)
         found = _solve_padded(games, self.rows, self.blocks, settings, self.resources)
         if not found.converged.all():
             return super().solve(prices, references, settings)
@@ -99,8 +99,8 @@ def _padded(
     return payoff[np.arange(_ROWS) % len(payoff)][:, sources % columns] * (sources < columns)
 
 
-def _padded_game(objective: Objective, lane: tuple[Array, Array]) -> RoundedGame:
-    game = objective.game(lane[0], objective.weights(lane[1]))
+def _padded_game(objective: Objective, task: tuple[Array, Array]) -> RoundedGame:
+    game = objective.game(task[0], objective.weights(task[1]))
     payoff = game.matrix()
     padded = MatrixGame(jnp.asarray(_padded(payoff, game.simplices.sizes)), blocks=_BLOCKS)
     error = game.loss_error + game.computed.entry_error(jnp.abs(payoff).max())
@@ -111,7 +111,7 @@ def _solve_padded(
     games: RoundedGame, rows: int, blocks: tuple[int, ...], settings: Settings, resources: Resources
 ) -> Solution[np.ndarray]:
     """Solves by pivoting alone, and gives each row and column the weight of its copies."""
-    found = map_lanes(_solve_game, settings.without_fallback(), games, _FOOTPRINT, resources)
+    found = map_tasks(_solve_game, settings.without_fallback(), games, _FOOTPRINT, resources)
     x = found.p @ (_sources(blocks)[:, None] == np.arange(sum(blocks)))
     nu = found.nu @ (np.arange(_ROWS)[:, None] % rows == np.arange(rows))
     weights = np.pad(nu, ((0, 0), (0, sum(blocks))))

@@ -156,7 +156,7 @@ def sample_complexity(
     short, enough = ends(*curve)
     gammas = np.concatenate([[0], curve[0], [np.inf]])
     free = search.upper_bounds(np.inf, None)["minimax loss"] <= epsilons
-    free &= not search.landscape.models.replicates()  # that loss leaves out the sampling error
+    free &= not search.evaluator.models.replicates()  # that loss leaves out the sampling error
     upper = np.where(free, 0, gammas[enough + 1])[()]
     lower = gammas[short + 1]
     return SampleComplexity(lower, upper, of_sample, converged=upper <= 1.05 * lower, covers=covers)
@@ -220,13 +220,13 @@ def best_gamma(
     ascent = checked_ascent(starts, steps, seed)
     search = dec_search(models, goal, "rl", False, ascent, 1e-3, device, memory)
     try:
-        constant = E2D(1, goal=goal).estimation_price(search.landscape.models)
+        constant = E2D(1, goal=goal).estimation_price(search.evaluator.models)
     except ValueError as obstacle:
         raise ValueError(
             "models has no bound from Theorem 9 at E2D's defaults, so use AnytimeE2D, or pick "
             f"gamma from worst_case_dec. For E2D: {obstacle}"
         ) from None
-    price = max(float(constant), _THEOREM_9_CONSTANT) * np.log(search.landscape.size / delta)
+    price = max(float(constant), _THEOREM_9_CONSTANT) * np.log(search.evaluator.size / delta)
 
     def bounds(
         gammas: Float[np.ndarray, " gammas"],
@@ -259,7 +259,7 @@ def _zoomed(
     curve, fresh = np.zeros((3, 0)), _FIRST_GAMMAS
     for _ in range(rounds + 1):
         found = search.without_warnings(fresh)
-        if search.landscape.models.replicates():
+        if search.evaluator.models.replicates():
             found = worst_case_with_sampling_error(search, fresh, found)
         curve = np.hstack([curve, [fresh, found.lower, found.upper]])
         curve = curve[:, curve[0].argsort()]

@@ -199,7 +199,7 @@ class Belief(Struct, ABC):
     ) -> Float[Array, " policies"] | None:
         return None
 
-    def arranged(self, context: PyTree, vectorised: bool) -> PyTree:
+    def in_fast_form(self, context: PyTree, vectorised: bool) -> PyTree:
         return context
 
     def shares_tables(self, context: PyTree) -> bool:

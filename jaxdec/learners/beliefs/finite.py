@@ -146,8 +146,8 @@ class Weights(Belief):
     ) -> Float[Array, " policies"] | None:
         return context.errors(truth, self.weights(state))
 
-    def arranged(self, context: Tables, vectorised: bool) -> Tables:
-        return context.arranged(vectorised)
+    def in_fast_form(self, context: Tables, vectorised: bool) -> Tables:
+        return context.in_fast_form(vectorised)
 
     def shares_tables(self, context: Tables) -> bool:
         return context.is_shared()

@@ -63,7 +63,7 @@ class Tables(Struct):
         """Returns the mean divergence from the truth to the models, under each policy."""
         return None
 
-    def arranged(self, vectorised: bool) -> Self:
+    def in_fast_form(self, vectorised: bool) -> Self:
         return self
 
     def is_shared(self) -> bool:
@@ -126,7 +126,7 @@ class BestPlays(Tables):
     def errors(self, truth: Target, weights: Float[Array, " models"]) -> Float[Array, " policies"]:
         return truth.mean_divergence("rl", self.models, self.expansion, weights)
 
-    def arranged(self, vectorised: bool) -> Self:
+    def in_fast_form(self, vectorised: bool) -> Self:
         if not vectorised or self.plays is None:
             return self
         return self.replace(expansion=Expansion.of(self.models, "rl", False))

@@ -25,7 +25,7 @@ from jaxdec.models.facts import depends_on
 from jaxdec.models.misfit.laws import FreeModel, Normal
 from jaxdec.models.records import Feedback
 
-_LEAST_SIGMA = 1e-4
+_MIN_SIGMA = 1e-4
 # In standard deviations. The trapezoid rule converges geometrically on these integrands, and at
 # these spacings its error is below rounding. The root of a mixture bends more sharply.
 _SPACING = {False: 0.7, True: 1 / 16}
@@ -154,7 +154,7 @@ def gaussian_bandit(
 
 
 def checked_sigma(sigma: object) -> float:
-    return checks.number("sigma", sigma, least=_LEAST_SIGMA)
+    return checks.number("sigma", sigma, least=_MIN_SIGMA)
 
 
 def _grid(mixture: bool, laws: _Laws) -> tuple[Float[Array, ""], Float[Array, ""], Int[Array, ""]]:

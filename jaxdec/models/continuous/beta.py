@@ -28,7 +28,7 @@ from jaxdec.models.continuous.regions import UnitBox
 from jaxdec.models.misfit.conjugate import BetaTest
 from jaxdec.models.records import Feedback
 
-_LEAST_COUNT, _MOST_COUNT = 1e-6, 1e12
+_MIN_COUNT, _MAX_COUNT = 1e-6, 1e12
 
 
 class BetaPosterior(NamedTuple):
@@ -155,5 +155,5 @@ def beta_bernoulli(
 
 def _checked_counts(name: str, counts: ArrayLike) -> Float[np.ndarray, " arms"]:
     values = checks.array(name, counts, "arms")
-    in_range = (values >= _LEAST_COUNT) & (values <= _MOST_COUNT)
+    in_range = (values >= _MIN_COUNT) & (values <= _MAX_COUNT)
     return checks.entries(name, values, in_range, "must lie in [1e-6, 1e12]")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-_LEAST_WEIGHT = 0.1
+_MIN_WEIGHT = 0.1
 _WEIGHTS_TRIED = 25
 _LOG_ODDS = (-30, 30)
 
@@ -48,7 +48,7 @@ def fit_beta_prior(
         return found.fun, found.x
 
     # The loss need not have one minimum along the weight, so a grid comes first.
-    grid = np.linspace(math.log(_LEAST_WEIGHT), math.log(sum(pooled)), _WEIGHTS_TRIED)
+    grid = np.linspace(math.log(_MIN_WEIGHT), math.log(sum(pooled)), _WEIGHTS_TRIED)
     best = int(np.argmin([best_odds(log_weight)[0] for log_weight in grid]))
     around = grid[max(best - 1, 0)], grid[min(best + 1, len(grid) - 1)]
     log_weight = minimize_scalar(lambda tried: best_odds(tried)[0], bounds=around).x

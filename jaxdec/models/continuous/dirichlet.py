@@ -21,7 +21,7 @@ from jaxdec.models.mdps.tabular import TabularMDP
 from jaxdec.models.misfit.conjugate import DirichletTest, with_each_step
 from jaxdec.models.records import Feedback
 
-_LEAST_COUNT, _MOST_COUNT = 1e-6, 1e12
+_MIN_COUNT, _MAX_COUNT = 1e-6, 1e12
 
 
 class DirichletPosterior(NamedTuple):
@@ -162,7 +162,7 @@ def dirichlet_mdp(
             f"counts has shape {counts.shape}, but must be [states, actions, states]. If the "
             "actions come first, pass counts.transpose(1, 0, 2)."
         )
-    in_range = (counts == 0) | ((counts >= _LEAST_COUNT) & (counts <= _MOST_COUNT))
+    in_range = (counts == 0) | ((counts >= _MIN_COUNT) & (counts <= _MAX_COUNT))
     checks.entries("counts", counts, in_range, "must be zero, or lie in [1e-6, 1e12]")
     totals = counts.sum(axis=-1)
     checks.entries("The sum of counts", totals, totals > 0, "some next state must be possible")

@@ -11,7 +11,7 @@ from jax import Array
 from jaxtyping import Bool, Float, Key
 
 # At most one proposal in twenty is rejected, so these nearly always replace all that are.
-_SPARE_SHARE, _LEAST_SPARES = 8, 3
+_SPARE_SHARE, _MIN_SPARES = 8, 3
 # Up to so many draws, products and an unrolled loop beat running sums and a search.
 _FEW_DRAWS = 256
 
@@ -38,7 +38,7 @@ def _log_draws_from_one(
     key: Key[Array, ""], shapes: Float[Array, " cells"], count: int
 ) -> Float[Array, "count cells"]:
     """A rejected proposal is replaced by the next spare one of its column that was accepted."""
-    spares = count // _SPARE_SHARE + _LEAST_SPARES
+    spares = count // _SPARE_SHARE + _MIN_SPARES
 
     def fill(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         logs, missing, attempt = state

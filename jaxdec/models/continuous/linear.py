@@ -23,7 +23,7 @@ from jaxdec.models.continuous.base import ContinuousClass
 from jaxdec.models.continuous.hedges import WIDENING, Hedge
 from jaxdec.models.continuous.normal import (
     LARGEST_SCALE,
-    LEAST_SIGMA,
+    MIN_SIGMA,
     NormalPosterior,
     UnboundedGaussian,
 )
@@ -133,7 +133,7 @@ class LinearGaussian(ContinuousBandit[NormalPosterior]):
 
     def misfit_test(self) -> LinearTest:
         return LinearTest(
-            self._free_model(), self.features, self.sigma, NormalPosterior(self.mean, self.root)
+            self._free_model(), self.features, self.sigma, self.prior(jax.random.key(0))
         )
 
     def mean_parameters(self, posterior: NormalPosterior) -> Float[Array, " d"]:
@@ -191,7 +191,7 @@ def linear_gaussian(
             f"mean has {len(mean)} entries, but must have one for each of the "
             f"{features.shape[1]} columns of features."
         )
-    sigma = checks.number("sigma", sigma, least=LEAST_SIGMA, most=LARGEST_SCALE)
+    sigma = checks.number("sigma", sigma, least=MIN_SIGMA, most=LARGEST_SCALE)
     root = _checked_root(covariance, len(mean))
     columns = checks.names("features' columns", labels["d"], len(mean))
     return LinearGaussian(features, mean, root, sigma, feature_names=columns).named(labels["arms"])

@@ -12,7 +12,7 @@ from jaxdec.models.bandits.gaussian import GaussianBandit
 from jaxdec.models.records import Structure
 
 # Squares of products of numbers between these neither overflow nor vanish.
-LEAST_SIGMA, LARGEST_SCALE = 1e-30, 1e30
+MIN_SIGMA, LARGEST_SCALE = 1e-30, 1e30
 _NODES_PER_DEVIATION = 16
 
 

@@ -31,10 +31,10 @@ from jaxdec.models.records import Feedback
 # Even while their weights are healthy the particles are moved this often, so that a learner keeps
 # meeting new ones in the posterior's tails.
 _ROUNDS_BETWEEN_MOVES = 32
-_MOST_PARTS = 100
+_MAX_PARTS = 100
 _HEDGED_ROUNDS = 1000
 _SEARCHED_DRAWS = 4096
-_LEAST_VARIANCE = 1e-12
+_MIN_VARIANCE = 1e-12
 
 
 class Tally(NamedTuple):
@@ -114,7 +114,7 @@ class ParticleFilter(ContinuousBandit[Particles]):
             scores = self._log_likelihood(cloud.means[:, policy, None], one)
             share = sequential.affordable_share(cloud.log_weights, scores, left)
             # Particles that are ruled out stay so at any share, so then nothing is held back.
-            share = jnp.where((part < _MOST_PARTS) & (scores.min() > -jnp.inf), share, left)
+            share = jnp.where((part < _MAX_PARTS) & (scores.min() > -jnp.inf), share, left)
             log_weights = cloud.log_weights + share * scores
             cloud = cloud._replace(log_weights=log_weights, tally=cloud.tally.plus(seen, share))
             return self._refreshed(cloud, jax.random.fold_in(key, part)), left - share, part + 1
@@ -197,7 +197,7 @@ class ParticleFilter(ContinuousBandit[Particles]):
 
         def precisions(means: Array) -> Array:
             return (
-                plays / (means * (1 - means)).clip(_LEAST_VARIANCE) if self.sigma is None else plays
+                plays / (means * (1 - means)).clip(_MIN_VARIANCE) if self.sigma is None else plays
             )
 
         data = Likelihood(
@@ -232,7 +232,7 @@ class ParticleFilter(ContinuousBandit[Particles]):
             distinct = sequential.distinct_share(positions)
             return Particles(positions, means, even, cloud.tally, jnp.int32(0), distinct)
 
-        least = sequential.LEAST_EFFECTIVE_SHARE * self.particles
+        least = sequential.MIN_EFFECTIVE_SHARE * self.particles
         is_degenerate = sequential.effective_size(cloud.log_weights) < least
         is_due = is_degenerate | (cloud.age >= _ROUNDS_BETWEEN_MOVES)
         return apply_if(is_due & ~self.is_empty(cloud), refresh, cloud)

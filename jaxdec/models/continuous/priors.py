@@ -14,7 +14,7 @@ from jaxdec.core import checks
 from jaxdec.core.devices import double_precision
 from jaxdec.core.snapshot import Snapshot
 from jaxdec.models.continuous.base import ContinuousClass
-from jaxdec.models.continuous.normal import LARGEST_SCALE, LEAST_SIGMA
+from jaxdec.models.continuous.normal import LARGEST_SCALE, MIN_SIGMA
 from jaxdec.models.continuous.particles import ParticleFilter, checked_means
 from jaxdec.models.misfit.particles import ParticleTest
 
@@ -84,7 +84,7 @@ def from_prior(
     _require_methods(prior, function)
     particles = checks.integer("particles", particles, least=16)
     if sigma is not None:
-        sigma = checks.number("sigma", sigma, least=LEAST_SIGMA, most=LARGEST_SCALE)
+        sigma = checks.number("sigma", sigma, least=MIN_SIGMA, most=LARGEST_SCALE)
     bits = np.stack([np.zeros(_EXAMPLES), np.arange(_EXAMPLES)], axis=1).astype(np.uint32)
 
     def parameters_at(bits: Array) -> PyTree:

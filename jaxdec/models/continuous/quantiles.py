@@ -8,7 +8,7 @@ from jax import Array
 from jax.scipy.special import betainc, betaln, digamma, ndtri, polygamma
 from jaxtyping import Float
 
-_MOST_STEPS = 100
+_MAX_STEPS = 100
 # In standard deviations of the logit: the last move, and how far from the start to look.
 _TOLERANCE, _REACH = 1e-4, 40
 # Past this count on both sides, the series is close enough, and JAX's tail would stop converging.
@@ -66,7 +66,7 @@ def beta_upper_quantiles(
         return _Search(found, low, high, move.max(), search.steps + 1)
 
     def is_moving(search: _Search) -> Array:
-        return (search.move > _TOLERANCE) & (search.steps < _MOST_STEPS)
+        return (search.move > _TOLERANCE) & (search.steps < _MAX_STEPS)
 
     reach = _REACH * deviation
     first = _Search(start, start - reach, start + reach, jnp.ones((), start.dtype), jnp.int32(0))

@@ -17,7 +17,7 @@ LogWeights = Float[Array, " particles"]
 LogDensity = Callable[[Float[Array, " d"]], Float[Array, ""]]
 
 # An observation is taken in by parts, none of which leaves less than this share of the particles.
-LEAST_EFFECTIVE_SHARE = 0.5
+MIN_EFFECTIVE_SHARE = 0.5
 _HALVINGS = 40
 
 
@@ -39,7 +39,7 @@ def affordable_share(
 
     def is_too_much(state: tuple[Array, Array]) -> Array:
         left = effective_size(log_weights + state[0] * log_likelihoods)
-        return (left < LEAST_EFFECTIVE_SHARE**2 * len(log_weights)) & (state[1] < _HALVINGS)
+        return (left < MIN_EFFECTIVE_SHARE**2 * len(log_weights)) & (state[1] < _HALVINGS)
 
     return jax.lax.while_loop(is_too_much, lambda s: (s[0] / 2, s[1] + 1), (most, jnp.int32(0)))[0]
 

@@ -10,9 +10,9 @@ from jaxdec.core import checks
 from jaxdec.models.covers.base import combinations
 from jaxdec.solvers.eager import solve_game
 
-_LEAST_SLACK = 1e-9
+_MIN_SLACK = 1e-9
 # A move across the whole box that changes no sum by more than this does so through rounding.
-_MOST_NOISE = 10 * checks.SUM_TOLERANCE
+_MAX_NOISE = 10 * checks.SUM_TOLERANCE
 
 
 class _Plane(NamedTuple):
@@ -39,14 +39,14 @@ class _Plane(NamedTuple):
         """Returns the solutions of `equations @ theta = targets`, anchored near `centre`."""
         axes = np.linalg.svd(np.linalg.qr(equations, mode="r"))[2].T
         changes = np.abs(equations @ axes).max(axis=0)
-        most_noise = max(_MOST_NOISE, 2 * checks.sum_tolerance(states))
+        most_noise = max(_MAX_NOISE, 2 * checks.sum_tolerance(states))
         free = changes <= most_noise
         bound = axes[:, ~free]
         anchor = (
             centre + bound @ np.linalg.lstsq(equations @ bound, targets - equations @ centre)[0]
         )
         noise = np.abs(equations @ anchor - targets).max() + changes[free].sum()
-        return cls(anchor, axes[:, free], max(_LEAST_SLACK, 10 * min(noise, most_noise)))
+        return cls(anchor, axes[:, free], max(_MIN_SLACK, 10 * min(noise, most_noise)))
 
     @property
     def pinned(self) -> Bool[np.ndarray, " dimensions"]:
@@ -131,5 +131,5 @@ def _deepest(
     moves = np.stack([directions, -directions], axis=-1).reshape(len(widths), -1)
     moves *= np.linalg.norm(widths) / 2
     payoff = normals @ moves + ((starts @ normals.T - limits) / count)[..., None]
-    found = solve_game(payoff, [2] * count, atol=_LEAST_SLACK / 10)
+    found = solve_game(payoff, [2] * count, atol=_MIN_SLACK / 10)
     return starts + found.p @ moves.T, -found.upper

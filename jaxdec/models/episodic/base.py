@@ -23,7 +23,7 @@ from jaxdec.models.episodic.availability import Mask, filled
 from jaxdec.models.episodic.feedback import checked_rewards, checked_trajectory
 from jaxdec.models.episodic.planning import Planner
 from jaxdec.models.episodic.reward_scale import Scale, require_unit_totals
-from jaxdec.models.episodic.trajectories import MOST_TRAJECTORIES, Trajectory
+from jaxdec.models.episodic.trajectories import MAX_TRAJECTORIES, Trajectory
 from jaxdec.models.facts import depends_on, overrides
 from jaxdec.models.records import Facts, Feedback, Structure
 
@@ -101,7 +101,7 @@ class Episodic(ModelClass):
         """Returns the indices, in a policy's table, of each of a trajectory's actions."""
 
     @abstractmethod
-    def enumerated(self, most: int = MOST_TRAJECTORIES) -> Self: ...
+    def enumerated(self, most: int = MAX_TRAJECTORIES) -> Self: ...
 
     @abstractmethod
     def l1_divergence(self, others: Self) -> Float[Array, "models others policies"]: ...
@@ -202,7 +202,7 @@ class Episodic(ModelClass):
         if (listed := self.trajectories) is None:
             raise ValueError(
                 "models has no list of trajectories. Call enumerated() on it, outside any "
-                f"transformation. It lists at most {MOST_TRAJECTORIES:,}."
+                f"transformation. It lists at most {MAX_TRAJECTORIES:,}."
             )
         return self.chances(listed)[:, None] * self.choices(listed), self.mean_rewards(None, listed)
 
@@ -284,7 +284,7 @@ class Episodic(ModelClass):
         if (listed := others.trajectories) is None:
             raise ValueError(
                 f"mixture=True lists an MDP class's trajectories, and there must be at most "
-                f"{MOST_TRAJECTORIES:,}, or fewer for a large class. Use mixture=False. In the "
+                f"{MAX_TRAJECTORIES:,}, or fewer for a large class. Use mixture=False. In the "
                 "pure layer, call models.enumerated() first."
             )
         laws, other_laws = self.chances(listed)[..., None], others.chances(listed)[..., None]

@@ -17,7 +17,7 @@ from jaxtyping import Bool, Float, Int
 from jaxdec.core.types import Tensor
 from jaxdec.models.episodic.availability import Mask
 
-MOST_DETERMINISTIC_POLICIES = 4096
+MAX_DETERMINISTIC_POLICIES = 4096
 _TIE = 1e-12
 
 
@@ -180,9 +180,9 @@ class MarkovPlanner(Planner):
 
     def all_deterministic(self) -> Float[np.ndarray, "policies steps states actions"]:
         """Returns every deterministic Markov policy, varied only in states that it can reach."""
-        if (policies := self.few_deterministic(MOST_DETERMINISTIC_POLICIES)) is None:
+        if (policies := self.few_deterministic(MAX_DETERMINISTIC_POLICIES)) is None:
             raise ValueError(
-                f"policies is 'all', but there are over {MOST_DETERMINISTIC_POLICIES:,} "
+                f"policies is 'all', but there are over {MAX_DETERMINISTIC_POLICIES:,} "
                 "deterministic policies. Leave policies out, or list your own."
             )
         return policies

@@ -11,8 +11,8 @@ from jaxtyping import Bool, Float, Int
 from jaxdec.core.types import Tensor
 from jaxdec.models.episodic.planning import step_of
 
-MOST_TRAJECTORIES = 2**16
-_MOST_ENTRIES = 2**25
+MAX_TRAJECTORIES = 2**16
+_MAX_ENTRIES = 2**25
 
 
 class Trajectory(NamedTuple):
@@ -61,7 +61,7 @@ def list_trajectories(
 ) -> Trajectory | None:
     """Returns the trajectories that some model and some policy allow, or None if too many do."""
     size, (count, horizon, _, _) = len(initial), policies.shape
-    most = min(most, _MOST_ENTRIES // (size + count + size * horizon))
+    most = min(most, _MAX_ENTRIES // (size + count + size * horizon))
     moves = np.moveaxis(transitions > 0, 0, -1)[None]
     choices = np.moveaxis(policies > 0, 0, -1)
     (state,) = np.nonzero((initial > 0).any(axis=0))

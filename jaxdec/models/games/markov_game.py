@@ -19,7 +19,7 @@ from jaxdec.models.distances import bernoulli_hellinger, bernoulli_log_likelihoo
 from jaxdec.models.episodic import availability
 from jaxdec.models.episodic.feedback import checked_rewards
 from jaxdec.models.episodic.step_rewards import step_reward_events, step_reward_laws
-from jaxdec.models.episodic.trajectories import MOST_TRAJECTORIES, Trajectory, totals_along
+from jaxdec.models.episodic.trajectories import MAX_TRAJECTORIES, Trajectory, totals_along
 from jaxdec.models.facts import depends_on
 from jaxdec.models.mdps.tabular import TabularMDP, move_events, move_law, trajectory_hellinger
 from jaxdec.models.misfit.laws import Events, FreeModel
@@ -200,7 +200,7 @@ class MarkovGame(ModelClass):
         if self.mdp.trajectories is None:
             raise ValueError(
                 "A game's divergences list its trajectories, and this class has too many: over "
-                f"{MOST_TRAJECTORIES:,}, or fewer for a large class. Use fewer steps, states or "
+                f"{MAX_TRAJECTORIES:,}, or fewer for a large class. Use fewer steps, states or "
                 "actions. jd.equilibrium has no such limit."
             )
         return self.mdp.trajectories

@@ -70,7 +70,7 @@ def tabular_mdp(
         available: Which actions can be taken, as True or False, [H, S, A] or [S, A], for all
             models. Every state needs one at every step. No policy may take any other, whose
             transitions and rewards are ignored and may be NaN. Use this in place of a large
-            penalty, which would stretch the reward scale. A mask that changes with the step makes
+            penalty, which would segment the reward scale. A mask that changes with the step makes
             stationary tables H times as large.
         extra_policies: Policies to add to the list, shaped as `policies`. A policy that is optimal
             in no model can still be the best way to explore, so a longer list can lower a DEC.

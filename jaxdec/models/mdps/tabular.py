@@ -23,7 +23,7 @@ from jaxdec.models.episodic.base import Episodic, reward_table
 from jaxdec.models.episodic.planning import MarkovPlanner
 from jaxdec.models.episodic.step_rewards import step_reward_events, step_reward_laws
 from jaxdec.models.episodic.step_tables import checked_policies
-from jaxdec.models.episodic.trajectories import MOST_TRAJECTORIES, Trajectory, list_trajectories
+from jaxdec.models.episodic.trajectories import MAX_TRAJECTORIES, Trajectory, list_trajectories
 from jaxdec.models.facts import depends_on
 from jaxdec.models.mdps import recursions
 from jaxdec.models.mdps.recursions import at_step
@@ -210,7 +210,7 @@ class TabularMDP(Episodic, Dynamics):
     def positions(self, trajectory: Trajectory) -> tuple[Int[Tensor, "*batch steps"], ...]:
         return np.arange(self.horizon), *trajectory
 
-    def enumerated(self, most: int = MOST_TRAJECTORIES) -> Self:
+    def enumerated(self, most: int = MAX_TRAJECTORIES) -> Self:
         transitions, initial = np.asarray(self._kernels()), np.asarray(self.initial)
         found = list_trajectories(transitions, initial, np.asarray(self.policies), most)
         return self.replace(trajectories=found)

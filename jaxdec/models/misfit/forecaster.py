@@ -26,7 +26,7 @@ _RETAINED = np.array([[1], [31 / 32]])
 # For each learnt forecast: its tally, and how many outcomes the class's forecast counts for.
 _TALLIES, _STRENGTHS = np.array([0, 0, 1]), np.array([[2.0], [32.0], [2.0]])
 # Beyond this, cells share their tallies. That costs power, but not validity.
-_MOST_ENTRIES = 2**18
+_MAX_ENTRIES = 2**18
 # The chance of a switch after round t is 1 / (t + this)^2, which sums to about a tenth.
 _SWITCH_DELAY = 8
 
@@ -49,7 +49,7 @@ class Forecaster(NamedTuple):
     @classmethod
     def of(cls, law: Law) -> "Forecaster":
         """Returns the state before any event."""
-        cells = min(law.cells, max(_MOST_ENTRIES // law.width, 1))
+        cells = min(law.cells, max(_MAX_ENTRIES // law.width, 1))
         count = 1 + len(_STRENGTHS) + len(law.distortions)
         tallies = jnp.zeros((cells, len(_RETAINED), law.width))
         log_odds = jnp.full(cells, -np.log(cells), float)

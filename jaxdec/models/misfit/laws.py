@@ -24,7 +24,7 @@ from jaxdec.core.types import Tensor
 from jaxdec.models.distances import bernoulli_log_likelihood
 
 # A forecast that gave an outcome no chance could never recover from seeing it.
-_LEAST_CHANCE = 1e-12
+_MIN_CHANCE = 1e-12
 
 
 class Events(NamedTuple):
@@ -112,11 +112,11 @@ class Bernoulli(Law):
         tallies: Float[Array, "learnt events width"],
         strengths: Float[np.ndarray, "learnt 1"],
     ) -> Float[Array, "forecasts events"]:
-        mean = dot(weights, events.predictions).clip(_LEAST_CHANCE, 1 - _LEAST_CHANCE)
+        mean = dot(weights, events.predictions).clip(_MIN_CHANCE, 1 - _MIN_CHANCE)
         learnt = (tallies[..., 1] + strengths * mean) / (tallies[..., 0] + strengths)
         factors, shifts = self.distortions.T[..., None]
         means = jnp.vstack([mean, learnt, jax.nn.sigmoid(factors * logit(mean) + shifts)])
-        means = means.clip(_LEAST_CHANCE, 1 - _LEAST_CHANCE)
+        means = means.clip(_MIN_CHANCE, 1 - _MIN_CHANCE)
         return bernoulli_log_likelihood(means, as_float(events.outcomes))
 
 
@@ -146,7 +146,7 @@ class Categorical(Law):
         strengths: Float[np.ndarray, "learnt 1"],
     ) -> Float[Array, "forecasts events"]:
         chance = dot(weights, events.predictions)
-        chance += _LEAST_CHANCE * (1 / self.outcomes - chance)
+        chance += _MIN_CHANCE * (1 / self.outcomes - chance)
         seen = (tallies * self.statistics(events.outcomes)).sum(axis=-1)
         learnt = (seen + strengths * chance) / (tallies.sum(axis=-1) + strengths)
         flattened = chance + self.distortions * (1 / self.outcomes - chance)

@@ -19,7 +19,7 @@ from jaxdec.models.episodic.availability import Mask, stand_ins
 from jaxdec.models.episodic.planning import Planner, RewardForms, distinct_where, step_of
 from jaxdec.models.episodic.trajectories import Trajectory
 
-MOST_EPISODES = 2**18
+MAX_EPISODES = 2**18
 
 Layout = tuple[int, int, int]
 
@@ -27,10 +27,10 @@ Layout = tuple[int, int, int]
 def require_room(size: int, layout: Layout, width: int = 1) -> None:
     """Refuses too many histories. `width` is how many numbers a model holds for each of them."""
     horizon, observations, actions = layout
-    if max(observations * actions, 2) ** min(horizon, 64) > MOST_EPISODES:
+    if max(observations * actions, 2) ** min(horizon, 64) > MAX_EPISODES:
         raise ValueError(
             f"horizon {horizon}, with {observations} observations and {actions} actions, makes "
-            f"over {MOST_EPISODES:,} episodes, the most that are listed. Shorten the horizon."
+            f"over {MAX_EPISODES:,} episodes, the most that are listed. Shorten the horizon."
         )
     entries = float(size) * width * (observations * actions) ** horizon
     checks.memory("The models' histories", 24 * entries, "Use fewer models or steps.")

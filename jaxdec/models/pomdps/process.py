@@ -17,7 +17,7 @@ from jaxdec.core.types import Tensor
 from jaxdec.models.distances import bernoulli_hellinger, hellinger_terms, root
 from jaxdec.models.episodic.base import Episodic, reward_table
 from jaxdec.models.episodic.step_rewards import step_reward_events, step_reward_laws
-from jaxdec.models.episodic.trajectories import MOST_TRAJECTORIES, Trajectory, totals_along
+from jaxdec.models.episodic.trajectories import MAX_TRAJECTORIES, Trajectory, totals_along
 from jaxdec.models.facts import depends_on
 from jaxdec.models.misfit.laws import Categorical, Events, FreeModel
 from jaxdec.models.observations import listed_laws
@@ -106,7 +106,7 @@ class Process(Episodic):
         listed = histories.list_episodes(self.layout, np.asarray(policies))
         return super().with_policies(policies).replace(trajectories=listed)
 
-    def enumerated(self, most: int = MOST_TRAJECTORIES) -> Self:
+    def enumerated(self, most: int = MAX_TRAJECTORIES) -> Self:
         """Returns this class, whose episodes are always listed."""
         return self
 

@@ -12,13 +12,13 @@ from jaxdec.core.struct import STATIC, Struct
 from jaxdec.core.types import Tensor
 
 # A feature that varies by less than this share of its size is constant, but for rounding.
-_LEAST_VARIATION = 1e-12
+_MIN_VARIATION = 1e-12
 # A value is wild if it is so many times as far from its feature's median as is typical.
 _WILD_DISTANCE = 20
 # Wild values are set aside if they make a feature's standard deviation so many times larger.
 _SWAMPING = 2
 # Within so many standard deviations of the mean, a value is never compressed.
-_LEAST_REACH = 4
+_MIN_REACH = 4
 # Compressed values lie at most so many standard deviations outside the usual ones.
 _MAX_EXCESS = 8
 
@@ -99,7 +99,7 @@ class Units(Struct):
         if self.bulk is not None:
             return self
         scores = ((features - self.centre) * self.factor).reshape(-1, len(self.centre))
-        reach = abs(scores).max(axis=0).clip(_LEAST_REACH)
+        reach = abs(scores).max(axis=0).clip(_MIN_REACH)
         return self.replace(bulk=Bulk(self.centre, self.factor, -reach, reach))
 
     def standardised(self, features: Float[Tensor, "*arms d"]) -> Float[Array, "*arms d"]:
@@ -115,7 +115,7 @@ def _scale(
     size = np.maximum(abs(rows).max(axis=0), np.finfo(float).tiny)
     shrunk = rows / size  # so that no square overflows
     spread = shrunk.std(axis=0)
-    factor = 1 / np.where(spread > _LEAST_VARIATION, spread * size, np.maximum(size, 1))
+    factor = 1 / np.where(spread > _MIN_VARIATION, spread * size, np.maximum(size, 1))
     return shrunk.mean(axis=0) * size, factor
 
 
@@ -132,4 +132,4 @@ def _bulk_of_feature(
         if tame_factor > _SWAMPING * factor:
             centre, factor = tame_centre, tame_factor
             scores = (values[is_tame] - centre) * factor
-    return centre, factor, min(scores.min(), -_LEAST_REACH), max(scores.max(), _LEAST_REACH)
+    return centre, factor, min(scores.min(), -_MIN_REACH), max(scores.max(), _MIN_REACH)

@@ -12,7 +12,7 @@ from jaxdec.objectives.continuous.game import BestModels, Curvature
 from jaxdec.objectives.continuous.span import LinearGame, linear_curvature
 from jaxdec.solvers.convex.sphere import sphere_multipliers
 
-_CURVATURE_ERROR, _MOST_TERMS = 1e-3, 48
+_CURVATURE_ERROR, _MAX_TERMS = 1e-3, 48
 
 
 class BallGame(LinearGame):
@@ -146,7 +146,7 @@ def _unconstrained_curvature(
 
     def is_rough(series: _Series) -> Bool[Array, ""]:
         error = abs(series.row_errors).max() * abs(series.axis_errors).max()
-        return (error > _CURVATURE_ERROR) & (series.terms < _MOST_TERMS)
+        return (error > _CURVATURE_ERROR) & (series.terms < _MAX_TERMS)
 
     nothing = Curvature(*[jnp.zeros_like(slopes)] * 3)
     first = _Series(nothing, jnp.ones_like(rows), jnp.ones_like(axes), jnp.int32(0))

@@ -104,8 +104,8 @@ class SpanGame(LinearGame):
         sum_rounding = self.rounding(2 * self.arms + 8)
         direction_errors = errors + dot(q, errors + sum_rounding * abs(white))
         lengths = jnp.linalg.norm(abs(directions) + direction_errors, axis=1)
-        stretch = self._least_stretch(p, white, errors, identity)
-        gains = (lengths / stretch) ** 2 / (4 * self.gamma) * (1 + self.rounding(len(kept) + 24))
+        segment = self._least_segment(p, white, errors, identity)
+        gains = (lengths / segment) ** 2 / (4 * self.gamma) * (1 + self.rounding(len(kept) + 24))
         means, mean_errors = self.means_of(self.reference)
         # Measured from the best mean, a large common level does not round the sum.
         gaps = means.max() - means
@@ -113,7 +113,7 @@ class SpanGame(LinearGame):
         ceilings = gains - gaps + mean_errors + dot(q, gaps + mean_errors)
         return BestModels(self.default_replies().at[:, columns].add(shifts), ceilings, curvature)
 
-    def _least_stretch(
+    def _least_segment(
         self,
         p: Float[Array, " arms"],
         white: Float[Array, "arms slots"],

@@ -18,9 +18,9 @@ from jaxdec.objectives.goals.base import Goal, RepresentationTerms
 from jaxdec.objectives.goals.exploring import ExploringGame
 from jaxdec.solvers.game import Game
 
-_MOST_STORED = 2**22
+_MAX_STORED = 2**22
 # Up to this size one dense product beats a loop over the support.
-_MOST_MULTIPLIED = 2**17
+_MAX_MULTIPLIED = 2**17
 _ROWS_AT_ONCE = 16
 
 
@@ -63,13 +63,13 @@ class _Distances(Struct):
 
     def mean_to(self, weights: Float[Array, " estimates"]) -> Float[Array, "models policies"]:
         """Returns the distances averaged over the estimates."""
-        if self.stored is not None and self.stored.size <= _MOST_MULTIPLIED:
+        if self.stored is not None and self.stored.size <= _MAX_MULTIPLIED:
             return dot(weights, self.stored).reshape(self.models.shape)
         return sparse_sum(_Distances.to_estimate, self, weights).reshape(self.models.shape)
 
     def mean_from(self, weights: Float[Array, " rows"]) -> Float[Array, " estimates"]:
         """Returns the distances averaged over the rows."""
-        if self.stored is not None and self.stored.size <= _MOST_MULTIPLIED:
+        if self.stored is not None and self.stored.size <= _MAX_MULTIPLIED:
             return dot(self.stored, weights)
         return sparse_sum(_Distances.of_row, self, weights)
 
@@ -119,7 +119,7 @@ class ModelEstimation(Goal):
 
     def prepare(self, models: ModelClass) -> _Distances:
         size, policies = models.shape
-        if models.pairwise or size**2 * policies <= _MOST_STORED:
+        if models.pairwise or size**2 * policies <= _MAX_STORED:
             stored, lower = jax.tree.map(
                 lambda table: table.transpose(1, 0, 2).reshape(size, -1),
                 (_l1_divergence(models, models), models.l1_lower_bound(models)),

@@ -27,7 +27,7 @@ from jaxdec.models.mdps.tabular import TabularMDP
 from jaxdec.objectives.goals.base import Goal, RepresentationTerms
 from jaxdec.solvers.game import Game
 
-MOST_COMPARED = 2048
+MAX_COMPARED = 2048
 
 
 class Preference(Goal):
@@ -146,10 +146,10 @@ class Preference(Goal):
     def _compare_trajectories(self, models: Episodic) -> TrajectoryDuels:
         if isinstance(self.comparison, str) and (missing := models.structure().missing_rewards):
             raise ValueError(f"comparison={self.comparison!r} cannot judge this class: {missing}.")
-        duels = TrajectoryDuels(models.enumerated(MOST_COMPARED), self.comparison)
-        if duels.mdp.trajectories is None or len(duels.listed.states) > MOST_COMPARED:
+        duels = TrajectoryDuels(models.enumerated(MAX_COMPARED), self.comparison)
+        if duels.mdp.trajectories is None or len(duels.listed.states) > MAX_COMPARED:
             raise ValueError(
-                f"goal Preference lists the trajectories, and this class has over {MOST_COMPARED:,}"
+                f"goal Preference lists the trajectories, and this class has over {MAX_COMPARED:,}"
                 ". Shorten the horizon, or use fewer policies."
             )
         if callable(self.comparison):

@@ -54,7 +54,7 @@ from jaxdec.solvers.solve import Settings, Solver
 WorldDivergence = str | Callable[[Array, Array, Worlds], Array]
 
 _DIVERGENCES = ("posterior", "kl_only", "full_information")
-_MOST_DIFFERENTIATED = 2048
+_MAX_DIFFERENTIATED = 2048
 _COPIES_PER_SOLVE = 8
 
 
@@ -423,9 +423,9 @@ def _information(
         return models.observation_laws(), None
     if divergence == "kl_only":
         return np.ones((*models.shape, 1)), None  # the posterior after seeing nothing
-    if len(infosets.world_models) > _MOST_DIFFERENTIATED:
+    if len(infosets.world_models) > _MAX_DIFFERENTIATED:
         raise ValueError(
-            f"divergence needs a dense Hessian, which is limited to {_MOST_DIFFERENTIATED:,} worlds"
+            f"divergence needs a dense Hessian, which is limited to {_MAX_DIFFERENTIATED:,} worlds"
             f", but there are {len(infosets.world_models):,}. Use a smaller class, or 'posterior'."
         )
     if not callable(divergence):

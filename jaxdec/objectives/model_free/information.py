@@ -13,7 +13,7 @@ from jaxdec.core.types import Tensor
 from jaxdec.solvers.concave.curvature import BlockCurvature, Curvature
 from jaxdec.solvers.concave.problem import ConcaveGame, Strategies
 
-_MOST_UNROLLED = 8
+_MAX_UNROLLED = 8
 
 
 class _Air(ConcaveGame):
@@ -139,7 +139,7 @@ class PosteriorGame(_Air):
     ) -> Float[Array, "infosets slots policies"]:
         """Returns the mean of `table` over each world's observations."""
         terms = (self.likelihoods * table[:, None]).reshape(*self.live.shape, self._outcomes, -1)
-        if self._outcomes > _MOST_UNROLLED:
+        if self._outcomes > _MAX_UNROLLED:
             return terms.sum(axis=2)
         # The CPU is slow at reducing a short middle axis.
         return sum((terms[:, :, o] for o in range(1, self._outcomes)), terms[:, :, 0])

@@ -26,7 +26,7 @@ _SETTLING_STEPS = 30
 _CENTRE_IN_START = 1e-2
 _LONGEST_LAG = 1e3
 _FASTEST_FALL = 1e-3
-_LEAST_BARRIER = 0.1  # as a share of the tolerance
+_MIN_BARRIER = 0.1  # as a share of the tolerance
 # Damps moves along which F is flat, in units of eps. It does not shift the solution.
 _DAMPING = 1e3
 
@@ -91,7 +91,7 @@ def newton(
         fraction_to_boundary = jnp.array(_FRACTIONS_TO_BOUNDARY, start.p.dtype)[number]
 
         def step(search: _Search) -> _Search:
-            least = _LEAST_BARRIER * target_gap(search.bracket)
+            least = _MIN_BARRIER * target_gap(search.bracket)
             point = _advance(game, search.point, search.payoffs, least, fraction_to_boundary)
             payoffs = game.payoffs(_strategies(game, point.primal).ratios)
             return keep_best(search, point, payoffs)._replace(steps=search.steps + 1)

@@ -19,7 +19,7 @@ from jaxdec.solvers.simplices import Simplices
 _SHARE_OF_GUESS = 0.02
 _FIRST_PRODUCTS = 0.2  # as a share of the first bracket's width
 # The smoothing is this share of the rows' mean slack, and at least this share of the tolerance.
-_SMOOTHING, _LEAST_SMOOTHING = 0.3, 0.01
+_SMOOTHING, _MIN_SMOOTHING = 0.3, 0.01
 # Damping rises by this share of its room when a step widens the bracket, and otherwise decays.
 _DAMPING_RISE, _DAMPING_DECAY = 0.3, 0.8
 # For each attempt: its `Pace`, and how many steps it may take without halving its bracket. Near a
@@ -88,7 +88,7 @@ def _advance(
     (strategies, slacks), columns = state.point, sum(game.simplices.sizes)
     x, nu = strategies[:columns], strategies[columns:]
     tolerance = accuracy.tolerance(state.best.lower, state.best.upper)
-    smoothing = _SMOOTHING * (nu * slacks[columns:]).sum() + _LEAST_SMOOTHING * tolerance
+    smoothing = _SMOOTHING * (nu * slacks[columns:]).sum() + _MIN_SMOOTHING * tolerance
     response = game.respond(x, smoothing)
     found, costs = _certified(players, x, nu, response)
 

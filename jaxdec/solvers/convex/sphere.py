@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
-_MOST_STEPS = 60
+_MAX_STEPS = 60
 
 
 def sphere_multipliers(
@@ -25,7 +25,7 @@ def sphere_multipliers(
         total, slope = squares.sum(axis=0), (squares / (poles + multipliers)).sum(axis=0)
         excess = jnp.sqrt(total) - 1
         raised = multipliers + jnp.where(excess > 0, excess * total / slope, 0)
-        return raised, (excess > tolerance).any() & (steps < _MOST_STEPS), steps + 1
+        return raised, (excess > tolerance).any() & (steps < _MAX_STEPS), steps + 1
 
     start = (abs(numerators) - poles).max(axis=0), jnp.bool_(True), jnp.int32(1)
     return jax.lax.while_loop(lambda state: state[1], improve, start)[0]

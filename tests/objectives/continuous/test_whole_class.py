@@ -204,13 +204,13 @@ def test_invalid_numbers_are_reported_as_data(kind):
         assert solution.p.sum() == pytest.approx(1)
 
 
-def test_a_failed_lane_leaves_the_rest_of_a_batch_alone():
+def test_a_failed_task_leaves_the_rest_of_a_batch_alone():
     case, gammas = plain_case("ball"), np.array([0.1, np.nan, 30])
     batch = jax.vmap(lambda gamma: traced(case._replace(gamma=gamma), REGRET))(gammas)
     assert batch.converged.tolist() == [True, False, True]
-    for lane in 0, 2:
-        alone = solved(case._replace(gamma=gammas[lane]), REGRET)
-        assert batch.value[lane] == pytest.approx(alone.value, abs=2e-7)
+    for task in 0, 2:
+        alone = solved(case._replace(gamma=gammas[task]), REGRET)
+        assert batch.value[task] == pytest.approx(alone.value, abs=2e-7)
 
 
 @pytest.mark.parametrize(

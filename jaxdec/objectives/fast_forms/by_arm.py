@@ -12,7 +12,7 @@ from jaxtyping import Bool, Float, Int
 from jaxdec.core.arithmetic import dot
 from jaxdec.models.bandits.moments import Moments, points_of, squares
 from jaxdec.models.base import ModelClass
-from jaxdec.objectives.arrangements.base import MomentArrangement
+from jaxdec.objectives.fast_forms.base import MomentForm
 from jaxdec.objectives.goals.base import Goal
 from jaxdec.objectives.streamed import BestValues, StreamedGame, needs_no_table
 from jaxdec.solvers.game import Game
@@ -23,7 +23,7 @@ _ARMS_PER_PASS = 2
 _FOLDS = 8
 
 
-class ByArm(MomentArrangement):
+class ByArm(MomentForm):
     """The means by arm. For Hellinger distance, `roots` has their roots and their complements'."""
 
     means: Float[Array, "policies models"]

@@ -1,4 +1,4 @@
-"""What an arrangement of a class offers."""
+"""What a fast form of a class offers."""
 
 from abc import ABC, abstractmethod
 from dataclasses import field
@@ -17,7 +17,7 @@ from jaxdec.solvers.game import Game
 Reference = TypeVar("Reference")
 
 
-class Arrangement(Struct, ABC, Generic[Reference]):
+class FastForm(Struct, ABC, Generic[Reference]):
     """Gives the game at any gamma and reference without building its matrix.
 
     It may round more than the matrix would. Its games' brackets allow for that, and a game that is
@@ -49,8 +49,8 @@ class Arrangement(Struct, ABC, Generic[Reference]):
         """Returns the mean divergence from the model with these features to the class."""
 
 
-class MomentArrangement(Arrangement[Moments]):
-    """An arrangement of a bandit class whose divergence follows from `Moments`."""
+class MomentForm(FastForm[Moments]):
+    """A fast form of a bandit class whose divergence follows from `Moments`."""
 
     models: ModelClass
     values: BestValues

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 import jaxdec as jd
-from jaxdec.objectives.arrangements.by_arm import ByArm
-from jaxdec.objectives.arrangements.linear import Linear
-from jaxdec.objectives.arrangements.shared import SharedTables
 from jaxdec.objectives.dec import Objective
+from jaxdec.objectives.fast_forms.by_arm import ByArm
+from jaxdec.objectives.fast_forms.linear import Linear
+from jaxdec.objectives.fast_forms.shared import SharedTables
 from jaxdec.objectives.streamed import BestValues
 from tests.objectives.test_large_classes import assert_certified_on, linear_arrays, regret_game
 from tests.support import oracles
@@ -17,7 +17,7 @@ from tests.support.classes import bandit_means
 RNG = np.random.default_rng(0)
 THETAS, FEATURES = RNG.dirichlet(np.ones(3), 21), RNG.uniform(size=(7, 3))
 MEANS, GAMMA = THETAS @ FEATURES.T, 30.0
-ARRANGEMENTS = {
+FAST_FORMS = {
     "by arm": ByArm.of,
     "shared": lambda models, *rest: SharedTables.of(models, oracles.regrets(MEANS), *rest),
     "linear": lambda models, *rest: Linear.of(models, BestValues.of(models, reused=True), *rest),
@@ -27,7 +27,7 @@ ARRANGEMENTS = {
 @pytest.mark.parametrize(
     ("kind", "divergence", "mixture", "pac"),
     [
-        *((kind, "rl", pac, pac) for kind in ARRANGEMENTS for pac in (False, True)),
+        *((kind, "rl", pac, pac) for kind in FAST_FORMS for pac in (False, True)),
         *(
             (kind, "hellinger", not pac, pac)
             for kind in ("by arm", "shared")
@@ -35,7 +35,7 @@ ARRANGEMENTS = {
         ),
     ],
 )
-def test_an_arrangement_gives_the_game_within_its_error(kind, divergence, mixture, pac, float64):
+def test_a_fast_form_gives_the_game_within_its_error(kind, divergence, mixture, pac, float64):
     rng, goal = np.random.default_rng(1), jd.goals.PAC() if pac else jd.goals.Regret()
     weights, members = rng.dirichlet(np.ones(21)), np.arange(21) % 4 > 0
     tables = np.ones((21, 7, 1)), MEANS[..., None], weights, divergence
@@ -45,9 +45,9 @@ def test_an_arrangement_gives_the_game_within_its_error(kind, divergence, mixtur
 
     @jax.jit
     def queries(models):
-        arranged = ARRANGEMENTS[kind](models, divergence, mixture)
+        arranged = FAST_FORMS[kind](models, divergence, mixture)
         objective = Objective.of(models, goal, divergence, mixture, False).replace(
-            arrangement=arranged
+            fast_form=arranged
         )
         game = objective.at(weights, members).game(GAMMA)
         least, most = game.extremes()
@@ -70,12 +70,12 @@ def test_each_round_on_a_large_linear_class_is_certified_on_its_whole_table():
     runs = jd.run(jd.learners.E2D(100), models, 0, 3, 1, record=["p", "posterior"])
     again = jd.dec(models, 100, runs.posterior[0])
     for index, weights in enumerate(runs.posterior[0]):
-        lane = runs.p[0, index], again.nu[index], runs.lower[0, index], runs.upper[0, index]
+        task = runs.p[0, index], again.nu[index], runs.lower[0, index], runs.upper[0, index]
         payoff = regret_game(thetas @ features.T, 100, weights)
-        assert_certified_on(payoff, *lane)
+        assert_certified_on(payoff, *task)
 
 
-def test_clipped_means_widen_a_linear_arrangements_error(float64):
+def test_clipped_means_widen_a_linear_fast_forms_error(float64):
     models = jd.pure.LinearBandit(np.array([[1 + 5e-7], [0.5]]), np.array([[1.0], [0.5]]))
     arranged = Linear.of(models, BestValues.of(models, reused=True), "rl", False)
     assert 5e-7 <= arranged.mean_error < 5.1e-7

@@ -7,7 +7,7 @@ from jaxtyping import Bool, Float, Int
 from jaxdec.core.arithmetic import dot, relative_rounding, weighted_sum, weighted_sum_depth
 from jaxdec.models.base import ModelClass
 from jaxdec.models.expansion import Coefficients, Expansion
-from jaxdec.objectives.arrangements.base import Arrangement
+from jaxdec.objectives.fast_forms.base import FastForm
 from jaxdec.objectives.goals.base import Goal
 from jaxdec.solvers.game import Game, take_rows
 
@@ -15,7 +15,7 @@ from jaxdec.solvers.game import Game, take_rows
 _MARGIN = 1.001
 
 
-class SharedTables(Arrangement[Coefficients]):
+class SharedTables(FastForm[Coefficients]):
     """The part of every game that depends on the class alone.
 
     Attributes:
@@ -120,7 +120,7 @@ class _SharedGame(Game):
     def mixed_rows(
         self, indices: Int[Array, " chosen"], weights: Float[Array, " chosen"]
     ) -> Float[Array, " columns"]:
-        # Unlike a product, a sum is fused with the gather, so no lane gets a copy of its rows.
+        # Unlike a product, a sum is fused with the gather, so no task gets a copy of its rows.
         entries = (weights[:, None] * take_rows(self.table, indices)).sum(axis=0)
         members = True if self.members is None else take_rows(self.members, indices)
         return self._payoffs(entries, weights.sum(), jnp.where(members, 0, weights).sum())

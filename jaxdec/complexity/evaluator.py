@@ -30,7 +30,7 @@ _sharing_tables = ForwardingJit(lambda problem: problem.with_shared_tables())
 
 
 @dataclass(frozen=True, eq=False)
-class Landscape(Generic[Problem]):
+class Evaluator(Generic[Problem]):
     """A `Coefficient` as a function of its price and reference, with the resources that solve it.
 
     Attributes:
@@ -55,7 +55,7 @@ class Landscape(Generic[Problem]):
         mixture: bool,
         reused: bool,
         resources: Resources,
-    ) -> "Landscape[Objective]":
+    ) -> "Evaluator[Objective]":
         """Prepares a goal's DEC on its decision class. `reused` is as in `Objective.of`."""
         with resources.in_use():
             models = models.enumerated() if mixture else models
@@ -64,15 +64,15 @@ class Landscape(Generic[Problem]):
             streamed = can_stream(models, goal, divergence)
             footprint = checked_footprint(models, layout, layout.solver_bytes(), streamed=streamed)
             objective = _prepare(resources.place_class(models), *settings)
-        return Landscape(objective, models, len(models), footprint, resources)
+        return Evaluator(objective, models, len(models), footprint, resources)
 
     @staticmethod
     def of_infosets(
         tables: Tables, models: ModelClass, resources: Resources
-    ) -> "Landscape[Tables]":
+    ) -> "Evaluator[Tables]":
         """Wraps the tables of Dig-DEC or the optimistic DEC."""
         footprint = Footprint(0, tables.solver_bytes())
-        return Landscape(tables, models, tables.reference_size, footprint, resources)
+        return Evaluator(tables, models, tables.reference_size, footprint, resources)
 
     def solve(
         self,
@@ -92,7 +92,7 @@ class Landscape(Generic[Problem]):
             attempts = [(shared, attempts[0][1]), attempts[-1]]
         price_name = self.problem.price_name
         batched = {price_name: (np.asarray(prices, float), 0), "reference": (references, 1)}
-        solution = solve_batch(_solve_lane, attempts, batched, self.footprint, self.resources)
+        solution = solve_batch(_solve_task, attempts, batched, self.footprint, self.resources)
         return solution.replace(policies=self.models.policy_list(), covers=coverage(self.models))
 
     def _shares_tables(self, is_batch: bool, settings: Settings) -> bool:
@@ -101,8 +101,8 @@ class Landscape(Generic[Problem]):
         return is_batch and vectorised and is_exact and self.problem.can_share_tables
 
 
-def _solve_lane(
-    shared: tuple[Coefficient, Settings], lane: dict[str, jax.Array]
+def _solve_task(
+    shared: tuple[Coefficient, Settings], task: dict[str, jax.Array]
 ) -> Solution[jax.Array]:
     problem, settings = shared
-    return problem.solve_at(lane[problem.price_name], lane["reference"], settings)
+    return problem.solve_at(task[problem.price_name], task["reference"], settings)

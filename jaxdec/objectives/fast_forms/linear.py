@@ -15,17 +15,17 @@ from jaxdec.core.extrema import extremes
 from jaxdec.models.bandits.moments import Moments
 from jaxdec.models.base import ModelClass
 from jaxdec.models.chunks import stack_chunks
-from jaxdec.objectives.arrangements.base import MomentArrangement
+from jaxdec.objectives.fast_forms.base import MomentForm
 from jaxdec.objectives.goals.base import Goal
 from jaxdec.objectives.streamed import BestValues, StreamedGame
 from jaxdec.solvers.game import Game
 
 # The quadratic form is written out term by term, which compiles slowly past this.
-_MOST_DIMENSIONS = 16
+_MAX_DIMENSIONS = 16
 _SLAB = 2048
 
 
-class Linear(MomentArrangement):
+class Linear(MomentForm):
     """A linear bandit class, held as its parameters' offsets from the middle of their range.
 
     Attributes:
@@ -50,7 +50,7 @@ class Linear(MomentArrangement):
         if divergence != "rl" or (form := models.linear_form()) is None or model_shard_count() > 1:
             return None
         thetas, arms = form
-        if arms.shape[1] > min(len(arms) // 2, _MOST_DIMENSIONS):
+        if arms.shape[1] > min(len(arms) // 2, _MAX_DIMENSIONS):
             return None
         least, most = thetas.min(axis=0), thetas.max(axis=0)
         origin = (least + most) / 2
