@@ -108,9 +108,13 @@ class Segment:
             status = jnp.where(kept & fields["ruled_out"], RULED_OUT, now.status)
             status = jnp.where(kept & fields["improper"], IMPROPER, status)
             status = jnp.where(ends & ~kept, NEEDS_FALLBACK, status)
-            row, opens = _row(fields), now.done % every == 0
-            row["duality_gap"] = jnp.maximum(row["duality_gap"], jnp.where(opens, 0, window.widest))
-            row["converged"] &= opens | window.converged
+            row = _row(fields)
+            if "converged" in row:
+                opens = now.done % every == 0
+                widest = jnp.maximum(row["duality_gap"], jnp.where(opens, 0, window.widest))
+                merged = _Window(widest, row["converged"] & (opens | window.converged))
+                row |= {"duality_gap": merged.widest, "converged": merged.converged}
+                window = select(kept, merged, window)
             # A round that is not kept goes to the spare last row.
             rows = now.rows.written(
                 jnp.where(kept, now.done // every - first // every, self.capacity), row
@@ -118,7 +122,7 @@ class Segment:
             after = Advance(
                 select(kept, carry, now.carry), stage.work, now.done + kept, status, rows
             )
-            return after, select(kept, _Window(row["duality_gap"], row["converged"]), window)
+            return after, window
 
         now = Advance(slot.carry, slot.work, first, jnp.int32(PLAYING), Rows(np.zeros(0), ()))
         layout = jax.eval_shape(lambda now: _row(attempt(now)[2]), now)
@@ -154,6 +158,4 @@ def _act_in_stages(learner: Learner, context: PyTree, state: PyTree, work: PyTre
 
 def _row(fields: dict[str, Array]) -> dict[str, Array]:
     row = {name: value for name, value in fields.items() if name not in ("ruled_out", "improper")}
-    if "converged" in row:
-        return row | {"duality_gap": row["upper"] - row["lower"]}
-    return row | {"duality_gap": jnp.zeros(()), "converged": jnp.bool_(True)}
+    return row | {"duality_gap": row["upper"] - row["lower"]} if "converged" in row else row
