@@ -118,7 +118,7 @@ class ModelFree(SolvingLearner):
     def _start(
         self, context: Context, prior: Float[Array, " models"] | None, count: int
     ) -> tuple[Float[Array, " infosets"], Decision]:
-        """Returns the first log rho, and a decision to stand in until the first solve."""
+        """Returns the first log rho, and a blank decision to hold until the first solve."""
         weights, labels = prior_weights(context.models, prior), jnp.asarray(context.labels)
         each = jnp.broadcast_to(weights.reshape(labels.shape[-1], -1).mean(axis=1), labels.shape)
         totals = jnp.zeros(count, weights.dtype).at[labels].add(each)

@@ -46,7 +46,7 @@ class Termination:
         if not is_main or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
             yield
             return
-        # This also displaces the handler of `jax.distributed`, which only takes note.
+        # This also displaces the handler of `jax.distributed`, which only records the signal.
         signal.signal(signal.SIGTERM, self._request)
         try:
             yield

@@ -14,7 +14,7 @@ from jaxdec.storage.directories import EXPERIMENT, SWEEP
 
 @dataclass(frozen=True)
 class Sweep:
-    """`jobs` is by class and then by learner. An only class may be named None."""
+    """`jobs` is by class and then by learner. A lone class may be named None."""
 
     configuration: str
     jobs: dict[str | None, dict[str, Job]]
@@ -56,7 +56,7 @@ class Sweep:
     def _cells(
         self, out: Path, shard: tuple[int, int]
     ) -> Iterator[tuple[Path, Job, tuple[int, int]]]:
-        """Each job's seeds are dealt from the next shard on, so that few seeds spread too."""
+        """Each job deals its first seed to the next shard, so that few seeds still use all."""
         index, count = shard
         for folder, jobs in zip(self._folders(out), self.jobs.values(), strict=True):
             for number, job in enumerate(jobs.values()):

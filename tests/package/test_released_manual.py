@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.manual import run_examples
+from tests.package import test_docs
+from tests.support.manual import BLOCK, run_examples
 
 TEXT = (Path(__file__).parents[1] / "data" / "released-manual.txt").read_text(encoding="utf-8")
 PAGES = dict(re.findall(r"^=== (\S+)\n(.*?)(?=^=== |\Z)", TEXT, re.MULTILINE | re.DOTALL))
@@ -22,10 +23,20 @@ def test_every_page_is_read():
     assert len(PAGES) == 37
 
 
+def upgraded(name):
+    page = PAGES[name].replace(*UPGRADES.get(name, ("", "")))
+    return re.sub(r"\.closed\b|(?<=gamma=10\))\.exact\b", ".converged", page)
+
+
+def is_still_in_the_manual(name):
+    """The manual's own test then runs the same examples, in the same order."""
+    blocks = BLOCK.findall(upgraded(name))
+    now = test_docs.PAGES[name] if name in test_docs.WITH_EXAMPLES else ""
+    return BLOCK.findall(now)[: len(blocks)] == blocks
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("name", PAGES)
+@pytest.mark.parametrize("name", [name for name in PAGES if not is_still_in_the_manual(name)])
 def test_released_examples_run(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    page = PAGES[name].replace(*UPGRADES.get(name, ("", "")))
-    page = re.sub(r"\.closed\b|(?<=gamma=10\))\.exact\b", ".converged", page)
-    assert run_examples(page, name) > 0
+    assert run_examples(upgraded(name), name) > 0
