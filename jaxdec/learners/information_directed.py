@@ -99,6 +99,9 @@ class InformationDirectedSampling(Rule, ValueLearner):
         self._refuse_draws(self.draws)
         return super().decision_class(models)
 
+    def streams(self, models: ModelClass) -> bool:
+        return False
+
     def tabulate(self, models: ModelClass) -> _Information:
         size, policies = models.shape
         checks.memory("This class", 64.0 * policies * size, "Use ThompsonSampling.")

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float, Int, Key, PyTree
 
+from jaxdec.core import checks
 from jaxdec.core.arithmetic import draw_index
 from jaxdec.core.struct import STATIC
 from jaxdec.estimators.base import Estimator, first_belief, next_belief
@@ -24,6 +25,9 @@ from jaxdec.models.continuous.quantiles import upper_quantiles
 from jaxdec.models.records import Feedback
 from jaxdec.objectives.divergence import Target
 from jaxdec.objectives.goals.base import Goal
+
+# Sorting a table of values holds about so many bytes for each entry.
+_SORTING_BYTES = 32
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,9 @@ class WeightsView(View):
         return jnp.sqrt(self.tables.mean_over_models(self.weights, lambda x: (x - means) ** 2))
 
     def upper_quantiles(self, tail: Float[Array, ""]) -> Float[Array, " policies"]:
+        if self.tables.values is None:  # the run was planned without such a table
+            size = _SORTING_BYTES * math.prod(self.tables.models.shape)
+            checks.memory("The quantiles of the values", size, "Use fewer models.")
         return upper_quantiles(self.tables.policy_values(), self.weights, tail)
 
     def draw(self) -> Float[Array, " policies"]:
