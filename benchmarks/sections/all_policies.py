@@ -51,7 +51,7 @@ def report(quick: bool) -> list[Table]:
     table = Table(
         "The DEC over all policies, at the point mass where the default list's DEC is largest",
         *("Class", "Gamma", "Default list", "Lower", "Upper", "Overstated, at least"),
-        *("Closed", "Most CPU seconds"),
+        *("Converged", "Most CPU seconds"),
     )
     for name, models, gamma, count in workloads(quick):
         listed = jd.dec(models, gamma, np.eye(len(models)), policies="listed")

@@ -22,8 +22,8 @@ from jaxdec.runs.job import Job
 from jaxdec.runs.player import Player
 from jaxdec.runs.segment import Schedule, Segment
 
-GAMMA, WIDTH, FALLBACK_WIDTH, TICKS = 100, 4096, 64, 64
-# The CPU plays a pool of narrower calls, with the same ticks in a segment.
+GAMMA, WIDTH, FALLBACK_WIDTH, STEPS = 100, 4096, 64, 64
+# The CPU plays a pool of narrower calls, with the same steps in a segment.
 CPU_WIDTH = 64
 # What a round with the fallback is charged: so many passes of each of its loops.
 FALLBACK_PASSES = 35
@@ -38,25 +38,25 @@ def segment_text(learner, models, *, fallback: bool = False) -> str:
         engine, task = Player(job, RESOURCES).engine, take(job.tasks(), 0)
         width = FALLBACK_WIDTH if fallback else WIDTH
         call = engine.fallback if fallback else engine.usual
-        setup, segment = call.simulation, replace(call.segment, capacity=TICKS)
+        setup, segment = call.simulation, replace(call.segment, capacity=STEPS)
         tasks = jax.tree.map(
             lambda leaf: jax.ShapeDtypeStruct((width, *leaf.shape), leaf.dtype),
             (engine.usual.slot_layout(task), np.int64(0), np.int64(0)),
         )
-        shared = setup, Schedule(np.int64(100), np.int64(TICKS))
+        shared = setup, Schedule(np.int64(100), np.int64(STEPS))
         return compiled_text(
             lambda shared, tasks: jax.vmap(partial(segment, shared))(tasks), shared, tasks
         )
 
 
-def ticks_for_a_round(learner, models, length: int, seeds: int):
-    """Slots times ticks for each round played, without and with the fallback; and the runs."""
+def steps_for_a_round(learner, models, length: int, seeds: int):
+    """Slots times steps for each round played, without and with the fallback; and the runs."""
     spent, apply = Counter(), Plan.apply
 
     def counting(plan, segment, shared, *tasks):
         if isinstance(segment, Segment):
-            ticks = segment.capacity if segment.staged else int(shared[1].steps)
-            spent[segment.staged] += plan.group_size * ticks / (length * seeds)
+            steps = segment.capacity if segment.staged else int(shared[1].steps)
+            spent[segment.staged] += plan.group_size * steps / (length * seeds)
         return apply(plan, segment, shared, *tasks)
 
     with (
@@ -73,7 +73,7 @@ def ticks_for_a_round(learner, models, length: int, seeds: int):
 def round_costs(quick: bool) -> Table:
     table = Table(
         f"A certified round of E2D at gamma {GAMMA}, estimated for calls of {WIDTH:,} seeds",
-        *("Workload", "Kernels in a tick", "Segment for a round", "Of those, with the fallback"),
+        *("Workload", "Kernels in a step", "Steps for a round", "Of those, with the fallback"),
         *("Kernels for a round", "MB for a seed's round", "Target, MB", "Certified"),
     )
     for name, build in list(WORKLOADS.items())[: 1 if quick else None]:
@@ -82,19 +82,19 @@ def round_costs(quick: bool) -> Table:
         if cost.open_loops or cost.float_scatter_adds:
             raise SystemExit(f"Error: the segment on {name} has {cost}.")
         length, seeds = (20, CPU_WIDTH) if quick else (ROUNDS, POOL_WIDTHS * CPU_WIDTH)
-        ticks, fallback_ticks, runs = ticks_for_a_round(learner, models, length, seeds)
+        steps, fallback_steps, runs = steps_for_a_round(learner, models, length, seeds)
         fallback_cost = (
             Program(segment_text(learner, models, fallback=True)).cost()
-            if fallback_ticks
+            if fallback_steps
             else Cost()
         )
-        moved = ticks * cost.bytes / (WIDTH * TICKS)
-        moved += fallback_ticks * FALLBACK_PASSES * fallback_cost.bytes / FALLBACK_WIDTH
-        kernels = ticks * cost.kernels / TICKS
-        kernels += fallback_ticks * FALLBACK_PASSES * fallback_cost.kernels * WIDTH / FALLBACK_WIDTH
+        moved = steps * cost.bytes / (WIDTH * STEPS)
+        moved += fallback_steps * FALLBACK_PASSES * fallback_cost.bytes / FALLBACK_WIDTH
+        kernels = steps * cost.kernels / STEPS
+        kernels += fallback_steps * FALLBACK_PASSES * fallback_cost.kernels * WIDTH / FALLBACK_WIDTH
         table.add(
-            *(name, number(cost.kernels / TICKS, ".0f"), number(ticks + fallback_ticks, ".2f")),
-            *(number(fallback_ticks, ".2g"), number(kernels, ".0f"), number(moved / 1e6, ".3f")),
+            *(name, number(cost.kernels / STEPS, ".0f"), number(steps + fallback_steps, ".2f")),
+            *(number(fallback_steps, ".2g"), number(kernels, ".0f"), number(moved / 1e6, ".3f")),
             *(number(TARGETS[name], "g"), certified(runs.converged)),
         )
     return table
@@ -118,16 +118,16 @@ def every_learner(quick: bool) -> Table:
     }
     columns = ("Kernels", "MB for a seed", "Loops that return to the host", "Float scatter-adds")
     table = Table(
-        "A tick of each learner on small, with one pass of such loops", "Learner", *columns
+        "A step of each learner on small, with one pass of such loops", "Learner", *columns
     )
     for name, learner in list(learners.items())[4:5] if quick else learners.items():
         cost = Program(segment_text(learner, WORKLOADS["small"]())).cost()
-        ticks = 1 if cost.open_loops else TICKS
+        steps = 1 if cost.open_loops else STEPS
         table.add(
             *(
                 name,
-                number(cost.kernels / ticks, ".0f"),
-                number(cost.bytes / ticks / WIDTH / 1e6, ".3f"),
+                number(cost.kernels / steps, ".0f"),
+                number(cost.bytes / steps / WIDTH / 1e6, ".3f"),
             ),
             *(number(cost.open_loops), number(cost.float_scatter_adds)),
         )
