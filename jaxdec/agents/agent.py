@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from jaxdec.agents import reports
 from jaxdec.agents.experience import Experience
 from jaxdec.core import checks
-from jaxdec.core.devices import double_precision
+from jaxdec.core.resources import double_precision
 from jaxdec.core.warnings import warn_if_unconverged
 from jaxdec.learners.base import Learner
 from jaxdec.learners.decision import Decision

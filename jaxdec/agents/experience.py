@@ -13,8 +13,7 @@ from jaxtyping import Float, Int, PyTree
 from jaxdec.agents import reports, steps
 from jaxdec.agents.steps import Position
 from jaxdec.core import checks
-from jaxdec.core.devices import double_precision
-from jaxdec.core.resources import Resources
+from jaxdec.core.resources import Resources, double_precision
 from jaxdec.core.user_code import revision, revision_of
 from jaxdec.learners.base import Learner
 from jaxdec.learners.decision import Decision

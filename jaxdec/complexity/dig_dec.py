@@ -12,9 +12,10 @@ from jaxdec.core.user_code import follows_user_code
 from jaxdec.models.arguments import checked_class
 from jaxdec.models.base import ModelClass
 from jaxdec.objectives.model_free import air
-from jaxdec.objectives.model_free.bellman_errors import ERRORS, checked_bound
 from jaxdec.objectives.model_free.infosets import Grouping, Infosets
-from jaxdec.objectives.model_free.optimistic import OptimisticDecTables, optimistic_dec_tables
+from jaxdec.objectives.model_free.optimistic import OptimisticDecTables
+from jaxdec.objectives.model_free.value_functions import ERRORS, checked_bound
+from jaxdec.objectives.pure import optimistic_dec_tables
 from jaxdec.solvers.eager import warn_if_wide
 from jaxdec.solvers.solution import Solution
 from jaxdec.solvers.solve import Settings, Solver

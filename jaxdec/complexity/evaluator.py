@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxdec.core.batching import Footprint, Plan, extend_if_fits
-from jaxdec.core.forwarding import ForwardingJit
+from jaxdec.core.compiling import ForwardingJit
 from jaxdec.core.resources import Resources
 from jaxdec.models.arguments import checked_footprint
 from jaxdec.models.base import ModelClass

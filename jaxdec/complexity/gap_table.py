@@ -19,7 +19,7 @@ from jaxdec.models.coverage import coverage
 from jaxdec.models.observations import UnlistedError
 from jaxdec.objectives.divergence import average_divergence
 from jaxdec.objectives.goals.base import checked_goal
-from jaxdec.solvers.padded import solve_padded
+from jaxdec.solvers.eager import solve_padded
 from jaxdec.solvers.solution import Solution
 
 ULP = math.ulp(1)

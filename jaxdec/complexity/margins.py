@@ -15,7 +15,7 @@ from jax import Array
 from jaxtyping import Bool, Float
 
 from jaxdec.core import checks
-from jaxdec.core.devices import double_precision
+from jaxdec.core.resources import double_precision
 from jaxdec.models.base import ModelClass
 from jaxdec.models.control.nonlinear import NonlinearControl
 from jaxdec.models.coverage import LISTED_POLICIES

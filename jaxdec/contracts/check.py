@@ -4,7 +4,7 @@ from jaxdec.contracts.family import check_family
 from jaxdec.contracts.faults import Faults
 from jaxdec.contracts.learner import check_learner
 from jaxdec.core import checks
-from jaxdec.core.devices import double_precision
+from jaxdec.core.resources import double_precision
 from jaxdec.core.user_code import follows_user_code
 from jaxdec.learners.base import Learner
 from jaxdec.models.arguments import checked_class

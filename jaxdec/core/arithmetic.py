@@ -14,7 +14,7 @@ from jaxtyping import Float, Int
 
 Data = TypeVar("Data")
 
-_BLOCK = 2048
+_BLOCK = 2048  # a longer sum is added up in blocks of this length
 
 
 def dot(left: ArrayLike, right: ArrayLike) -> Float[Array, "..."]:

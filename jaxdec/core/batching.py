@@ -18,7 +18,7 @@ import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Int, PyTree
 
-from jaxdec.core.forwarding import ForwardingJit
+from jaxdec.core.compiling import ForwardingJit
 from jaxdec.core.resources import TASK_AXIS, Resources, available_cores
 from jaxdec.core.user_code import revision
 
@@ -27,8 +27,8 @@ TaskFunction = Callable[[PyTree, PyTree], PyTree]
 
 MAX_CPU_TASKS = {True: 16, False: 64}  # by whether they are vectorised
 _MAX_ACCELERATOR_TASKS = 4096
-CPU_CALL_BYTES = 2**24
-# Tasks that hold this much keep a card busy. More would only make a small run pay for idle ones.
+CPU_CALL_BYTES = 2**24  # the most that the tasks of one call hold together, on a CPU
+# Tasks that hold this much keep a GPU busy. More would only make a small run pay for idle ones.
 _ACCELERATOR_CALL_BYTES = 2**31
 # Before 0.12, JAX starts a kernel for each operation in a loop. For one warm-started task below
 # this size, that costs more than the arithmetic.
@@ -84,14 +84,13 @@ class Plan:
         mesh = resources.mesh if len(devices) > 1 and not resources.splits_models else None
         if on_cpu:
             memory = resources.memory / (1 if mesh is None else mesh.size)
+            most = np.clip(CPU_CALL_BYTES // footprint.task, 1, MAX_CPU_TASKS[vectorised])
         else:
             memory = min(resources.memory, _device_bytes(devices[0]))
+            most = np.clip(_ACCELERATOR_CALL_BYTES // footprint.task, 1, _MAX_ACCELERATOR_TASKS)
         # The other half is left for the results.
         fitting = max(int(memory - footprint.shared) // 2 // footprint.task, 1)
-        most = int(np.clip(_ACCELERATOR_CALL_BYTES // footprint.task, 1, _MAX_ACCELERATOR_TASKS))
-        if on_cpu:
-            most = int(np.clip(CPU_CALL_BYTES // footprint.task, 1, MAX_CPU_TASKS[vectorised]))
-        width = 1 << min(most, fitting).bit_length() - 1
+        width = 1 << (min(int(most), fitting).bit_length() - 1)  # rounded down to a power of two
         threads = min(available_cores(), fitting // width) if on_cpu and len(devices) == 1 else 1
         return cls(width, vectorised, mesh, on_cpu, threads, resources)
 
@@ -126,7 +125,7 @@ class Plan:
         results = self.apply(
             function,
             shared,
-            jax.tree.map(lambda leaf: leaf[sources], tasks),
+            jax.tree.map(itemgetter(sources), tasks),
             np.clip(count - share * np.arange(devices), 0, share),
         )
         return jax.tree.map(lambda leaf: np.asarray(leaf)[slots], results)
@@ -210,12 +209,10 @@ def map_tasks(
     plan = Plan.for_batch(resources, footprint, count)
     with resources.in_use():
         shared = resources.place(shared)
-        task_layout(function, shared, jax.tree.map(lambda leaf: leaf[0], tasks))
+        task_layout(function, shared, jax.tree.map(itemgetter(0), tasks))
 
     def work(indices: np.ndarray, _: threading.Event) -> None:
-        parts[indices[0]] = plan.map(
-            function, shared, jax.tree.map(lambda leaf: leaf[indices], tasks)
-        )
+        parts[indices[0]] = plan.map(function, shared, jax.tree.map(itemgetter(indices), tasks))
 
     plan.for_each_group(np.arange(count), work)
     return jax.tree.map(lambda *pieces: np.concatenate(pieces), *map(parts.get, sorted(parts)))
@@ -255,28 +252,22 @@ def _program(
             return jax.vmap(apply)(tasks)
 
         def one_task(index: Int[jax.Array, ""], results: PyTree) -> PyTree:
-            result = apply(jax.tree.map(lambda leaf: leaf[index], tasks))
+            result = apply(jax.tree.map(itemgetter(index), tasks))
             return jax.tree.map(
                 lambda every, one: jax.lax.dynamic_update_index_in_dim(every, one, index, 0),
                 results,
                 result,
             )
 
-        shapes = task_layout(function, shared, jax.tree.map(lambda leaf: leaf[0], tasks))
+        shapes = task_layout(function, shared, jax.tree.map(itemgetter(0), tasks))
         blank = jax.tree.map(lambda one: jnp.zeros((plan.width, *one.shape), one.dtype), shapes)
         return jax.lax.fori_loop(0, counts[0], one_task, blank)
 
-    options = _CPU_OPTIONS if plan.on_cpu else None
-    if plan.mesh is None:
-        return jax.jit(play_group, compiler_options=options)
-    by_task = PartitionSpec(TASK_AXIS)
-    return jax.jit(
-        jax.shard_map(
-            play_group,
-            mesh=plan.mesh,
-            in_specs=(PartitionSpec(), by_task, by_task),
-            out_specs=by_task,
-            check_vma=False,
-        ),
-        compiler_options=options,
-    )
+    program: Callable[..., PyTree] = play_group
+    if plan.mesh is not None:
+        by_task = PartitionSpec(TASK_AXIS)
+        inputs = PartitionSpec(), by_task, by_task
+        program = jax.shard_map(
+            play_group, mesh=plan.mesh, in_specs=inputs, out_specs=by_task, check_vma=False
+        )
+    return jax.jit(program, compiler_options=_CPU_OPTIONS if plan.on_cpu else None)

@@ -69,14 +69,10 @@ class Bracket:
 
 
 def _text(value: object) -> str:
-    if isinstance(value, jax.core.Tracer) or not isinstance(
-        value, np.ndarray | np.generic | jax.Array
-    ):
+    is_array = isinstance(value, np.ndarray | np.generic | jax.Array)
+    if not is_array or isinstance(value, jax.core.Tracer):
         return repr(value)
-    value = np.asarray(value)
     # A bound is printed in full, since a rounded one need not hold.
-    return (
-        repr(value.item())
-        if not value.ndim
-        else np.array2string(value, separator=", ", floatmode="unique")
-    )
+    if (array := np.asarray(value)).ndim:
+        return np.array2string(array, separator=", ", floatmode="unique")
+    return repr(array.item())

@@ -16,17 +16,16 @@ from jaxdec.core.machine import memory_room
 Given = TypeVar("Given")
 Checked = TypeVar("Checked")
 
-SUM_TOLERANCE = 1e-6
-# What rounding to six decimals, and then to float32, may do to a probability.
-_DECIMAL_ROUNDING, _FLOAT_ROUNDING = 5e-7, 2.0**-23
+SUM_TOLERANCE = 1e-6  # how far from one any probabilities may sum
+_DECIMAL_ROUNDING = 5e-7  # what rounding to six decimals may do to a probability
+_FLOAT_ROUNDING = 2.0**-23  # and rounding to float32, relative to its size
 # The most that a sum may be off, unless its entries are seen to have only six decimals.
 _MAX_UNEXPLAINED = 1e-4
-MEMORY_LIMIT = 16 * 2**30
-# Less than this is not worth asking the operating system about.
-_FEW_BYTES = 2**20
-_ALIGNMENT = 64
-_LARGEST_INTEGER = 2**31 - 1
-_LARGEST_RATE = 1e140
+MEMORY_LIMIT = 16 * 2**30  # in bytes, unless the user gives another
+_FEW_BYTES = 2**20  # less than this is not worth asking the operating system about
+_ALIGNMENT = 64  # JAX reads an array in place if its address is a multiple of this
+_LARGEST_INTEGER = 2**31 - 1  # JAX's integers have 32 bits by default
+_LARGEST_RATE = 1e140  # the product of two such rates is still finite
 _BUDGET: ContextVar[float] = ContextVar("memory")
 
 
@@ -178,10 +177,8 @@ def _off_by_rounding(rows: Float[np.ndarray, "rows outcomes"]) -> Bool[np.ndarra
     # A zero may have been rounded down, but not up.
     allowed = sum_tolerance(np.where(totals > 1, np.count_nonzero(rows, axis=1), rows.shape[1]))
     has_six_decimals = (np.abs(rows - shown.round(6)) <= _FLOAT_ROUNDING * shown).all(axis=1)
-    return (totals > 0) & (
-        np.abs(totals - 1)
-        <= np.where(has_six_decimals, allowed, allowed.clip(max=_MAX_UNEXPLAINED))
-    )
+    allowed = np.where(has_six_decimals, allowed, allowed.clip(max=_MAX_UNEXPLAINED))
+    return (totals > 0) & (np.abs(totals - 1) <= allowed)
 
 
 def same_shape(
@@ -279,9 +276,8 @@ def byte_count(name: str, value: object) -> float:
     import pydantic
 
     try:
-        return number(
-            name, int(pydantic.TypeAdapter(pydantic.ByteSize).validate_python(value)), least=1
-        )
+        size = pydantic.TypeAdapter(pydantic.ByteSize).validate_python(value)
+        return number(name, int(size), least=1)
     except pydantic.ValidationError:
         raise ValueError(
             f"{name} is {value!r}, but must be a size such as '4GB', or a number of bytes."
@@ -312,9 +308,8 @@ def memory(what: str, size: float, remedy: str) -> None:
 
 def _size(size: float) -> str:
     power = int(np.clip(np.log2(float(size)) // 10, 0, 3))
-    return (
-        f"{size / 1024**power:,.1f}".removesuffix(".0") + (" bytes", " KiB", " MiB", " GiB")[power]
-    )
+    unit = ("bytes", "KiB", "MiB", "GiB")[power]
+    return f"{size / 1024**power:,.1f}".removesuffix(".0") + f" {unit}"
 
 
 def _entry(name: str, index: Sequence[int | np.integer]) -> str:

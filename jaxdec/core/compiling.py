@@ -1,26 +1,29 @@
-"""Compiling a pure function once, for callers who have no `jit` of their own.
-
-Outside `jit`, JAX takes each loop that it meets for a new one, and compiles it again.
-"""
+"""Wrappers of `jax.jit`: one for the public pure functions, and one that copies no argument."""
 
 import functools
 import inspect
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import ParamSpec, TypeVar
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
+from jaxtyping import PyTree
 
 from jaxdec.core.user_code import follows_user_code
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
-_SETTINGS = ("blocks", "divergence", "mixture", "solver")
+_SETTINGS = ("blocks", "divergence", "mixture", "solver")  # the arguments that are static
 
 
 def compiled(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Wraps `function` in `jit`, with its settings and strings static."""
+    """Wraps `function` in `jit`, with its settings and strings static.
+
+    Outside `jit`, JAX takes each loop that it meets for a new one, and compiles it again.
+    """
     signature = inspect.signature(function)
     by_name: Callable[..., Result] = function
 
@@ -49,3 +52,47 @@ def _split(given: dict[str, object]) -> tuple[tuple[tuple[str, object], ...], di
             # As a pytree, a list would make an argument of each number.
             arrays[name] = jnp.asarray(value) if type(value) in (list, tuple) else value
     return tuple(settings), arrays
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class _Argument:
+    """Marks a part of a result that is just the arguments' leaf at `position`."""
+
+    position: int
+
+
+class ForwardingJit:
+    """A `jax.jit` that returns unchanged arguments as they are.
+
+    `jax.jit` itself would return a second copy of a large class.
+    """
+
+    def __init__(
+        self, function: Callable[..., PyTree], static_argnums: tuple[int, ...] = ()
+    ) -> None:
+        @functools.partial(jax.jit, static_argnums=static_argnums)
+        def prepare(*arguments: PyTree) -> PyTree:
+            given = {id(leaf): _Argument(i) for i, leaf in enumerate(jax.tree.leaves(arguments))}
+            return jax.tree.map(lambda leaf: given.get(id(leaf), leaf), function(*arguments))
+
+        self._compiled = prepare
+
+    def __call__(self, *arguments: PyTree) -> PyTree:
+        return _restored(self._compiled(*arguments), arguments, jnp.asarray)
+
+    def eval_shape(self, *arguments: PyTree) -> PyTree:
+        def shape(leaf: ArrayLike) -> jax.ShapeDtypeStruct:
+            return jax.ShapeDtypeStruct(jnp.shape(leaf), jnp.result_type(leaf))
+
+        return _restored(self._compiled.eval_shape(*arguments), arguments, shape)
+
+
+def _restored(results: PyTree, arguments: PyTree, convert: Callable[[ArrayLike], object]) -> PyTree:
+    """Returns `results` with each placeholder replaced by `convert` of its argument."""
+    given = jax.tree.leaves(arguments)
+    return jax.tree.map(
+        lambda node: convert(given[node.position]) if isinstance(node, _Argument) else node,
+        results,
+        is_leaf=lambda node: isinstance(node, _Argument),
+    )

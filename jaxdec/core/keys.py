@@ -11,7 +11,7 @@ from jaxtyping import Int, PyTree, UInt32
 
 from jaxdec.core.struct import STATIC, Struct
 
-# No learner counts this far, so the keys that follow from it are new to every learner.
+# No learner folds so large a counter into its key, so folding this in gives keys it has not used.
 _FRESH = np.uint32(2**32 - 1)
 
 

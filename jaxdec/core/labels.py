@@ -30,7 +30,7 @@ class Labels:
         }
 
     def __getitem__(self, axis: str) -> Any:
-        """Returns the axis's names as they were given, or else a table's, unless it only counts."""
+        """Returns the names given for `axis`, or else a table's labels unless they are 0, 1..."""
         found = self._known.get(axis, ([], ""))[0]
         if axis in self._given or found == list(range(len(found))):
             return self._given.get(axis)
@@ -58,7 +58,7 @@ def in_order(name: str, value: Any, axis: str, names: Sequence[str] | None) -> A
 def checked_names(name: str, given: object, count: int) -> tuple[str, ...] | None:
     """Returns `count` names, or refuses numbers that could be taken for the positions of others.
 
-    A table's labels are what they are, so they are only marked as `NumberName`s.
+    Numbers that label a pandas table are never refused, and are marked as `NumberName`s.
     """
     given = _reusable(given)
     if (names := checks.names(name, given, count)) is None:

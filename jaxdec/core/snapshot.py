@@ -14,13 +14,13 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
 from jax.typing import ArrayLike
 from jaxtyping import PyTree
 
-from jaxdec.core.devices import double_precision
 from jaxdec.core.keys import without_keys
+from jaxdec.core.resources import double_precision
 from jaxdec.core.user_code import Frozen, revision, revision_of
 
-_DECIMALS = 8
+_DECIMALS = 8  # outputs are rounded, so that their last bits do not change a digest
 _SINGLE = {"float64": "float32", "int64": "int32"}
-# These round nothing, so a float32 table may be looked up.
+# These operations only move numbers and round none, so a float32 table may be looked up.
 _MOVES = ("gather", "dynamic_slice", "slice", "squeeze", "reshape", "broadcast_in_dim", "select_n")
 
 

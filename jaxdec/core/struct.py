@@ -113,7 +113,8 @@ def map_unshared(function: Callable[[jax.Array], object], tree: Tree) -> Tree:
 
 def unshared_fields(record: Struct) -> dict[str, PyTree]:
     """Returns by name the fields that are not static, shared or labels."""
-    names = [field.name for field in _fields(type(record)) if not _is_exempt(field)]
+    exempt = _fields_marked(type(record), "static", "shared", "label")
+    names = [field.name for field in _fields(type(record)) if field.name not in exempt]
     return {name: getattr(record, name) for name in names}
 
 
@@ -129,9 +130,5 @@ def _fields(cls: type) -> tuple[dataclasses.Field[object], ...]:
     return dataclasses.fields(cls)
 
 
-def _fields_marked(cls: type, mark: str) -> list[str]:
-    return [field.name for field in _fields(cls) if field.metadata.get(mark)]
-
-
-def _is_exempt(field: dataclasses.Field[object]) -> bool:
-    return any(field.metadata.get(mark) for mark in ("static", "shared", "label"))
+def _fields_marked(cls: type, *marks: str) -> list[str]:
+    return [field.name for field in _fields(cls) if any(map(field.metadata.get, marks))]

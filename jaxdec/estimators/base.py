@@ -10,7 +10,7 @@ from jaxtyping import Float, Int, PyTree
 
 from jaxdec.core import checks
 from jaxdec.core.arithmetic import normalise
-from jaxdec.core.extrema import largest
+from jaxdec.core.bits import largest
 from jaxdec.core.shapes import checked_shape, method_name
 from jaxdec.core.struct import Struct
 from jaxdec.core.types import Tensor

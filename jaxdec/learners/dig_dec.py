@@ -23,8 +23,8 @@ from jaxdec.models.records import Feedback
 from jaxdec.objectives.dec import REGRET
 from jaxdec.objectives.goals.base import Goal
 from jaxdec.objectives.model_free import air
-from jaxdec.objectives.model_free.bellman_errors import squared_bound
 from jaxdec.objectives.model_free.infosets import Infosets
+from jaxdec.objectives.model_free.value_functions import squared_bound
 from jaxdec.solvers.concave.problem import Strategies
 from jaxdec.solvers.solve import Solver
 

@@ -22,9 +22,8 @@ from jaxdec.learners.decision import Decision
 from jaxdec.models.arguments import checked_class
 from jaxdec.models.base import ModelClass
 from jaxdec.objectives.model_free import air
-from jaxdec.objectives.model_free.bellman_errors import ERRORS, checked_bound
 from jaxdec.objectives.model_free.infosets import Infosets
-from jaxdec.objectives.model_free.value_functions import ValueFunctions
+from jaxdec.objectives.model_free.value_functions import ERRORS, ValueFunctions, checked_bound
 from jaxdec.solvers.solution import Solution
 
 Tables = TypeVar("Tables")

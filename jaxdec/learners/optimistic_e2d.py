@@ -19,9 +19,9 @@ from jaxdec.learners.model_free import Context, ModelFree, State, empty_epoch, i
 from jaxdec.models.base import ModelClass
 from jaxdec.models.records import Feedback
 from jaxdec.objectives.model_free import air
-from jaxdec.objectives.model_free.bellman_errors import ERRORS
 from jaxdec.objectives.model_free.infosets import grouped
 from jaxdec.objectives.model_free.optimistic import OptimisticDecTables
+from jaxdec.objectives.model_free.value_functions import ERRORS
 from jaxdec.solvers.solution import WarmStart
 from jaxdec.solvers.solve import solve
 

@@ -14,8 +14,8 @@ from jaxtyping import Float, Int, PRNGKeyArray, PyTree
 from numpy.typing import ArrayLike
 
 from jaxdec.core import checks
-from jaxdec.core.devices import double_precision
 from jaxdec.core.labels import checked_names
+from jaxdec.core.resources import double_precision
 from jaxdec.core.struct import LABEL, Struct, map_unshared
 from jaxdec.core.types import Tensor
 from jaxdec.core.user_code import follows_user_code

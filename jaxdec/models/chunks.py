@@ -14,7 +14,7 @@ from jax.sharding import PartitionSpec
 from jaxtyping import Bool, Float, Int, PyTree, Shaped
 
 from jaxdec.core.arithmetic import weighted_sum_depth
-from jaxdec.core.devices import MODEL_AXIS, find_devices, model_shard_count
+from jaxdec.core.resources import MODEL_AXIS, find_devices, model_shard_count
 from jaxdec.core.struct import map_unshared, unshared_leaves
 from jaxdec.models.base import ModelClass
 

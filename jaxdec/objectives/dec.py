@@ -12,44 +12,35 @@ from jaxtyping import Bool, Float, PyTree
 
 from jaxdec.core import checks
 from jaxdec.core.arithmetic import normalise, relative_rounding, weighted_sum_depth
-from jaxdec.core.compiling import compiled
-from jaxdec.core.devices import spread_work
-from jaxdec.core.extrema import largest
+from jaxdec.core.bits import largest
+from jaxdec.core.resources import spread_work
 from jaxdec.core.struct import STATIC, Struct
 from jaxdec.models.bandits.moments import Moments
 from jaxdec.models.base import ModelClass
 from jaxdec.models.chunks import is_large, sum_depth
-from jaxdec.models.continuous.base import ContinuousClass
 from jaxdec.models.expansion import Coefficients
-from jaxdec.objectives.continuous.dec import whole_class_dec
+from jaxdec.objectives.coefficient import RoundedGame
 from jaxdec.objectives.divergence import Divergence, average_divergence, tabulate
-from jaxdec.objectives.fast_forms.base import FastForm
-from jaxdec.objectives.fast_forms.by_arm import ByArm
-from jaxdec.objectives.fast_forms.linear import Linear
-from jaxdec.objectives.fast_forms.shared import SharedTables
+from jaxdec.objectives.fast_forms import ByArm, FastForm, Linear, SharedTables
 from jaxdec.objectives.goals.base import Goal
 from jaxdec.objectives.goals.regret import Regret
-from jaxdec.objectives.rounding import RoundedGame
-from jaxdec.objectives.streamed import (
-    PASS_ROUNDINGS,
-    BestValues,
-    StreamedGame,
-    can_stream,
-)
+from jaxdec.objectives.streamed import PASS_ROUNDINGS, BestValues, StreamedGame, can_stream
 from jaxdec.solvers import stages
 from jaxdec.solvers.certificate import Certifier
 from jaxdec.solvers.game import Game
 from jaxdec.solvers.solution import Solution, WarmStart
-from jaxdec.solvers.solve import Settings, Solver, solve
+from jaxdec.solvers.solve import Settings, solve
 from jaxdec.solvers.stages import Progress
 from jaxdec.solvers.working_set import working_shapes
 
 REGRET = Regret()
-_LARGEST_GAMMA = 1e100
-# A stage takes a pivot for so many columns, up to a limit, by whether tasks share tables. It also
-# pays for a round's own work, which is dearer with a table for each task.
-_COLUMNS_PER_PIVOT = {True: 3, False: 2}
-_MAX_PIVOTS = {True: 12, False: 32}
+_LARGEST_GAMMA = 1e100  # leaves room for products with gamma, which must not overflow
+# Between two stages a task also does a round's other work. With a table for each task that work
+# costs more, so a stage then takes more pivots.
+_COLUMNS_PER_PIVOT = 2
+_MAX_PIVOTS = 32
+_COLUMNS_PER_PIVOT_IF_SHARED = 3
+_MAX_PIVOTS_IF_SHARED = 12
 
 
 class Objective(Struct):
@@ -219,15 +210,15 @@ class AtReference(Struct):
         gamma = jnp.asarray(gamma, dtype)
         game = self._unrounded(gamma)
         depth = max(weighted_sum_depth(len(self.weights)), sum_depth(models))
-        # A pairwise divergence may add its terms one by one, and so may a small fast_form.
-        is_unblocked = models.pairwise or (objective.fast_form and not objective.is_streamed)
-        most = len(self.weights) if is_unblocked else depth
-        # A fast form is for speed, and counting takes a pass.
+        # A pairwise divergence may add its terms one by one, and so may a small class's fast form.
+        adds_singly = models.pairwise or (objective.fast_form and not objective.is_streamed)
+        most = len(self.weights) if adds_singly else depth
+        # Zero weights add no rounding, but a fast form spares itself the pass that counts them.
         counted = most if objective.fast_form else jnp.count_nonzero(self.weights)
         terms = jnp.minimum(counted, most)
-        between_passes = PASS_ROUNDINGS * is_large(models)
-        # Merging the chunks' moments rounds as much between_passes.
-        summing = 3 * terms * (1 + is_large(models))
+        between_passes = PASS_ROUNDINGS if is_large(models) else 0
+        # A large class is summed in chunks, and merging their moments doubles the roundings.
+        summing = 3 * terms * (2 if is_large(models) else 1)
         roundings = summing + models.divergence_roundings(objective.divergence) + between_passes
         return RoundedGame(
             game,
@@ -253,8 +244,10 @@ class AtReference(Struct):
     ) -> tuple[Solution[Array], Progress]:
         """Does one `stages.solve_stage`, for an objective that `has_stages`."""
         game = self.game(gamma)
-        shares = self.objective.fast_form is not None
-        pivots = min(1 + game.shape[1] // _COLUMNS_PER_PIVOT[shares], _MAX_PIVOTS[shares])
+        if self.objective.fast_form is None:
+            pivots = min(1 + game.shape[1] // _COLUMNS_PER_PIVOT, _MAX_PIVOTS)
+        else:
+            pivots = min(1 + game.shape[1] // _COLUMNS_PER_PIVOT_IF_SHARED, _MAX_PIVOTS_IF_SHARED)
         solution, progress = stages.solve_stage(game, settings, start, progress, pivots)
         return self.split(solution), progress
 
@@ -292,115 +285,6 @@ def _with_lower_bound(upper: Solution[Array], game: Game, settings: Settings) ->
         steps=lower.steps + upper.steps,
         finish_steps=jax.tree.map(jnp.add, lower.finish_steps, upper.finish_steps),
     )
-
-
-@compiled
-def dec_game(
-    models: ModelClass,
-    gamma: ArrayLike,
-    reference: ArrayLike | str,
-    goal: Goal = REGRET,
-    divergence: Divergence = "rl",
-    mixture: bool = False,
-) -> Game:
-    """Builds the game whose value is the DEC, without solving it.
-
-    For regret, a row is a model and a column is a policy. The payoff is the policy's regret in that
-    model, less `gamma` times the model's divergence from the reference, as in `jd.dec`.
-
-    Args:
-        models: A class of N models, such as a `BernoulliBandit` of traced means. For reward-free
-            and preference-based learning, pass `goal.decision_class(models)`. For model estimation
-            or `mixture` on MDPs, pass `models.enumerated()`. Call both outside any transformation.
-        gamma: The price of information, one positive number.
-        reference: Weights of shape `[N]`, which are normalised, or a model's number, or
-            `"uniform"`.
-        goal: One of `jd.goals`.
-        divergence: `"rl"`, `"hellinger"` or a function, as in `jd.dec`. It must be static.
-        mixture: Whether to measure the divergence to the reference's mixture. It must be static.
-
-    Returns:
-        A `Game` for `jd.pure.solve_game`. Each model has a row for each of the goal's criteria.
-        The first simplex of columns is what to play, and any others are the output.
-
-    Example:
-        >>> import jaxdec as jd
-        >>> import jax.numpy as jnp
-        >>> models = jd.pure.BernoulliBandit(jnp.array([[0.7, 0.3], [0.4, 0.6]]))
-        >>> payoff = jd.pure.dec_game(models, gamma=1.0, reference=0).matrix()
-        >>> [round(entry, 2) for entry in payoff[1].tolist()]
-        [0.11, -0.09]
-    """
-    objective = Objective.of(models, goal, divergence, mixture, reused=False)
-    return objective.game(gamma, objective.weights(reference))
-
-
-@compiled
-def dec(
-    models: ModelClass | ContinuousClass,
-    gamma: ArrayLike,
-    reference: ArrayLike | str,
-    goal: Goal = REGRET,
-    divergence: Divergence = "rl",
-    mixture: bool = False,
-    *,
-    solver: Solver = "auto",
-    atol: ArrayLike | None = None,
-    rtol: ArrayLike | None = None,
-    max_steps: ArrayLike | None = None,
-    warm_start: PyTree = None,
-    norm_bound: ArrayLike | None = None,
-) -> Solution[Array]:
-    """Computes one DEC inside `jit`, `vmap`, `scan` or `grad`.
-
-    The coefficient is that of `jd.dec`. This function neither validates its arrays nor warns, and
-    computes in their precision. By the envelope theorem, `value` has a gradient in the class's
-    arrays, `gamma` and the reference's weights. It is exact away from ties, and finite at ties and
-    where models coincide. To differentiate in the class, build it inside the function, or use
-    `models.replace`. For a bandit's preferences, use a `DuelingBandit` of the chances of winning.
-
-    For `beta_bernoulli` and `linear_gaussian` it is the DEC of the whole class. `reference` is then
-    one model's parameters, and `value` has a gradient in them, the features and `norm_bound`.
-
-    Args:
-        models: A class of N models, such as a `BernoulliBandit` of traced means. For reward-free
-            and preference-based learning, pass `goal.decision_class(models)`. For model estimation
-            or `mixture` on MDPs, pass `models.enumerated()`. Call both outside any transformation.
-        gamma: The price of information, one positive number.
-        reference: Weights of shape `[N]`, which are normalised, or a model's number, or
-            `"uniform"`.
-        goal: One of `jd.goals`.
-        divergence: `"rl"`, `"hellinger"` or a function, as in `jd.dec`. It must be static.
-        mixture: Whether to measure the divergence to the reference's mixture. It must be static.
-        solver: A method's name or a function, as in `jd.solve_game`. It must be static.
-        atol: The absolute width of bracket at which the solve stops, as in `jd.pure.solve_game`.
-        rtol: The width allowed as a share of the value.
-        max_steps: The most pivots or iterations, 200,000 by default.
-        warm_start: The `warm_start` of the solution of a nearby problem of the same shape.
-        norm_bound: For `linear_gaussian`, the most that the Euclidean norm of theta may be.
-
-    Returns:
-        A `jd.Solution` of JAX arrays. `lower` and `upper` are a certified bracket, and `converged`
-        says whether it is as narrow as was asked for.
-
-    Example:
-        >>> import jaxdec as jd
-        >>> import jax
-        >>> import jax.numpy as jnp
-        >>> models = jd.pure.BernoulliBandit(jnp.array([[0.7, 0.3], [0.4, 0.6]]))
-        >>> curve = jax.value_and_grad(lambda gamma: jd.pure.dec(models, gamma, 0).value)
-        >>> value, slope = curve(1.0)
-        >>> print(f"{value:.3f} {slope:.3f}")
-        0.073 -0.060
-    """
-    settings = Settings(solver, atol, rtol, max_steps)
-    if isinstance(models, ContinuousClass):
-        problem = models.region(), gamma, reference, goal, divergence
-        return whole_class_dec(*problem, settings, warm_start, norm_bound)
-    if norm_bound is not None:
-        raise ValueError("norm_bound is for a continuous class, and models is finite. Drop it.")
-    objective = Objective.of(models, goal, divergence, mixture, reused=False)
-    return objective.solve(gamma, objective.weights(reference), settings, warm_start)
 
 
 def checked_gamma(name: str, gamma: object) -> Float[np.ndarray, "..."]:

@@ -1,5 +1,6 @@
 """Divergences, by name or as a user's function."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -15,11 +16,11 @@ from jaxdec.models.bandits.moments import Moments, has_moments
 from jaxdec.models.base import ModelClass
 from jaxdec.models.chunks import is_large
 from jaxdec.models.expansion import Expansion
-from jaxdec.objectives.fast_forms.base import FastForm
+from jaxdec.objectives.fast_forms import FastForm
 
 Divergence = str | Callable[..., Array]
 
-_MAX_TABULATED = 2**27
+_MAX_TABULATED = 2**27  # entries, which take 1 GiB
 
 
 def checked_divergence(divergence: object) -> Divergence:
@@ -62,12 +63,8 @@ def tabulate(
     divergence: Divergence, models: ModelClass, others: ModelClass
 ) -> Float[Array, "others models policies"] | None:
     """Returns the divergence between each two models, if it is worth keeping and fits in 1 GiB."""
-    size, policies = models.shape
-    if (
-        callable(divergence)
-        or not models.pairwise
-        or len(others) * size * policies > _MAX_TABULATED
-    ):
+    entries = len(others) * math.prod(models.shape)
+    if callable(divergence) or not models.pairwise or entries > _MAX_TABULATED:
         return None
     one = jnp.ones(1, jax.eval_shape(type(models).policy_values, models).dtype)
     return jax.lax.map(

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
-from jaxdec.core.extrema import extremes
+from jaxdec.core.bits import extremes
 from jaxdec.models.bandits.moments import Moments, has_moments
 from jaxdec.models.base import ModelClass
 from jaxdec.models.chunks import is_large, map_chunks, stack_chunks, sum_chunks
@@ -17,11 +17,11 @@ from jaxdec.solvers.game import Game, take_rows
 
 # Each pass computes the means anew. Brackets allow for this many roundings between passes.
 PASS_ROUNDINGS = 64
-_LARGEST_DIVERGENCE = 2
+_LARGEST_DIVERGENCE = 2  # of either kind, between two arms' rewards
 
 
 class BestValues(NamedTuple):
-    """What stands in for the table of losses of a streamed class.
+    """What a streamed class keeps in place of its table of losses.
 
     Attributes:
         best: Each model's largest mean.

@@ -8,7 +8,7 @@ from jaxtyping import Float, Int, PyTree
 
 from jaxdec.core import checks
 from jaxdec.core.batching import Footprint
-from jaxdec.core.forwarding import ForwardingJit
+from jaxdec.core.compiling import ForwardingJit
 from jaxdec.core.labels import in_order
 from jaxdec.core.resources import Resources
 from jaxdec.learners.base import Learner, Rounds

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jaxdec.core.batching import Footprint, Plan, extend_if_fits, task_layout, tree_bytes
-from jaxdec.core.forwarding import ForwardingJit
+from jaxdec.core.compiling import ForwardingJit
 from jaxdec.core.resources import Resources
 from jaxdec.learners.base import Learner
 from jaxdec.models.streams.base import Stream

@@ -1,21 +1,71 @@
-"""Brackets on a game's value that allow for rounding."""
+"""Brackets on a game's value that allow for rounding, and the accuracy that they must reach."""
+
+from typing import Self
 
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from jaxdec.core.arithmetic import relative_rounding
-from jaxdec.core.extrema import largest
+from jaxdec.core.bits import is_subnormal, largest
 from jaxdec.core.struct import Struct
-from jaxdec.core.subnormals import is_subnormal
-from jaxdec.solvers.accuracy import Accuracy, tolerances
-from jaxdec.solvers.game import Game
-from jaxdec.solvers.simplices import Simplices
+from jaxdec.solvers.game import Game, Simplices
 from jaxdec.solvers.solution import WarmStart
 
+# (relative gap, gap as a share of the largest payoff), by bits of precision.
+_DEFAULT_ACCURACY = {64: (1e-7, 1e-12), 32: (1e-3, 1e-5)}
 # The share of the largest float that a row's payoff may reach. The rest is room for rounding.
 _HEADROOM = 0.75
+
+
+class Accuracy(Struct):
+    """Accepts a bracket whose width is at most max(atol, rtol * abs(value)).
+
+    Attributes:
+        scale: The largest absolute payoff, which is infinite or NaN if the game cannot be solved.
+    """
+
+    scale: Float[Array, ""]
+    atol: Float[Array, ""]
+    rtol: Float[Array, ""]
+
+    @staticmethod
+    def wanted(
+        scale: Float[Array, ""],
+        atol: ArrayLike | None,
+        rtol: ArrayLike | None,
+        payoff_error: ArrayLike = 0,
+    ) -> "Accuracy":
+        """Returns the accuracy that was asked for, with the defaults in place of None."""
+        relative, share = _DEFAULT_ACCURACY[jnp.finfo(scale.dtype).bits]
+        # No solver can narrow a bracket below the error in the payoffs themselves.
+        floor = jnp.maximum(share * scale, jnp.minimum(4 * payoff_error, share))
+        if atol is None and rtol is None:
+            atol, rtol = jnp.maximum(relative * jnp.minimum(1, scale), floor), relative
+        atol, rtol = floor if atol is None else atol, 0 if rtol is None else rtol
+        return Accuracy(scale, jnp.asarray(atol, scale.dtype), jnp.asarray(rtol, scale.dtype))
+
+    def halved(self) -> Self:
+        """Returns the accuracy for a part of a game. The rest is for the whole game's rounding."""
+        return self.replace(atol=self.atol / 2, rtol=self.rtol / 2)
+
+    @property
+    def unit(self) -> Float[Array, ""]:
+        """The positive number by which solvers divide the payoffs."""
+        return jnp.where(self.scale > 0, self.scale, 1)
+
+    @property
+    def solvable(self) -> Bool[Array, ""]:
+        return jnp.isfinite(self.scale)
+
+    def tolerance(self, lower: Float[Array, ""], upper: Float[Array, ""]) -> Float[Array, ""]:
+        """Returns the width allowed for a value between `lower` and `upper`."""
+        least_magnitude = jnp.maximum(jnp.maximum(lower, -upper), 0)
+        return jnp.maximum(self.atol, self.rtol * least_magnitude)
+
+    def accepts(self, lower: Float[Array, ""], upper: Float[Array, ""]) -> Bool[Array, ""]:
+        return self.solvable & (upper - lower <= self.tolerance(lower, upper))
 
 
 class Candidate(Struct):
@@ -42,8 +92,8 @@ class Certifier(Accuracy):
     def of(cls, game: Game, atol: ArrayLike | None, rtol: ArrayLike | None) -> "Certifier":
         least, most = game.extremes()
         scale = _scale(least, most, len(game.simplices))
-        wanted = tolerances(scale, game.entry_error(scale), atol, rtol)
-        return cls(scale, *wanted, game, jnp.maximum(most, 0))
+        wanted = cls.wanted(scale, atol, rtol, game.entry_error(scale))
+        return cls(scale, wanted.atol, wanted.rtol, game, jnp.maximum(most, 0))
 
     def upper_bound(self, row_payoffs: Float[Array, " rows"]) -> Float[Array, ""]:
         """Returns the bound that x proves, given the computed Gx."""

@@ -4,24 +4,31 @@ import math
 import threading
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float, PyTree
+from jaxtyping import Float, Int, PyTree
 from numpy.typing import ArrayLike
 
 from jaxdec.core import checks
 from jaxdec.core.batching import Footprint, Plan, task_indices, task_layout
-from jaxdec.core.resources import Resources
+from jaxdec.core.resources import Resources, double_precision
 from jaxdec.core.user_code import follows_user_code
 from jaxdec.core.warnings import warn_if_unconverged
+from jaxdec.solvers.certificate import Accuracy
 from jaxdec.solvers.game import MatrixGame
-from jaxdec.solvers.rescaling import Rescaling
 from jaxdec.solvers.solution import Solution
 from jaxdec.solvers.solve import DEFAULTS, Settings, Solver, solve
 
 Problem = TypeVar("Problem")
+_HEIGHTS = (16, 128, 1024)  # each shape is compiled anew, so rows are padded to one of these
+_WIDTHS = (16, 64)  # and columns to one of these
+_ACCURATE = Settings(rtol=1e-9)  # for padded games
+# Up to this power of two and down to its inverse, nothing that a solver needs over- or underflows.
+# A game that is moved stays on its side of one, so its default accuracy stays too.
+_WIDEST_EXPONENT = 500
 
 
 @follows_user_code
@@ -103,7 +110,7 @@ def solve_matrices(
 ) -> Solution[np.ndarray]:
     """Solves games as `solve_game` does, without its checks and its warning."""
     layout = MatrixGame(None, blocks=blocks)  # type: ignore[arg-type]
-    attempts, rescaling = with_fallback_last(layout, settings), Rescaling.of(payoff)
+    attempts, rescaling = with_fallback_last(layout, settings), _Rescaling.of(payoff)
     batched = rescaling.arguments(payoff, settings)
     footprint = Footprint(0, 8 * math.prod(payoff.shape[-2:]))
     solution = solve_batch(_solve_matrix, attempts, batched, footprint, Resources.checked())
@@ -188,3 +195,75 @@ def _checked_blocks(blocks: Sequence[int], columns: int) -> tuple[int, ...]:
             f"blocks sum to {sizes.sum()}, but must sum to payoff's {columns} columns."
         )
     return tuple(sizes.tolist())
+
+
+def padded_height(rows: int) -> int:
+    """Returns the number of rows with which a game of `rows` rows is solved."""
+    return next((height for height in _HEIGHTS if rows <= height), rows)
+
+
+def solve_padded(
+    payoff: Float[np.ndarray, "*batch rows columns"], blocks: tuple[int, ...] | None = None
+) -> Solution[np.ndarray]:
+    """Solves games after repeating their last row. The bracket holds, and it never warns."""
+    rows = payoff.shape[-2]
+    repeated = np.minimum(np.arange(padded_height(rows)), rows - 1)
+    solution = solve_matrices(payoff[..., repeated, :], blocks or payoff.shape[-1:], _ACCURATE)
+    return solution.replace(nu=np.add.reduceat(solution.nu, np.arange(rows), axis=-1))
+
+
+def minimax_strategies(
+    payoff: Float[np.ndarray, "rows columns"],
+) -> tuple[Float[np.ndarray, " columns"], Float[np.ndarray, " rows"]]:
+    """Returns the minimiser's and the maximiser's distributions, after repeating columns too."""
+    count = payoff.shape[1]
+    columns = np.arange(next((width for width in _WIDTHS if count <= width), count)) % count
+    solution = solve_padded(payoff[:, columns])
+    return np.bincount(columns, solution.p), solution.nu
+
+
+class _Rescaling(NamedTuple):
+    """Each game's largest absolute payoff, and the power of two that brings it into range."""
+
+    scales: Float[np.ndarray, " *batch"]
+    shifts: Int[np.ndarray, " *batch"]
+
+    @classmethod
+    def of(cls, payoff: Float[np.ndarray, "*batch rows columns"]) -> "_Rescaling":
+        scales = np.maximum(payoff.max(axis=(-2, -1)), -payoff.min(axis=(-2, -1)))
+        exponents = np.frexp(scales)[1]
+        return cls(scales, np.clip(exponents, -_WIDEST_EXPONENT, _WIDEST_EXPONENT) - exponents)
+
+    def arguments(
+        self, payoff: Float[np.ndarray, "*batch rows columns"], settings: Settings
+    ) -> dict[str, tuple[np.ndarray, int]]:
+        """Returns the rescaled games for `solve_batch`, with `atol` rescaled too if it is given."""
+        if not self.shifts.any():
+            return {"payoff": (payoff, 2)}
+        with np.errstate(under="ignore"):  # the bracket allows for that
+            batched = {"payoff": (np.ldexp(payoff, self.shifts[..., None, None]), 2)}
+        atol = self._moved(settings.atol)
+        return batched if atol is None else batched | {"atol": (atol, 0)}
+
+    def undone(self, solution: Solution[np.ndarray], settings: Settings) -> Solution[np.ndarray]:
+        """Returns `solution` in the caller's units. Rounding outwards may leave it too wide."""
+        if not self.shifts.any():
+            return solution
+        with np.errstate(over="ignore", under="ignore"):
+            lower, upper = -self._rounded_up(-solution.lower), self._rounded_up(solution.upper)
+            value = np.clip(np.ldexp(solution.value, -self.shifts), lower, upper)
+        with double_precision():
+            scale, *ends = (jnp.asarray(self._moved(size)) for size in (self.scales, lower, upper))
+            wanted = Accuracy.wanted(scale, self._moved(settings.atol), settings.rtol)
+            narrow = np.asarray(wanted.accepts(*ends))
+        converged = solution.converged & narrow
+        return solution.replace(value=value, lower=lower, upper=upper, converged=converged)
+
+    def _moved(self, numbers: jax.typing.ArrayLike | None) -> Float[np.ndarray, " *batch"] | None:
+        with np.errstate(over="ignore", under="ignore"):
+            return None if numbers is None else np.asarray(np.ldexp(numbers, self.shifts))
+
+    def _rounded_up(self, bounds: Float[np.ndarray, " *batch"]) -> Float[np.ndarray, " *batch"]:
+        nearest = np.ldexp(bounds, -self.shifts)
+        short = np.ldexp(nearest, self.shifts) < bounds
+        return np.where(short, np.nextafter(nearest, np.inf), nearest)[()]

@@ -15,10 +15,10 @@ from jaxtyping import Bool, Float, Int
 
 from jaxdec.core.arithmetic import dot
 from jaxdec.solvers.certificate import Candidate, Certifier
-from jaxdec.solvers.simplices import Simplices
+from jaxdec.solvers.game import Simplices
 
-_MAX_STEPS = 100
-_FRACTION_TO_BOUNDARY = 0.99
+_MAX_STEPS = 100  # a solve usually takes 10 to 25
+_FRACTION_TO_BOUNDARY = 0.99  # a step goes at most this share of the way to a variable's zero
 
 
 class _Point(NamedTuple):

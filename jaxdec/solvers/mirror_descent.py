@@ -3,6 +3,10 @@
 A step costs one product with G and one with its transpose. Its length follows the curvature
 along the last move, so rows and columns of negligible weight do not slow it, however large their
 payoffs. The iterates circle the saddle point; restarting from their average cuts across.
+
+The first digits come quickly and the last ones slowly, but by then the weights show which rows and
+columns are in play. To finish, the small game on those is solved exactly, and certified on the
+whole game. If the support was not yet right, the descent goes on and tries again.
 """
 
 from functools import partial
@@ -14,20 +18,25 @@ from jax import Array
 from jaxtyping import Bool, Float, Int
 
 from jaxdec.core.arithmetic import dot
-from jaxdec.core.struct import select
-from jaxdec.solvers.certificate import Candidate, Certifier
-from jaxdec.solvers.simplices import Simplices
+from jaxdec.core.struct import apply_if, select
+from jaxdec.solvers.certificate import Candidate, Certifier, better_halves
+from jaxdec.solvers.game import Simplices
+from jaxdec.solvers.pivoting import pivot_once
 from jaxdec.solvers.solution import WarmStart
+from jaxdec.solvers.working_set import near_support
 
-_STEPS_BETWEEN_CHECKS = 24
-# Restart once the gap has shrunk by this factor, or the epoch is this share of all steps.
-_RESTART_DECAY = 0.5
-_RESTART_SHARE = 0.15
+_STEPS_BETWEEN_CHECKS = 24  # a check takes products of its own with G
+_RESTART_DECAY = 0.5  # restart once the gap has shrunk by this factor,
+_RESTART_SHARE = 0.15  # or the steps since the last restart are this share of all steps
 # Weights stay above this share of gap / scale, so a discarded row or column can soon return.
 _FLOOR = 1e-3
-_BALANCE_SMOOTHING = 0.3
-_WIDEST_BALANCE = 10.0
-_LARGEST_LOG_MOVE = 8.0
+_BALANCE_SMOOTHING = 0.3  # how far a restart moves the balance towards its new estimate
+_WIDEST_BALANCE = 10.0  # the balance stays within this factor of one
+_LARGEST_LOG_MOVE = 8.0  # caps a weight's growth in one step, so that exp cannot overflow
+_FIRST_GAP = 1e-3  # the relative gap at which to try a finish. Each failure divides it by four.
+_FIRST_STEPS = 480  # the steps after which to try one anyway. Each failure doubles them.
+# A row with less than this share of the largest weight is taken to be outside the support.
+_NEGLIGIBLE = 1e-4
 
 
 class _Pair(NamedTuple):
@@ -51,21 +60,71 @@ class Descent(NamedTuple):
     """A solve in progress."""
 
     epoch: _Epoch
-    anchor: _Pair  # where the epoch began
+    anchor: _Pair  # the point of the last restart
     anchor_gap: Float[Array, ""]
     anchor_steps: Int[Array, ""]
     balance: Float[Array, ""]  # nu steps by length * balance, and x by length / balance
     best: _Pair
 
 
+class _Search(NamedTuple):
+    descent: Descent
+    found: Candidate  # by the finishes, whose pivots are its steps
+    attempts: Int[Array, ""]
+
+
 def mirror_descent(certifier: Certifier, start: WarmStart, max_steps: Int[Array, ""]) -> Candidate:
     """Iterates until the certified gap is small enough, and returns the best strategies."""
     descent = jax.lax.while_loop(
-        lambda descent: is_unfinished(certifier, descent, max_steps),
+        lambda descent: _is_unfinished(certifier, descent, max_steps),
         lambda descent: descend(certifier, descent, max_steps),
         begin_descent(certifier, start),
     )
     return certified(certifier, descent)
+
+
+def finished_descent(
+    certifier: Certifier, start: WarmStart, max_steps: Int[Array, ""]
+) -> tuple[Candidate, Int[Array, ""]]:
+    """Returns the best strategies, with the descent's steps, and the pivots of the exact solves."""
+
+    def unfinished(search: _Search) -> Bool[Array, ""]:
+        wanted = _is_unfinished(certifier, search.descent, max_steps)
+        return wanted & ~certifier.accepts(search.found.lower, search.found.upper)
+
+    def finish(search: _Search) -> _Search:
+        best = search.descent.best
+        guess = certifier.unproven(identified_support(search.descent)).replace(nu=best.nu)
+        budget = max_steps - search.descent.epoch.steps
+        found = better_halves(search.found, near_support(pivot_once, certifier, guess, budget))
+        return _Search(search.descent, found, search.attempts + 1)
+
+    def advance(search: _Search) -> _Search:
+        search = search._replace(descent=descend(certifier, search.descent, max_steps))
+        due = finish_is_due(certifier, search.descent, search.attempts) & unfinished(search)
+        return apply_if(due, finish, search)
+
+    first = _Search(begin_descent(certifier, start), certifier.unproven(start), jnp.int32(0))
+    descent, found, _ = jax.lax.while_loop(unfinished, advance, first)
+    descended = certified(certifier, descent)
+    return better_halves(found, descended).replace(steps=descended.steps), found.steps
+
+
+def finish_is_due(
+    certifier: Certifier, descent: Descent, attempts: Int[Array, ""]
+) -> Bool[Array, ""]:
+    """Returns whether to try an exact finish now, after so many `attempts` have failed."""
+    lower, upper = _rough_bracket(certifier, descent)
+    size = jnp.maximum(jnp.minimum(certifier.scale, 1), jnp.maximum(lower, -upper))
+    growth = 2 ** attempts.astype(size.dtype)
+    is_close = (upper - lower) * growth**2 <= _FIRST_GAP * size
+    return is_close | (descent.epoch.steps >= _FIRST_STEPS * growth)
+
+
+def identified_support(descent: Descent) -> WarmStart:
+    """Returns the descent's best strategies, without the rows of negligible weight."""
+    x, nu = descent.best.x, descent.best.nu
+    return WarmStart.near(x, jnp.where(nu > _NEGLIGIBLE * nu.max(), nu, 0))
 
 
 def begin_descent(certifier: Certifier, start: WarmStart) -> Descent:
@@ -105,7 +164,7 @@ def descend(certifier: Certifier, descent: Descent, max_steps: Int[Array, ""]) -
     return select(due, restarted, descent._replace(epoch=epoch, best=best))
 
 
-def rough_bracket(
+def _rough_bracket(
     certifier: Certifier, descent: Descent
 ) -> tuple[Float[Array, ""], Float[Array, ""]]:
     """Returns a bracket from the products that the steps have already computed."""
@@ -114,10 +173,10 @@ def rough_bracket(
     return lower, certifier.upper_bound(unit * best.row_payoffs)
 
 
-def is_unfinished(
+def _is_unfinished(
     certifier: Certifier, descent: Descent, max_steps: Int[Array, ""]
 ) -> Bool[Array, ""]:
-    lower, upper = rough_bracket(certifier, descent)
+    lower, upper = _rough_bracket(certifier, descent)
     # Stop a little inside the tolerance, since the final bracket is computed afresh.
     wanted = ~certifier.accepts(lower, upper + (upper - lower) / 64)
     return wanted & (descent.epoch.steps < max_steps)
@@ -213,6 +272,7 @@ def _rebalance(balance: Float[Array, ""], before: _Pair, after: _Pair) -> Float[
 
 
 def _better_halves(columns: Simplices, first: _Pair, second: _Pair) -> _Pair:
+    """Returns the better x and the better nu of two pairs."""
     lower, other = (columns.minima(point.column_payoffs).sum() for point in (first, second))
     minimiser = select(second.row_payoffs.max() < first.row_payoffs.max(), second, first)
     maximiser = select(other > lower, second, first)

@@ -13,13 +13,19 @@ from jax import Array
 from jaxtyping import Bool, Float, Int
 
 from jaxdec.core.arithmetic import dot
-from jaxdec.core.extrema import near_argmax
+from jaxdec.core.bits import near_argmax
+from jaxdec.solvers.certificate import Candidate, Certifier, better_halves
 from jaxdec.solvers.game import Game
+from jaxdec.solvers.interior_point import interior_point
 from jaxdec.solvers.solution import WarmStart
 
-# Shares of the tolerance that a violated constraint and a negative multiplier may use up.
-_PRIMAL_SLACK = 0.02
-_DUAL_SLACK = 0.002
+_PRIMAL_SLACK = 0.02  # the share of the tolerance that a violated constraint may use up
+_DUAL_SLACK = 0.002  # the same for a negative multiplier
+# Each attempt rebuilds the basis, which sheds the rounding that the last one gathered.
+_ATTEMPTS_BEFORE_FALLBACK = 2
+_ATTEMPTS_AFTER_FALLBACK = 2
+# A first attempt outside the loop speeds a small game, but is a second copy to compile.
+_MAX_COLUMNS_UNROLLED = 128
 
 
 class _Basis(NamedTuple):
@@ -45,19 +51,43 @@ class Pivoting(NamedTuple):
     optimal: Bool[Array, ""]
 
 
-def pivot(
-    game: Game,
-    unit: Float[Array, ""],
-    tolerance: Float[Array, ""],
-    start: WarmStart,
-    max_steps: Int[Array, ""],
-) -> tuple[WarmStart, Int[Array, ""]]:
-    """Pivots from `start` until no constraint is violated.
+def pivot_with_fallback(
+    certifier: Certifier, start: WarmStart, max_steps: Int[Array, ""]
+) -> Candidate:
+    """Pivots, and retries while the bracket is too wide, finally from an interior point."""
 
-    Returns the strategies, which are not yet certified, and the number of pivots. Payoffs are
-    divided by `unit`, and `tolerance` is the gap that the caller can accept.
-    """
-    primal_slack, dual_slack = _slacks(unit, tolerance)
+    def unfinished(state: tuple[Candidate, Int[Array, ""]]) -> Bool[Array, ""]:
+        best, attempts = state
+        may_retry = attempts < _ATTEMPTS_BEFORE_FALLBACK + _ATTEMPTS_AFTER_FALLBACK
+        wanted = certifier.solvable & ~certifier.accepts(best.lower, best.upper)
+        return wanted & may_retry & (best.steps < max_steps)
+
+    def fall_back(best: Candidate, budget: Int[Array, ""]) -> Candidate:
+        return better_halves(best, interior_point(certifier, budget))
+
+    def retry(state: tuple[Candidate, Int[Array, ""]]) -> tuple[Candidate, Int[Array, ""]]:
+        best, attempts = state
+        due = attempts == _ATTEMPTS_BEFORE_FALLBACK
+        # Under vmap both branches run, so a fallback that is not due gets no steps.
+        budget = jnp.where(due, max_steps - best.steps, 0)
+        best = jax.lax.cond(due, fall_back, lambda best, _: best, best, budget)
+        found = pivot_once(certifier, best.support, max_steps - best.steps)
+        return better_halves(best, found), attempts + 1
+
+    unrolled = certifier.game.shape[1] <= _MAX_COLUMNS_UNROLLED
+    first = pivot_once(certifier, start, max_steps) if unrolled else certifier.unproven(start)
+    return jax.lax.while_loop(unfinished, retry, (first, jnp.int32(unrolled)))[0]
+
+
+def pivot_limit(certifier: Certifier, max_steps: Int[Array, ""]) -> Int[Array, ""]:
+    """Returns the most pivots in one attempt. More would mean that it is cycling."""
+    return jnp.minimum(64 + 16 * certifier.game.shape[1], max_steps)
+
+
+def pivot_once(certifier: Certifier, start: WarmStart, max_steps: Int[Array, ""]) -> Candidate:
+    """Pivots from `start` until no constraint is violated, and certifies the result."""
+    max_steps, game, unit = pivot_limit(certifier, max_steps), certifier.game, certifier.unit
+    primal_slack, dual_slack = _slacks(unit, certifier.atol)
     normals = _normals(game, start.rows, unit)
 
     def admit(state: _Admitting) -> _Admitting:
@@ -90,7 +120,7 @@ def pivot(
     basis = jax.lax.while_loop(lambda state: state[1][state[2]] > 0, admit, admitting)[0]
     state = (basis, *most_violated(basis.point), jnp.int32(0))
     basis, _, _, steps = jax.lax.while_loop(unfinished, step, state)
-    return support_of(basis), steps
+    return certifier.certify_support(support_of(basis), steps)
 
 
 def begin_pivoting(game: Game, unit: Float[Array, ""], start: WarmStart) -> Pivoting:
@@ -107,7 +137,8 @@ def pivot_vectorised(
 ) -> Pivoting:
     """Admits one row of the start, or else takes one pivot, or else does nothing.
 
-    It has no branch and no loop, so tasks at any stage of `pivot` can take it together.
+    It has no branch and no loop, so tasks at any point of a solve can take it together.
+    Payoffs are divided by `unit`, and `tolerance` is the gap that the caller can accept.
     """
     basis, (primal_slack, dual_slack) = state.basis, _slacks(unit, tolerance)
     index = near_argmax(state.waiting)
@@ -156,10 +187,7 @@ def _violations(
 def _normal(
     game: Game, constraint: Int[Array, ""], unit: Float[Array, ""]
 ) -> Float[Array, " slots"]:
-    """Returns a constraint's normal.
-
-    A negative index is a column's bound, counted from the last.
-    """
+    """Returns the normal of a row, or for a negative index of a column's bound, from the last."""
     columns = game.shape[1]
     bound = -(jnp.arange(columns + 1) == constraint + columns).astype(unit.dtype)
     return jnp.where(constraint < 0, bound, _normals(game, constraint[None], unit)[0])

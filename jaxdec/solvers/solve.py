@@ -15,11 +15,10 @@ from jaxdec.core.arithmetic import as_float, dot
 from jaxdec.core.compiling import compiled
 from jaxdec.core.struct import STATIC, Struct
 from jaxdec.solvers.certificate import Candidate, Certifier
-from jaxdec.solvers.exact import pivot_once, pivot_with_fallback
-from jaxdec.solvers.finish import finished_descent
 from jaxdec.solvers.game import Game, MatrixGame
 from jaxdec.solvers.interior_point import interior_point
-from jaxdec.solvers.mirror_descent import mirror_descent
+from jaxdec.solvers.mirror_descent import finished_descent, mirror_descent
+from jaxdec.solvers.pivoting import pivot_once, pivot_with_fallback
 from jaxdec.solvers.solution import Solution, WarmStart
 from jaxdec.solvers.working_set import MAX_COLUMNS, on_working_sets, working_shapes
 
@@ -102,14 +101,10 @@ def solve_game(
 
     Args:
         payoff: A matrix of shape `[rows, columns]`, or a `Game`. For a batch, use `jax.vmap`.
-        blocks: The sizes of the minimiser's simplices, in column order. They must be static. By
-            default they are those of the `Game`, or there is one simplex.
-        solver: A method's name or a function, as in `jd.solve_game`. It must be static.
-        atol: The solve stops once `upper - lower <= max(atol, rtol * abs(value))`. In float64 the
-            defaults are those of `jd.solve_game`. In float32, 1e-3 replaces their 1e-7, and 1e-5
-            their 1e-12.
-        rtol: The gap allowed as a share of the value.
-        max_steps: The most pivots or iterations, 200,000 by default.
+        blocks, solver: As in `jd.solve_game`. They must be static. A `Game` has its own `blocks`,
+            which are the default.
+        atol, rtol, max_steps: As in `jd.solve_game`. In float32, 1e-3 replaces the 1e-7 of its
+            default accuracy, and 1e-5 its 1e-12.
         warm_start: The `warm_start` of the solution of a nearby game of the same shape.
 
     Returns:
@@ -172,9 +167,9 @@ def _run(
 ) -> Candidate:
     if callable(solver):
         return certifier.certify(*solver(certifier.game), jnp.int32(0))
-    last = pivot_with_fallback
+    last_method = pivot_with_fallback
     if isinstance(solver, WithoutFallback):
-        solver, last = solver.name, pivot_once
+        solver, last_method = solver.name, pivot_once
     checks.choice("solver", solver, SOLVERS)
     if working_shapes(certifier.game)[-1][1] > MAX_COLUMNS:
         if solver == "auto":
@@ -185,7 +180,7 @@ def _run(
         )
     if solver == "interior_point":
         return on_working_sets(None, _from_the_centre, certifier, start, max_steps)
-    return on_working_sets(pivot_once, last, certifier, start, max_steps)
+    return on_working_sets(pivot_once, last_method, certifier, start, max_steps)
 
 
 def _from_the_centre(certifier: Certifier, _: WarmStart, max_steps: Int[Array, ""]) -> Candidate:

@@ -9,13 +9,13 @@ from jaxtyping import Float
 
 from jaxdec.solvers.eager import solve_game
 
-MAX_PIVOTED_ACTIONS = 32
-_ACCURACY = 1e-10
-_ROUNDING = 1e-12
-_STARTS = 32
+_MAX_PIVOTED_ACTIONS = 32  # of two players together, for Lemke and Howson's exact method
+_MAX_RATIONAL_SIDES = 64  # the most rows plus columns of a zero-sum game that is solved exactly
+_ACCURACY = 1e-10  # the equilibrium gap that is aimed for, with payoffs near one
+_ROUNDING = 1e-12  # payoffs this close, relative to their size, count as equal
+_STARTS = 32  # the random starts of the search for a Nash equilibrium
 # An error is negligible if it is this many times less than any difference between payoffs.
 _MARGIN = 1e6
-_MAX_RATIONAL_SIDES = 64
 
 
 def _deviations(
@@ -51,7 +51,7 @@ def nash(
 ) -> tuple[Float[np.ndarray, " games *actions"], bool]:
     """Returns product distributions, and whether the method always finds an equilibrium."""
     players, *actions = payoffs.shape[1:]
-    pivoted = players == 2 and sum(actions) <= MAX_PIVOTED_ACTIONS
+    pivoted = players == 2 and sum(actions) <= _MAX_PIVOTED_ACTIONS
     if players == 2 and _constant_sum(payoffs, strictly=pivoted):
         nu, p = _minimax(_near_one(payoffs[:, 0]))
         return nu[:, :, None] * p[:, None], True

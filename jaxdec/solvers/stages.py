@@ -12,12 +12,23 @@ from jax import Array
 from jaxtyping import Bool, Int
 
 from jaxdec.core.struct import select
-from jaxdec.solvers import finish, mirror_descent
 from jaxdec.solvers.certificate import Candidate, Certifier, better_halves
-from jaxdec.solvers.exact import pivot_limit
 from jaxdec.solvers.game import Game
-from jaxdec.solvers.mirror_descent import Descent
-from jaxdec.solvers.pivoting import Pivoting, begin_pivoting, pivot_vectorised, support_of
+from jaxdec.solvers.mirror_descent import (
+    Descent,
+    begin_descent,
+    certified,
+    descend,
+    finish_is_due,
+    identified_support,
+)
+from jaxdec.solvers.pivoting import (
+    Pivoting,
+    begin_pivoting,
+    pivot_limit,
+    pivot_vectorised,
+    support_of,
+)
 from jaxdec.solvers.solution import Solution, WarmStart
 from jaxdec.solvers.solve import MIRROR_SOLVERS, Settings, WithoutFallback, reported
 from jaxdec.solvers.working_set import DIRECT_COLUMNS
@@ -57,13 +68,13 @@ def solve_stage(
     max_steps = settings.step_budget(certifier.solvable)
     descends = settings.solver in MIRROR_SOLVERS
     if progress is None:
-        descent = mirror_descent.begin_descent(certifier, start) if descends else None
+        descent = begin_descent(certifier, start) if descends else None
         no, pivoting = jnp.bool_(False), begin_pivoting(game, certifier.unit, start)
         progress = Progress(no, no, jnp.int32(0), pivoting, descent)
     progress = progress._replace(attempts=jnp.where(progress.running, progress.attempts, 0))
     if descends:
-        finishes = settings.solver == "mirror_descent"
-        return _descent_stage(certifier, start, progress, pivots * finishes, max_steps)
+        finish_pivots = pivots if settings.solver == "mirror_descent" else 0
+        return _descent_stage(certifier, start, progress, finish_pivots, max_steps)
     start = select(progress.running, support_of(progress.pivoting.basis), start)
     found, progress = _pivoted(certifier, start, progress, pivots, max_steps)
     solution = reported(game, certifier, found)
@@ -102,16 +113,12 @@ def _descent_stage(
 ) -> tuple[Solution[Array], Progress]:
     """Descends, unless an exact finish is under way. With no `pivots` there is never one."""
     assert progress.descent is not None
-    descent = select(
-        progress.running, progress.descent, mirror_descent.begin_descent(certifier, start)
-    )
-    descent = select(
-        progress.pivots, descent, mirror_descent.descend(certifier, descent, max_steps)
-    )
-    found, finish_steps = mirror_descent.certified(certifier, descent), jnp.int32(0)
+    descent = select(progress.running, progress.descent, begin_descent(certifier, start))
+    descent = select(progress.pivots, descent, descend(certifier, descent, max_steps))
+    found, finish_steps = certified(certifier, descent), jnp.int32(0)
     if pivots:
-        due = progress.pivots | finish.is_due(certifier, descent, progress.attempts)
-        support, budget = finish.identified_support(descent), max_steps - found.steps
+        due = progress.pivots | finish_is_due(certifier, descent, progress.attempts)
+        support, budget = identified_support(descent), max_steps - found.steps
         exact, after = _pivoted(certifier, support, progress, pivots, budget)
         found = select(due, better_halves(found, exact).replace(steps=found.steps), found)
         progress, finish_steps = select(due, after, progress), due * exact.steps

@@ -17,24 +17,23 @@ from jaxtyping import Bool, Float, Int
 
 from jaxdec.core.struct import apply_if
 from jaxdec.solvers.certificate import Candidate, Certifier, better_halves
-from jaxdec.solvers.game import Game, MatrixGame
-from jaxdec.solvers.simplices import SelectedSimplices, Simplices
+from jaxdec.solvers.game import Game, MatrixGame, SelectedSimplices, Simplices
 from jaxdec.solvers.solution import WarmStart
 
 Method = Callable[[Certifier, WarmStart, Int[Array, ""]], Candidate]
 
-MAX_COLUMNS = 4096
+MAX_COLUMNS = 4096  # the widest game whose dense basis is held at once
 # Up to these sizes a product with the whole game is cheap enough to take at every pivot.
 DIRECT_ROWS = 8192
 DIRECT_COLUMNS = 256
-_POOL_ROWS = 2**14
-_WIDTHS = (96, 448, 2048)
-_SHARE_SWAPPED = 4
-_CANDIDATES_PER_SWAP = 8
-_PASSES_BEFORE_GROWING = 100
-_MAX_PASSES = 1000
-_ROWS_PER_SLOT = 4
-_PASSES_NEAR_SUPPORT = 8
+_POOL_ROWS = 2**14  # the working set of a very tall game
+_WIDTHS = (96, 448, 2048)  # of successive working sets, besides two columns for each simplex
+_MEMBERS_PER_SWAP = 4  # a pass replaces at most one member in so many
+_CANDIDATES_PER_SWAP = 8  # outsiders that are ranked for each place to fill
+_PASSES_BEFORE_GROWING = 100  # on each working set but the last
+_MAX_PASSES = 1000  # on the last
+_ROWS_PER_SLOT = 4  # `near_support` holds this many times the rows that a vertex can play
+_PASSES_NEAR_SUPPORT = 8  # few, since mirror descent goes on if they fail
 
 
 class _Part(MatrixGame):
@@ -117,6 +116,7 @@ def near_support(
 
 
 def _is_pooled(game: Game) -> bool:
+    """Returns whether the game is so tall that its working set is a large pool of rows."""
     return game.shape[0] > 4 * _POOL_ROWS and game.shape[1] <= DIRECT_COLUMNS
 
 
@@ -124,7 +124,7 @@ def _improve(
     method: Method,
     shape: tuple[int, int],
     is_last: bool,
-    most_passes: int,
+    max_passes: int,
     certifier: Certifier,
     found: Candidate,
     max_steps: Int[Array, ""],
@@ -157,15 +157,14 @@ def _improve(
     def one_pass(state: _Pass) -> _Pass:
         rows, columns = state.rows.indices, state.columns.indices
         part = _Part(game.submatrix(rows, columns), columns, blocks=game.blocks)
-        # Half the tolerance is left for the whole game's allowance for rounding.
-        part_certifier = certifier.replace(
-            game=part, atol=certifier.atol / 2, rtol=certifier.rtol / 2
-        )
+        part_certifier = certifier.halved().replace(game=part)
         solved = method(part_certifier, state.start, max_steps - state.found.steps)
         held = solved.support.x
         x = jnp.zeros_like(found.support.x).at[columns].set(held)
         nu = jnp.zeros_like(found.nu).at[rows].set(solved.nu)
-        row_payoffs, column_payoffs = game.times(x), _mixed(game, nu, rows, solved.nu)
+        row_payoffs, pooled = game.times(x), _is_pooled(game)
+        # A pool has far fewer rows than the game, so it is cheaper to sum only those.
+        column_payoffs = game.mixed_rows(rows, solved.nu) if pooled else game.transposed_times(nu)
         lower = certifier.lower_bound(column_payoffs, jnp.count_nonzero(solved.nu))
         upper = certifier.upper_bound(row_payoffs)
         spare = (0, len(x) - len(held))
@@ -187,7 +186,7 @@ def _improve(
         )
 
     def unfinished(state: _Pass) -> Bool[Array, ""]:
-        return wanted(state.found) & ~state.finished & (state.passes < most_passes)
+        return wanted(state.found) & ~state.finished & (state.passes < max_passes)
 
     def search(before: Candidate) -> Candidate:
         if shape == game.shape:
@@ -198,22 +197,12 @@ def _improve(
     return apply_if(wanted(found), search, found)
 
 
-def _mixed(
-    game: Game,
-    nu: Float[Array, " rows"],
-    rows: Int[Array, " members"],
-    weights: Float[Array, " members"],
-) -> Float[Array, " columns"]:
-    """Returns nu G, where nu has `weights` on `rows`. A pool has far fewer rows than the game."""
-    return game.mixed_rows(rows, weights) if _is_pooled(game) else game.transposed_times(nu)
-
-
 def _is_crowded(game: Game, shape: tuple[int, int], found: Candidate) -> Bool[Array, ""]:
     """Returns whether the support leaves too little of the working set free for swapping."""
     crowded = jnp.bool_(False)
     for held, size, weights in zip(shape, game.shape, (found.nu, found.support.x), strict=True):
         if held < size:
-            crowded |= jnp.count_nonzero(weights) > held - held // _SHARE_SWAPPED
+            crowded |= jnp.count_nonzero(weights) > held - held // _MEMBERS_PER_SWAP
     return crowded & (found.nu.sum() > 0)
 
 
@@ -233,10 +222,10 @@ def _scattered_members(
     weights: Float[Array, " positions"], merit: Float[Array, " positions"], count: int
 ) -> _Members:
     """Returns from each of `count` equal slices a position with weight, or else its best."""
-    segments = jnp.where(weights > 0, jnp.inf, merit)[: len(merit) // count * count]
-    segments = segments.reshape(count, -1)
-    firsts = segments.shape[1] * jnp.arange(count, dtype=jnp.int32)
-    return _Members(firsts + jax.lax.argmax(segments, 1, jnp.int32), jnp.zeros_like(firsts))
+    slices = jnp.where(weights > 0, jnp.inf, merit)[: len(merit) // count * count]
+    slices = slices.reshape(count, -1)
+    firsts = slices.shape[1] * jnp.arange(count, dtype=jnp.int32)
+    return _Members(firsts + jax.lax.argmax(slices, 1, jnp.int32), jnp.zeros_like(firsts))
 
 
 def _swap(
@@ -247,7 +236,7 @@ def _swap(
 ) -> _Members:
     """Replaces the members that have gone longest unused by outsiders that would gain."""
     indices = members.indices
-    count = min(len(indices) // _SHARE_SWAPPED, len(gains) - len(indices))
+    count = min(len(indices) // _MEMBERS_PER_SWAP, len(gains) - len(indices))
     if count == 0:
         return members
     last_used = jnp.where(weights > 0, now + 1, members.last_used)
@@ -268,6 +257,6 @@ def _scattered_best(
     It takes at most one from each slice, since neighbours tend to be alike.
     """
     length = max(len(gains) // (_CANDIDATES_PER_SWAP * count), 1)
-    segments = jnp.pad(gains, (0, -len(gains) % length)).reshape(-1, length)
-    best, which = jax.lax.top_k(segments.max(axis=1).astype(jnp.float32), count)
-    return best, which * length + jax.lax.argmax(segments[which], 1, jnp.int32)
+    slices = jnp.pad(gains, (0, -len(gains) % length)).reshape(-1, length)
+    best, which = jax.lax.top_k(slices.max(axis=1).astype(jnp.float32), count)
+    return best, which * length + jax.lax.argmax(slices[which], 1, jnp.int32)

@@ -6,9 +6,7 @@ import pytest
 
 import jaxdec as jd
 from jaxdec.objectives.dec import Objective
-from jaxdec.objectives.fast_forms.by_arm import ByArm
-from jaxdec.objectives.fast_forms.linear import Linear
-from jaxdec.objectives.fast_forms.shared import SharedTables
+from jaxdec.objectives.fast_forms import ByArm, Linear, SharedTables
 from jaxdec.objectives.streamed import BestValues
 from tests.objectives.test_large_classes import assert_certified_on, linear_arrays, regret_game
 from tests.support import oracles
@@ -45,13 +43,13 @@ def test_a_fast_form_gives_the_game_within_its_error(kind, divergence, mixture, 
 
     @jax.jit
     def queries(models):
-        arranged = FAST_FORMS[kind](models, divergence, mixture)
+        fast_form = FAST_FORMS[kind](models, divergence, mixture)
         objective = Objective.of(models, goal, divergence, mixture, False).replace(
-            fast_form=arranged
+            fast_form=fast_form
         )
         game = objective.at(weights, members).game(GAMMA)
         least, most = game.extremes()
-        to_first = arranged.mean_divergence(arranged.features(models)[0], weights)
+        to_first = fast_form.mean_divergence(fast_form.features(models)[0], weights)
         return game.times(x), game.matrix(), least, most, game.entry_error(-least), to_first
 
     found = queries(jd.pure.LinearBandit(THETAS, FEATURES))
@@ -77,8 +75,8 @@ def test_each_round_on_a_large_linear_class_is_certified_on_its_whole_table():
 
 def test_clipped_means_widen_a_linear_fast_forms_error(float64):
     models = jd.pure.LinearBandit(np.array([[1 + 5e-7], [0.5]]), np.array([[1.0], [0.5]]))
-    arranged = Linear.of(models, BestValues.of(models, reused=True), "rl", False)
-    assert 5e-7 <= arranged.mean_error < 5.1e-7
+    fast_form = Linear.of(models, BestValues.of(models, reused=True), "rl", False)
+    assert 5e-7 <= fast_form.mean_error < 5.1e-7
 
 
 @pytest.mark.slow

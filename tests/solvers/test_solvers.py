@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import jaxdec as jd
-from jaxdec.core.extrema import extremes, near_argmax
+from jaxdec.core.bits import extremes, near_argmax
 from tests.support.oracles import assert_brackets, exact_bracket, game_value
 
 ROWS, COLUMNS = 24, 8

@@ -21,7 +21,7 @@ from jax import Array
 from jax.scipy.stats import norm
 from jaxtyping import Bool, Float, Int
 
-from jaxdec.core.devices import double_precision
+from jaxdec.core.resources import double_precision
 
 # The most of the wealth that one round can lose.
 _MAX_LOST = 0.95

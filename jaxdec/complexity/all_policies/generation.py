@@ -12,7 +12,7 @@ from jaxdec.complexity.all_policies.best_reply import Reply
 from jaxdec.complexity.all_policies.budget import Budget
 from jaxdec.complexity.all_policies.problem import Problem
 from jaxdec.models.coverage import ALL_POLICIES
-from jaxdec.solvers.accuracy import Accuracy
+from jaxdec.solvers.certificate import Accuracy
 from jaxdec.solvers.solution import Solution
 from jaxdec.solvers.solve import Settings
 

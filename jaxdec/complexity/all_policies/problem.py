@@ -26,8 +26,7 @@ from jaxdec.objectives.divergence import Divergence, average_divergence
 from jaxdec.objectives.goals.base import Goal
 from jaxdec.objectives.goals.regret import Regret
 from jaxdec.objectives.goals.reward_free import RewardFree
-from jaxdec.solvers.accuracy import Accuracy
-from jaxdec.solvers.certificate import Certifier
+from jaxdec.solvers.certificate import Accuracy, Certifier
 from jaxdec.solvers.solution import Solution
 from jaxdec.solvers.solve import Settings
 

@@ -15,7 +15,7 @@ from jaxtyping import Bool, Float, Int
 
 from jaxdec.complexity.constrained.problems import Problems
 from jaxdec.complexity.gap_table import ULP
-from jaxdec.solvers.padded import padded_height, solve_padded
+from jaxdec.solvers.eager import padded_height, solve_padded
 
 WIDTH = 1e-7
 _UNDECIDED, _KEPT, _RULED_OUT = 0, 1, 2

@@ -22,7 +22,7 @@ from jaxdec.models.arguments import reference_weights
 from jaxdec.models.base import ModelClass
 from jaxdec.objectives.dec import REGRET
 from jaxdec.objectives.goals.base import Goal
-from jaxdec.solvers.padded import padded_height
+from jaxdec.solvers.eager import padded_height
 
 _MIN_RADIUS = 1e-9
 _NODE_ENTRIES, _MIN_NODES, _MAX_NODES = 2**23, 16, 2**14

@@ -9,7 +9,7 @@ from jaxdec.complexity.constrained.branching import WIDTH, Brackets, good_strate
 from jaxdec.complexity.constrained.problems import Problems
 from jaxdec.complexity.gap_table import GapTable, evenly_spaced, point_masses
 from jaxdec.complexity.worst_case.supremum import Cells, Finding, Supremum
-from jaxdec.solvers.padded import padded_height
+from jaxdec.solvers.eager import padded_height
 
 # Cells are halved until a bracket is within this share of its upper end, or this width.
 _SHARE, _CLOSED_WIDTH = 0.01, 1e-4

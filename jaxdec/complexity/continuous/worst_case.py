@@ -22,7 +22,7 @@ from jaxdec.core import checks
 from jaxdec.core.resources import Resources
 from jaxdec.models.continuous.base import ContinuousClass
 from jaxdec.models.continuous.regions import Span
-from jaxdec.objectives.continuous.span import Basis
+from jaxdec.objectives.continuous.linear import Basis
 from jaxdec.objectives.divergence import Divergence
 from jaxdec.objectives.goals.base import Goal
 from jaxdec.solvers.eager import warn_if_wide

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from jaxdec.complexity.measures.functions import checked_scale, checked_table, length_ceiling
 from jaxdec.complexity.measures.measure import TIE, Measure, largest, numerical_rank
 from jaxdec.core import checks
-from jaxdec.solvers.padded import minimax_strategies
+from jaxdec.solvers.eager import minimax_strategies
 
 _MAX_FUNCTIONS, _MAX_POINTS, _MAX_GAMES = 10, 16, 1000
 _STARTS, _TURNS = 6, 3

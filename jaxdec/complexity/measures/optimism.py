@@ -21,7 +21,7 @@ from jaxdec.complexity.measures.measure import (
 )
 from jaxdec.complexity.measures.quadratic import Quadratic
 from jaxdec.core import checks
-from jaxdec.core.devices import double_precision
+from jaxdec.core.resources import double_precision
 from jaxdec.core.types import Tensor
 from jaxdec.core.user_code import follows_user_code
 from jaxdec.learners.optimistic import OMLE

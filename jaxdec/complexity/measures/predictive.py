@@ -19,7 +19,7 @@ from jaxdec.models.arguments import checked_class, required_form
 from jaxdec.models.base import ModelClass
 from jaxdec.models.pomdps.histories import HistoryPlanner
 from jaxdec.models.pomdps.process import Process
-from jaxdec.solvers.padded import solve_padded
+from jaxdec.solvers.eager import solve_padded
 
 _MAX_TESTS, _MAX_CORNERS, _MAX_ROUNDS = 256, 512, 30
 # A taller game is not padded, so each round of cutting planes would compile its own.

@@ -16,7 +16,7 @@ from jaxdec.complexity.measures.functions import decoupled, decoupling_dimension
 from jaxdec.complexity.measures.measure import TIE, Measure, at_each, largest
 from jaxdec.complexity.measures.quadratic import Quadratic
 from jaxdec.core import checks
-from jaxdec.core.devices import double_precision
+from jaxdec.core.resources import double_precision
 from jaxdec.core.user_code import follows_user_code
 from jaxdec.models.arguments import model_number, required_form
 from jaxdec.models.bandits.duels import Duels

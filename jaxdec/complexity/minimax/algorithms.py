@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jaxdec.complexity.gap_table import ULP, GapTable, evenly_spaced
-from jaxdec.solvers.padded import solve_padded
+from jaxdec.solvers.eager import solve_padded
 
 _MAX_PAIR_ENTRIES, _MAX_PAIRS = 2**24, 2**20
 _HARDEST_PAIRS = 128

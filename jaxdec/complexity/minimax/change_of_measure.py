@@ -18,7 +18,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from jaxdec.complexity.gap_table import ULP, GapTable, evenly_spaced, point_masses
-from jaxdec.solvers.padded import solve_padded
+from jaxdec.solvers.eager import solve_padded
 
 _CAP_QUANTILES = (0, 0.25, 0.5, 1)
 _MIN_SLOPE, _MAX_SLOPE = 1e-3, 64

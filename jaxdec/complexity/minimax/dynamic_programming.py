@@ -13,10 +13,10 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jaxdec.complexity.gap_table import ULP, GapTable
-from jaxdec.core.devices import double_precision
+from jaxdec.core.resources import double_precision
 from jaxdec.models.base import current_laws
 from jaxdec.models.observations import UnlistedError
-from jaxdec.solvers.padded import solve_padded
+from jaxdec.solvers.eager import solve_padded
 
 _MAX_MODELS, _MAX_POLICIES = 16, 8
 _MAX_ENTRIES, _MAX_ROUNDS = 2**19, 200

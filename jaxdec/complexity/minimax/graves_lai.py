@@ -14,7 +14,7 @@ from jaxdec.core.user_code import follows_user_code
 from jaxdec.models.arguments import model_number
 from jaxdec.models.base import ModelClass
 from jaxdec.objectives.dec import REGRET
-from jaxdec.solvers.padded import solve_padded
+from jaxdec.solvers.eager import solve_padded
 
 _TIE = 1e-12
 

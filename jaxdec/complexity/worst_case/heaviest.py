@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxdec.solvers.padded import minimax_strategies
+from jaxdec.solvers.eager import minimax_strategies
 
 # The ends of the ranges of the anchor's weight. The bound is tightest near one.
 _WEIGHTS = np.concatenate([[1], 1 - np.geomspace(0.004, 0.3, 9), 0.6 * 0.8 ** np.arange(14), [0]])

@@ -15,8 +15,8 @@ from jaxdec.complexity.evaluator import Evaluator
 from jaxdec.core.batching import Footprint, map_tasks, task_indices
 from jaxdec.core.resources import Resources
 from jaxdec.core.types import Tensor
+from jaxdec.objectives.coefficient import RoundedGame
 from jaxdec.objectives.dec import Objective
-from jaxdec.objectives.rounding import RoundedGame
 from jaxdec.solvers.eager import solve_matrices
 from jaxdec.solvers.game import MatrixGame
 from jaxdec.solvers.solution import Solution, WarmStart

@@ -12,8 +12,8 @@ from jaxtyping import Float, Int, Key
 from numpy.typing import ArrayLike
 
 from jaxdec.core import checks
-from jaxdec.core.devices import double_precision
 from jaxdec.core.labels import checked_names
+from jaxdec.core.resources import double_precision
 from jaxdec.core.struct import LABEL, Struct
 from jaxdec.core.types import Tensor
 from jaxdec.models.base import ModelClass

@@ -14,7 +14,7 @@ from jaxtyping import Float, Int, Key
 
 from jaxdec.core import checks
 from jaxdec.core.arithmetic import dot, draw_index
-from jaxdec.core.devices import double_precision
+from jaxdec.core.resources import double_precision
 from jaxdec.core.struct import STATIC, apply_if
 from jaxdec.core.types import Tensor
 from jaxdec.models.bandits.base import clipped, is_mean

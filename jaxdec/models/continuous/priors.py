@@ -11,7 +11,7 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Key, PyTree
 
 from jaxdec.core import checks
-from jaxdec.core.devices import double_precision
+from jaxdec.core.resources import double_precision
 from jaxdec.core.snapshot import Snapshot
 from jaxdec.models.continuous.base import ContinuousClass
 from jaxdec.models.continuous.normal import LARGEST_SCALE, MIN_SIGMA

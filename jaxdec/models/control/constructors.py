@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from jaxdec.core import checks
 from jaxdec.core.arithmetic import dot
-from jaxdec.core.devices import double_precision
+from jaxdec.core.resources import double_precision
 from jaxdec.core.snapshot import Snapshot, spaced_rows
 from jaxdec.models.bandits.base import is_mean
 from jaxdec.models.bandits.parametric import checked_parameters, explaining_lists

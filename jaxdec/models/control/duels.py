@@ -12,7 +12,7 @@ from jaxtyping import Float, Int, PRNGKeyArray
 
 from jaxdec.core import checks
 from jaxdec.core.arithmetic import sparse_sum
-from jaxdec.core.devices import double_precision
+from jaxdec.core.resources import double_precision
 from jaxdec.core.shapes import checked_shape
 from jaxdec.core.struct import SHARED, STATIC
 from jaxdec.core.types import Tensor

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 
-from jaxdec.core.devices import double_precision
+from jaxdec.core.resources import double_precision
 from jaxdec.core.snapshot import Snapshot, spaced_rows
 from jaxdec.core.types import Tensor
 from jaxdec.models.bandits.base import is_mean

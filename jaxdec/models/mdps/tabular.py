@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from jaxdec.core import checks
 from jaxdec.core.arithmetic import as_float, draw_index, sparse_sum
-from jaxdec.core.devices import double_precision
+from jaxdec.core.resources import double_precision
 from jaxdec.core.struct import Struct
 from jaxdec.core.types import Tensor
 from jaxdec.models.blends import episode_kl

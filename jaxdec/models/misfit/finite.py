@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float, Int
 
-from jaxdec.core.extrema import largest
+from jaxdec.core.bits import largest
 from jaxdec.models.base import ModelClass
 from jaxdec.models.misfit.base import MisfitTest
 from jaxdec.models.misfit.laws import Events

@@ -12,7 +12,7 @@ from jax import Array
 from jaxtyping import Float, Int, Key
 
 from jaxdec.core import checks
-from jaxdec.core.devices import double_precision
+from jaxdec.core.resources import double_precision
 from jaxdec.core.shapes import checked_shape, described
 from jaxdec.core.struct import STATIC
 from jaxdec.core.types import Tensor

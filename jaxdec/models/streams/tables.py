@@ -13,8 +13,8 @@ from jaxtyping import Bool, Float, Int, Key
 from numpy.typing import ArrayLike
 
 from jaxdec.core import checks
-from jaxdec.core.devices import double_precision
 from jaxdec.core.labels import Labels
+from jaxdec.core.resources import double_precision
 from jaxdec.core.struct import STATIC
 from jaxdec.core.types import Tensor
 from jaxdec.models.streams.base import (

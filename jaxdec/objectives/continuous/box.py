@@ -12,8 +12,13 @@ from jax import Array
 from jaxtyping import Bool, Float
 
 from jaxdec.models.distances import root
-from jaxdec.objectives.continuous.game import BestModels, Curvature, Outcomes, WholeClassGame
-from jaxdec.solvers.convex.sphere import sphere_multipliers
+from jaxdec.objectives.continuous.game import (
+    BestModels,
+    Curvature,
+    Outcomes,
+    WholeClassGame,
+    sphere_multipliers,
+)
 
 
 class Moves(NamedTuple):

@@ -7,15 +7,13 @@ from jax.typing import ArrayLike, DTypeLike
 
 from jaxdec.core.arithmetic import as_float, dot
 from jaxdec.models.continuous.regions import Region, Span
-from jaxdec.objectives.continuous.ball import BallGame
 from jaxdec.objectives.continuous.box import HellingerBoxGame, SquaredBoxGame
 from jaxdec.objectives.continuous.game import WholeClassGame
-from jaxdec.objectives.continuous.span import Basis, SpanGame
+from jaxdec.objectives.continuous.linear import BallGame, Basis, SpanGame
 from jaxdec.objectives.divergence import Divergence, checked_divergence
 from jaxdec.objectives.goals.base import Goal, checked_goal
-from jaxdec.solvers.accuracy import Accuracy, tolerances
-from jaxdec.solvers.convex.game import ConvexStart
-from jaxdec.solvers.convex.solve import solve_convex
+from jaxdec.solvers.certificate import Accuracy
+from jaxdec.solvers.convex import ConvexStart, solve_convex
 from jaxdec.solvers.solution import Solution
 from jaxdec.solvers.solve import Settings
 
@@ -34,7 +32,7 @@ def whole_class_dec(
 
     Invalid numbers get the bracket (-inf, inf). `value` has a gradient in gamma, the reference, the
     features and the bound. Hellinger distance has none in a reference's mean of 0 or 1, where a
-    finite number stands in for it.
+    finite number is returned instead.
 
     Args:
         region: What a continuous class's `region` returns.
@@ -49,20 +47,14 @@ def whole_class_dec(
     Raises:
         ValueError: If there is no such game for the region, goal, divergence and bound.
     """
-    game = _game(
-        require_game(region, goal, divergence, norm_bound),
-        gamma,
-        reference,
-        goal,
-        divergence,
-        norm_bound,
-    )
+    region = require_game(region, goal, divergence, norm_bound)
+    game = _game(region, gamma, reference, goal, divergence, norm_bound)
     frozen, settings, warm_start = jax.lax.stop_gradient((game, settings, warm_start))
     accuracy = _accuracy(frozen, settings)
     max_steps = settings.step_budget(accuracy.solvable)
     found, steps, start = solve_convex(frozen, accuracy, max_steps, warm_start)
     # By the envelope theorem, the value's gradient needs none of the solver's.
-    value = dot(found.nu, dot(game.payoffs(game.following(found.replies)), found.x))
+    value = dot(found.nu, dot(game.payoffs(game.with_derivatives(found.replies)), found.x))
     return Solution(
         value=jnp.where(accuracy.solvable, value, jnp.nan),
         lower=found.lower,
@@ -157,9 +149,9 @@ def _accuracy(game: WholeClassGame, settings: Settings) -> Accuracy:
     scale = jnp.maximum(unit, size)
     is_valid = game.is_valid() & (game.gamma > 0) & jnp.isfinite(game.gamma)
     typical = jnp.minimum(min(game.arms, len(game.reference)) * unit, scale)
-    atol, rtol = tolerances(typical, 0, settings.atol, settings.rtol)
+    wanted = Accuracy.wanted(typical, settings.atol, settings.rtol)
     if settings.atol is None:
         rounding = 16 * game.rounding(game.arms + len(game.reference) + 16)
-        floor = jnp.maximum(tolerances(scale, 0, None, 0)[0], rounding * scale)
-        atol = jnp.maximum(atol, floor)
-    return Accuracy(jnp.where(is_valid, scale, jnp.nan), atol, rtol)
+        floor = jnp.maximum(Accuracy.wanted(scale, None, 0).atol, rounding * scale)
+        wanted = wanted.replace(atol=jnp.maximum(wanted.atol, floor))
+    return wanted.replace(scale=jnp.where(is_valid, scale, jnp.nan))

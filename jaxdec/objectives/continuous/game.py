@@ -12,10 +12,11 @@ from jaxtyping import Bool, Float
 
 from jaxdec.core.arithmetic import relative_rounding
 from jaxdec.core.struct import STATIC
-from jaxdec.solvers.convex.game import ConvexGame, Response
-from jaxdec.solvers.simplices import Simplices
+from jaxdec.solvers.convex import ConvexGame, Response
+from jaxdec.solvers.game import Simplices
 
-_NORMALISING_STEPS = 12
+_NORMALISING_STEPS = 12  # Newton steps that make the guess's weights sum to one
+_MAX_MULTIPLIER_STEPS = 60  # Newton steps in `sphere_multipliers`, if it does not stop sooner
 
 
 class Curvature(NamedTuple):
@@ -42,7 +43,7 @@ class Outcomes(NamedTuple):
 
 
 class BestModels(NamedTuple):
-    """A `Response`, before the goal has arranged its columns."""
+    """A `Response`, before its payoffs are laid out in the goal's columns."""
 
     models: Float[Array, "arms size"]
     ceilings: Float[Array, " arms"]
@@ -88,7 +89,7 @@ class WholeClassGame(ConvexGame):
         """The gap past which the guess plays an arm less often."""
         return self.magnitudes()[0]
 
-    def following(self, models: Float[Array, "arms size"]) -> Float[Array, "arms size"]:
+    def with_derivatives(self, models: Float[Array, "arms size"]) -> Float[Array, "arms size"]:
         """Returns constant `models`, with the derivative that keeps them inside a moving class."""
         return models
 
@@ -113,9 +114,8 @@ class WholeClassGame(ConvexGame):
             weights = 1 / (level + gaps)
             return level + (weights.sum() - 1) * weights.sum() / (weights**2).sum()
 
-        weights = 1 / (
-            gaps + jax.lax.fori_loop(0, _NORMALISING_STEPS, normalise, jnp.ones_like(unit))
-        )
+        level = jax.lax.fori_loop(0, _NORMALISING_STEPS, normalise, jnp.ones_like(unit))
+        weights = 1 / (gaps + level)
         if self.separate_output:
             # Exploring is free, and the recommendation can afford less of a gap than regret does.
             return jnp.concatenate([weights + 1 / self.arms, weights**2]), weights
@@ -127,7 +127,7 @@ class WholeClassGame(ConvexGame):
     def payoffs(self, models: Float[Array, "arms size"]) -> Float[Array, "arms columns"]:
         """The matrix game in which the adversary has only these models."""
         means, penalties, *_ = self.outcomes(models)
-        return self._arranged(jnp.diagonal(means)[:, None] - means, penalties)
+        return self._by_column(jnp.diagonal(means)[:, None] - means, penalties)
 
     def respond(self, x: Float[Array, " columns"], smoothing: Float[Array, ""]) -> Response:
         best = self.best_models(x[: self.arms], x[-self.arms :], smoothing)
@@ -138,15 +138,38 @@ class WholeClassGame(ConvexGame):
 
         def curvature(nu: Float[Array, " arms"]) -> Float[Array, "columns columns"]:
             pp, pq, qq = best.curvature(nu)
-            return (
-                jnp.block([[pp, pq], [pq.T, qq]]) if self.separate_output else pp + pq + pq.T + qq
-            )
+            if self.separate_output:
+                return jnp.block([[pp, pq], [pq.T, qq]])
+            return pp + pq + pq.T + qq
 
         return Response(
-            best.models, self._arranged(losses - errors, penalties), best.ceilings, curvature
+            best.models, self._by_column(losses - errors, penalties), best.ceilings, curvature
         )
 
-    def _arranged(
+    def _by_column(
         self, losses: Float[Array, "arms arms"], penalties: Float[Array, "arms arms"]
     ) -> Float[Array, "arms columns"]:
         return jnp.hstack([-penalties, losses]) if self.separate_output else losses - penalties
+
+
+def sphere_multipliers(
+    numerators: Float[Array, " size *batch"], poles: Float[Array, " size *batch"]
+) -> Float[Array, " *batch"]:
+    """Returns the positive number at which `numerators / (poles + number)` has length one.
+
+    No pole may be negative, and one must be zero under a numerator that is not. Newton's method on
+    the reciprocal of the length then rises to the root without passing it (Moré and Sorensen,
+    "Computing a Trust Region Step").
+    """
+    tolerance = 4 * jnp.finfo(numerators.dtype).eps
+
+    def improve(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        multipliers, _, steps = state
+        squares = (numerators / (poles + multipliers)) ** 2
+        total, slope = squares.sum(axis=0), (squares / (poles + multipliers)).sum(axis=0)
+        excess = jnp.sqrt(total) - 1
+        raised = multipliers + jnp.where(excess > 0, excess * total / slope, 0)
+        return raised, (excess > tolerance).any() & (steps < _MAX_MULTIPLIER_STEPS), steps + 1
+
+    start = (abs(numerators) - poles).max(axis=0), jnp.bool_(True), jnp.int32(1)
+    return jax.lax.while_loop(lambda state: state[1], improve, start)[0]

@@ -17,10 +17,10 @@ from jax import Array
 from jaxtyping import Bool, Float
 
 from jaxdec.core.arithmetic import dot, normalise, relative_rounding
-from jaxdec.solvers.accuracy import Accuracy, tolerances
+from jaxdec.solvers.certificate import Accuracy
 from jaxdec.solvers.solve import Settings
 
-_BISECTIONS = 56
+_BISECTIONS = 56  # a few more than a float64 has bits
 # Each term of a bound passes through at most so many roundings, besides those of its sum.
 _ROUNDINGS = 32
 # A gamma that is farther from the payoffs' scale than this changes them by less than rounding.
@@ -68,7 +68,7 @@ class _Game(NamedTuple):
         return _Level(jnp.where(matters, (lifts - allowed) / slopes, 0), lifts, slopes)
 
     def shares(self, level: _Level, column: Float[Array, ""]) -> Float[Array, " arms"]:
-        """The adversary's weights that bring each needy arm's cost down to `column`."""
+        """The adversary's weights that bring the cost of each arm with a need down to `column`."""
         return jnp.where(level.needs > 0, (self.costs - column) / level.slopes, 0)
 
     def payoff(self, p: Float[Array, " arms"]) -> Float[Array, ""]:
@@ -123,7 +123,7 @@ def interval_dec(
 
     error = 4 * relative_rounding(len(means) + _ROUNDINGS, means.dtype) * scale
     error += _ROUNDINGS * jnp.finfo(means.dtype).tiny
-    accuracy = Accuracy(scale, *tolerances(scale, error, settings.atol, settings.rtol))
+    accuracy = Accuracy.wanted(scale, settings.atol, settings.rtol, error)
     lower, upper = (unit * lower - error).clip(0), unit * game.payoff(p) + error
     return IntervalDec(p, lower, upper, accuracy.accepts(lower, upper))
 
@@ -131,7 +131,7 @@ def interval_dec(
 def _adversary(
     shares: Float[Array, " arms"], is_needy: Bool[Array, " arms"], cheapest: Float[Array, " arms"]
 ) -> Float[Array, " arms"]:
-    """Needy arms get their whole shares, and those on the verge of need split what is left."""
+    """Arms with a need get their whole shares. Those whose need starts here split the rest."""
     sure, verging = jnp.where(is_needy, shares, 0), jnp.where(is_needy, 0, shares)
     left = (1 - sure.sum()).clip(0)
     weights = sure + verging * jnp.fmin(left / verging.sum(), 1)

@@ -14,14 +14,13 @@ from jaxdec.core.shapes import checked_shape, method_name
 from jaxdec.core.struct import Struct
 from jaxdec.models.base import ModelClass
 from jaxdec.models.mdps.tabular import TabularMDP
-from jaxdec.objectives.goals.base import Goal, RepresentationTerms
-from jaxdec.objectives.goals.exploring import ExploringGame
+from jaxdec.objectives.goals.base import ExploringGame, Goal, RepresentationTerms
 from jaxdec.solvers.game import Game
 
-_MAX_STORED = 2**22
+_MAX_STORED = 2**22  # past this many, distances that are cheap are computed on demand
 # Up to this size one dense product beats a loop over the support.
 _MAX_MULTIPLIED = 2**17
-_ROWS_AT_ONCE = 16
+_ROWS_AT_ONCE = 16  # bounds the memory of distances that are computed on demand
 
 
 class _Distances(Struct):

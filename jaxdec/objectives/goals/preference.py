@@ -12,8 +12,8 @@ from jaxtyping import Float, Int
 
 from jaxdec.core import checks
 from jaxdec.core.arithmetic import dot, relative_rounding
-from jaxdec.core.devices import double_precision
-from jaxdec.core.extrema import extremes
+from jaxdec.core.bits import extremes
+from jaxdec.core.resources import double_precision
 from jaxdec.core.shapes import checked_shape
 from jaxdec.core.struct import STATIC
 from jaxdec.core.user_code import follows_user_code
@@ -27,7 +27,7 @@ from jaxdec.models.mdps.tabular import TabularMDP
 from jaxdec.objectives.goals.base import Goal, RepresentationTerms
 from jaxdec.solvers.game import Game
 
-MAX_COMPARED = 2048
+_MAX_COMPARED = 2048  # listed trajectories, each of which is compared with every other
 
 
 class Preference(Goal):
@@ -146,11 +146,11 @@ class Preference(Goal):
     def _compare_trajectories(self, models: Episodic) -> TrajectoryDuels:
         if isinstance(self.comparison, str) and (missing := models.structure().missing_rewards):
             raise ValueError(f"comparison={self.comparison!r} cannot judge this class: {missing}.")
-        duels = TrajectoryDuels(models.enumerated(MAX_COMPARED), self.comparison)
-        if duels.mdp.trajectories is None or len(duels.listed.states) > MAX_COMPARED:
+        duels = TrajectoryDuels(models.enumerated(_MAX_COMPARED), self.comparison)
+        if duels.mdp.trajectories is None or len(duels.listed.states) > _MAX_COMPARED:
             raise ValueError(
-                f"goal Preference lists the trajectories, and this class has over {MAX_COMPARED:,}"
-                ". Shorten the horizon, or use fewer policies."
+                f"goal Preference lists the trajectories, and this class has over "
+                f"{_MAX_COMPARED:,}. Shorten the horizon, or use fewer policies."
             )
         if callable(self.comparison):
             with double_precision():

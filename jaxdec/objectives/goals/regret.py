@@ -11,6 +11,7 @@ from jaxdec.models.facts import depends_on
 from jaxdec.models.mdps.tabular import TabularMDP
 from jaxdec.objectives.goals.base import Goal, RepresentationTerms
 
+# A subclass that overrides any of these methods loses the facts below.
 _DEFINITIONS = "losses", "prepare", "game", "lower_tables", "largest_loss", "best_outputs"
 
 

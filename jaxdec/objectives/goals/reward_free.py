@@ -21,8 +21,7 @@ from jaxdec.models.episodic.base import Episodic
 from jaxdec.models.episodic.reward_scale import checked_scale, warn_if_flattened
 from jaxdec.models.episodic.step_tables import step_tables
 from jaxdec.models.mdps.tabular import TabularMDP
-from jaxdec.objectives.goals.base import Goal, RepresentationTerms
-from jaxdec.objectives.goals.exploring import ExploringGame
+from jaxdec.objectives.goals.base import ExploringGame, Goal, RepresentationTerms
 from jaxdec.solvers.game import Game
 
 
@@ -138,10 +137,8 @@ class RewardFree(Goal):
         self, models: ModelClass, truths: ModelClass
     ) -> Float[Array, "truths rewards policies"]:
         """Returns each policy's regret for each reward, under each truth."""
-        if (
-            self.reward is not None
-            and (control := truths.structure().form(NonlinearControl)) is not None
-        ):
+        control = truths.structure().form(NonlinearControl)
+        if self.reward is not None and control is not None:
             values = values_for(control, self.reward, self.reward_class)
             return values.max(axis=-1, keepdims=True) - values
         known, true = models.structure().form(Episodic), truths.structure().form(Episodic)

@@ -1,4 +1,4 @@
-"""The algorithmic information ratio at a given rho (Dig-DEC paper, eqs. 1, 2 and 8)."""
+"""Dig-DEC at a reference rho: the algorithmic information ratio, AIR (its paper's eqs. 1, 2, 8)."""
 
 from collections.abc import Callable
 from dataclasses import field
@@ -18,28 +18,24 @@ from jaxdec.core.arithmetic import (
     relative_rounding,
     weighted_sum_depth,
 )
+from jaxdec.core.bits import is_subnormal, logarithm
 from jaxdec.core.compiling import compiled
-from jaxdec.core.struct import STATIC, Struct, apply_if
-from jaxdec.core.subnormals import is_subnormal, logarithm
+from jaxdec.core.struct import STATIC, Struct
 from jaxdec.core.types import Tensor
-from jaxdec.core.user_code import follows_user_code
 from jaxdec.models.arguments import of_shape
 from jaxdec.models.base import ModelClass
 from jaxdec.models.observations import UnlistedError
-from jaxdec.objectives.model_free.bellman_errors import (
-    ERRORS,
-    BellmanErrors,
-    bellman_errors,
-    checked_bound,
-)
-from jaxdec.objectives.model_free.information import GeneralGame, PosteriorGame
+from jaxdec.objectives.model_free.games import GeneralGame, PosteriorGame, solve_lifted
 from jaxdec.objectives.model_free.infosets import (
     Grouping,
     Infosets,
     grouped,
     with_estimation_policies,
 )
-from jaxdec.objectives.model_free.light_infosets import solve_lifted
+from jaxdec.objectives.model_free.value_functions import (
+    BellmanErrors,
+    bellman_errors,
+)
 from jaxdec.objectives.model_free.world_divergences import (
     FullInformation,
     UserDivergence,
@@ -49,21 +45,21 @@ from jaxdec.objectives.model_free.world_divergences import (
 from jaxdec.solvers.concave.problem import ConcaveGame, Strategies
 from jaxdec.solvers.concave.solve import solve_concave
 from jaxdec.solvers.solution import Solution
-from jaxdec.solvers.solve import Settings, Solver
+from jaxdec.solvers.solve import Settings
 
 WorldDivergence = str | Callable[[Array, Array, Worlds], Array]
 
 _DIVERGENCES = ("posterior", "kl_only", "full_information")
-_MAX_DIFFERENTIATED = 2048
-_COPIES_PER_SOLVE = 8
+_MAX_DIFFERENTIATED = 2048  # worlds, for a divergence whose dense Hessian JAX computes
+_COPIES_PER_SOLVE = 8  # about how many arrays of its largest size a solve holds at once
 
 
 class DigDecTables(Struct):
     """The tables of Dig-DEC: all of it that depends on neither eta nor the reference.
 
     `dig_dec_tables` returns them, and `dig_dec` solves them. They are a pytree, and their `len` is
-    the number of infosets. The name is short for the algorithmic information ratio. The fields are
-    internal. They keep the worlds in slots, with a row of slots for each infoset.
+    the number of infosets. The fields are internal. They keep the worlds in slots, with a row of
+    slots for each infoset.
 
     Attributes:
         regrets: The regret of each policy in each slot's world.
@@ -126,7 +122,8 @@ class DigDecTables(Struct):
         owners, comparators = infosets.world_models[worlds], infosets.world_policies[worlds]
         errors = None
         if error != "none":
-            errors = bellman_errors(models, infosets, error == "squared", bound)
+            squared, functions = error == "squared", infosets.functions
+            errors = bellman_errors(models, values, functions, infosets.firsts, squared, bound)
         roundings = 2 * models.value_roundings() + 16
         parts = owners, comparators, filled, places, None, general, errors
         return cls(np.empty(0), *parts, roundings, models.shape)._with_tables(values, laws)
@@ -250,7 +247,7 @@ class DigDecTables(Struct):
         solution = self.solve(eta, logarithm(weights), settings, start)
         if self.general is None:
             return solution
-        # The divergence saw zeros, and so kept the adversary from infosets that it may use.
+        # The divergence took such weights for zeros, which barred infosets the adversary may use.
         flushed = is_subnormal(weights).any()
         upper = jnp.where(flushed, jnp.inf, solution.upper)
         return solution.replace(upper=upper, converged=solution.converged & ~flushed)
@@ -271,122 +268,10 @@ class DigDecTables(Struct):
         return normalise_logs(jnp.where(jnp.exp(log_rho) > 0, 0, jnp.full_like(log_rho, -jnp.inf)))
 
 
-@follows_user_code
-def dig_dec_tables(
-    models: ModelClass,
-    infosets: Grouping = None,
-    error: str = "average",
-    *,
-    divergence: WorldDivergence = "posterior",
-    residual_bound: float | None = None,
-) -> DigDecTables:
-    """Builds the tables that `jd.pure.dig_dec` solves. Call it outside any transformation.
-
-    Inside one, `tables.at(models)` gives the tables of a class with other parameters.
-
-    Args:
-        models: A class of models with concrete arrays.
-        infosets: How to group the worlds, as in `jd.dig_dec`.
-        error: `"average"`, `"squared"` or `"none"`, as in `jd.dig_dec`.
-        divergence: A name or a function, as in `jd.dig_dec`.
-        residual_bound: The number by whose square the error is divided, as in `jd.dig_dec`.
-
-    Returns:
-        A pytree of tables, whose `len` is the number of infosets.
-
-    Example:
-        >>> import jaxdec as jd
-        >>> models = jd.models.bernoulli_bandit([[0.7, 0.3], [0.4, 0.6]])
-        >>> len(jd.pure.dig_dec_tables(models, infosets=[0, 0], error="none"))
-        1
-    """
-    error, divergence = checks.choice("error", error, ERRORS), checked_divergence(divergence)
-    models = decision_class(models, divergence, None)
-    groups = infosets_for(models, infosets, divergence)
-    return DigDecTables.of(models, groups, error, divergence, checked_bound(residual_bound))
-
-
-@compiled
-def dig_dec(
-    tables: DigDecTables,
-    eta: ArrayLike,
-    reference: ArrayLike,
-    *,
-    solver: Solver = "auto",
-    atol: ArrayLike | None = None,
-    rtol: ArrayLike | None = None,
-    max_steps: ArrayLike | None = None,
-    warm_start: Strategies | None = None,
-) -> Solution[Array]:
-    """Computes one Dig-DEC inside `jit`, `vmap`, `scan` or `grad`.
-
-    The coefficient is that of `jd.dig_dec`. This function neither validates its arrays nor warns.
-    `value` has a gradient in `eta`, in `reference`, and in the class that `tables.at` was given. In
-    a weight of zero it is the one-sided derivative, which costs a second solve. That derivative
-    grows exponentially in `eta` for an infoset that the adversary wants.
-
-    Args:
-        tables: What `dig_dec_tables` returned, or `tables.at(models)`.
-        eta: The rate, one positive number.
-        reference: Weights of shape `[infosets]`, which are normalised.
-        solver: A method's name, as in `jd.dig_dec`. It must be static.
-        atol: The absolute width of bracket at which the solve stops, as in `jd.pure.solve_game`.
-        rtol: The width allowed as a share of the value.
-        max_steps: The most iterations, 200,000 by default.
-        warm_start: The `warm_start` of the solution of a nearby problem of the same shape.
-
-    Returns:
-        A `jd.Solution` of JAX arrays. `lower` and `upper` are a certified bracket, and `converged`
-        says whether it is as narrow as was asked for.
-
-    Example:
-        >>> import jaxdec as jd
-        >>> models = jd.models.bernoulli_bandit([[0.7, 0.3], [0.4, 0.6]])
-        >>> solution = jd.pure.dig_dec(jd.pure.dig_dec_tables(models), 1.0, [0.5, 0.5])
-        >>> print(f"{solution.value:.2f}")
-        0.01
-    """
-    weights = jnp.asarray(reference, as_float(tables.regrets).dtype)
-    settings = Settings(solver, atol, rtol, max_steps)
-    solution = tables.solve_at(eta, weights, settings, warm_start)
-    fixed = jax.lax.stop_gradient((tables, jnp.asarray(eta, weights.dtype)))
-    return solution.replace(value=solution.value + _at_zero_weights(*fixed, weights))
-
-
-@jax.custom_jvp
-def _at_zero_weights(
-    tables: DigDecTables, eta: Float[Array, ""], weights: Float[Array, " infosets"]
-) -> Float[Array, ""]:
-    """Returns zero, with the one-sided derivative of Dig-DEC in each weight that is zero."""
-    return jnp.zeros((), weights.dtype)
-
-
-@_at_zero_weights.defjvp
-def _at_zero_weights_jvp(
-    primals: tuple[DigDecTables, Array, Array], tangents: tuple[DigDecTables, Array, Array]
-) -> tuple[Array, Array]:
-    """The adversary puts a multiple of a small weight on its infoset. A second solve finds it."""
-    tables, eta, weights = jax.lax.stop_gradient(primals)
-    absent, limits = ~(weights > 0), jnp.finfo(weights.dtype)
-    small_weight, settings = limits.tiny**0.25, Settings()
-    if tables.general is not None:
-        # Here nu's accuracy is absolute, so the weight must stand well above the gap.
-        small_weight, settings = limits.eps**0.4, Settings(atol=limits.eps**0.8)
-
-    def slopes(_: Array) -> Array:
-        nearby = jnp.where(absent, small_weight * weights.sum(), weights)
-        return jax.grad(lambda rho: tables.solve(eta, jnp.log(rho), settings).value)(nearby)
-
-    found = apply_if(absent.any(), slopes, jnp.zeros_like(weights))
-    return jnp.zeros((), weights.dtype), jnp.sum(jnp.where(absent, found, 0) * tangents[2])
-
-
 def checked_divergence(divergence: object) -> WorldDivergence:
-    return (
-        divergence
-        if callable(divergence)
-        else checks.choice("divergence", divergence, _DIVERGENCES)
-    )
+    if callable(divergence):
+        return divergence
+    return checks.choice("divergence", divergence, _DIVERGENCES)
 
 
 def checked_eta(name: str, eta: object) -> Float[np.ndarray, "..."]:

@@ -22,8 +22,8 @@ from jaxdec.objectives.model_free.value_functions import (
     rewards_per_kernel,
 )
 
-_SAME = 1e-12
-_COMPLETE = 1e-9
+_SAME = 1e-12  # value functions this close are put in one infoset
+_CLOSE = 1e-9  # and this close, they count as equal in later checks
 # Those tolerances shrink with a class's values, once the largest is this many times below one.
 _HEADROOM = 100
 _GROUPINGS = ("value_function", "best_policy", "model")
@@ -100,7 +100,7 @@ class Infosets:
         every, labels = ValueFunctions.of(self._models, self._models.values), self.labels.ravel()
         signatures, firsts = every.signatures(), self.firsts
         distances = np.abs(signatures - signatures[firsts[labels]]).max(axis=1)
-        apart = distances > _COMPLETE * _unit(every)
+        apart = distances > _CLOSE * _unit(every)
         if apart.any():
             raise MissingFunctionsError(
                 f"infosets joins different value functions in infoset {labels[apart.argmax()]}, so "
@@ -132,7 +132,7 @@ class Infosets:
         def points(q: Float[Tensor, "infosets ..."]) -> Float[np.ndarray, "infosets entries"]:
             return np.column_stack([q.reshape(len(q), -1), policies])
 
-        known, reach = KDTree(points(functions.q)), _COMPLETE * _unit(functions)
+        known, reach = KDTree(points(functions.q)), _CLOSE * _unit(functions)
         backups = (functions.backup(mdps, model) for model in kernel_models(mdps))
         return all(
             known.query(points(backup), p=np.inf, distance_upper_bound=reach)[0].max() < np.inf
@@ -226,7 +226,7 @@ def grouped(name: str, by: Grouping, models: ModelClass) -> Infosets:
         if not hybrid:
             # Q* settles the best policy, and its value, only if an optimal one is listed.
             best = values.max(axis=1, keepdims=True)
-            keys = np.hstack([np.where(functions.start - best > _COMPLETE * unit, keys, -1), best])
+            keys = np.hstack([np.where(functions.start - best > _CLOSE * unit, keys, -1), best])
         keys = np.hstack([functions.signatures(), keys])
     return Infosets(_equal_rows(keys, _SAME * unit).reshape(shape), models)
 

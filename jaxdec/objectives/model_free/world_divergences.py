@@ -112,9 +112,8 @@ class FullInformation(Struct):
         joint = jnp.tensordot(self.choices, seen, (0, 0), precision="highest")
         priors = dot(self.choices.T, rho.reshape(count, kernels))
         independent = priors[..., None, None] * seen.sum(axis=(0, 1))
-        logs = jnp.log(jnp.where(joint > 0, joint, 1)) - jnp.log(
-            jnp.where(joint > 0, independent, 1)
-        )
+        possible = joint > 0
+        logs = jnp.log(jnp.where(possible, joint, 1)) - jnp.log(jnp.where(possible, independent, 1))
         return (self.visits * (joint * logs).sum(axis=-1)).sum(axis=(0, 1))
 
 

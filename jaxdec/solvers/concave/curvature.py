@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +16,9 @@ from jaxdec.core.arithmetic import dot
 _LARGEST_ELIMINATED = 40
 
 Linear = Callable[[Array], Array]
+# The two right-hand sides of a `System`, or its two unknowns.
+Sides: TypeAlias = tuple[Float[Array, "groups slots"], Float[Array, " borders+1"]]
+Solve = Callable[[Array, Array], Sides]
 
 
 class System(NamedTuple):
@@ -29,9 +32,6 @@ class System(NamedTuple):
     border: Float[Array, "groups slots borders"]
     base: Float[Array, " groups"]
     corner: Float[Array, "borders+1 borders+1"]  # the last unknown has no border
-
-
-Solve = Callable[[Array, Array], tuple[Array, Array]]
 
 
 class Curvature(ABC):
@@ -57,9 +57,7 @@ class DenseCurvature(Curvature):
             jnp.block([[hessian, -border.reshape(size, -1)], [weighted.T, system.corner]])
         )
 
-        def moves(
-            first: Float[Array, "groups slots"], second: Float[Array, " borders+1"]
-        ) -> tuple[Float[Array, "groups slots"], Float[Array, " borders+1"]]:
+        def moves(first: Float[Array, "groups slots"], second: Float[Array, " borders+1"]) -> Sides:
             solved = solve(jnp.concatenate([first.ravel(), second]))
             return solved[:size].reshape(first.shape), solved[size:]
 
@@ -107,9 +105,7 @@ class BlockCurvature(Curvature):
         fixed = jax.scipy.linalg.block_diag(-jnp.eye(rank, dtype=right.dtype), system.corner)
         solve = _factored(fixed + jnp.pad(dot(left, right) * factors, (0, 1)))
 
-        def moves(
-            first: Float[Array, "groups slots"], second: Float[Array, " borders+1"]
-        ) -> tuple[Float[Array, "groups slots"], Float[Array, " borders+1"]]:
+        def moves(first: Float[Array, "groups slots"], second: Float[Array, " borders+1"]) -> Sides:
             uncoupled = forward(first[..., None]).ravel()
             solved = solve(jnp.pad(second, (rank, 0)) - jnp.pad(dot(left, uncoupled), (0, 1)))
             total = uncoupled + dot(right, factors * solved[:-1])

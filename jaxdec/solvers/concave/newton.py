@@ -1,7 +1,9 @@
 """A primal-dual Newton method on: maximise v, subject to F(nu) >= v and nu in the simplex.
 
-A light group must answer p exactly, but has no say in it. If its barrier fell with the others',
-every move of p would throw it off the central path, so its barrier lags behind.
+Each variable times its slack is held near a barrier, which falls towards zero. A light group, one
+with a tiny base, hardly affects p, yet the upper bound needs its ratios to be a best reply to p. If
+its barrier fell as fast as the others', every move of p would throw it off the central path, so
+its barrier is lowered later.
 """
 
 from typing import NamedTuple
@@ -13,19 +15,18 @@ from jaxtyping import Bool, Float, Int
 
 from jaxdec.core.arithmetic import dot
 from jaxdec.core.struct import select
-from jaxdec.solvers.accuracy import Accuracy
+from jaxdec.solvers.certificate import Accuracy
 from jaxdec.solvers.concave.curvature import Solve, System
-from jaxdec.solvers.concave.problem import Bracket, ConcaveGame, Strategies
+from jaxdec.solvers.concave.problem import Bounds, ConcaveGame, Payoffs, Strategies
 
-# From the warm start, then twice from the centre: the most steps, and how far each may go.
+# One attempt begins at the warm start, and two more at the centre.
 _ATTEMPT_STEPS = (30, 80, 250)
-_FRACTIONS_TO_BOUNDARY = (0.99, 0.99, 0.7)
-_FINISHING_STEPS = (80,)
-# Past this many steps, a bracket that is narrow enough ends the search.
-_SETTLING_STEPS = 30
-_CENTRE_IN_START = 1e-2
-_LONGEST_LAG = 1e3
-_FASTEST_FALL = 1e-3
+_FRACTIONS_TO_BOUNDARY = (0.99, 0.99, 0.7)  # how much of the way to a variable's zero a step may go
+_FINISHING_STEPS = (80,)  # the one attempt from a start that is known to be close
+_SETTLING_STEPS = 30  # past this many steps, a bracket that is narrow enough ends the search
+_CENTRE_IN_START = 1e-2  # the weight of the centre in a start, which keeps it off the boundary
+_LONGEST_LAG = 1e3  # a light group's barrier is at most this times (1 + stiffness) the others'
+_FASTEST_FALL = 1e-3  # a step keeps at least this share of the barrier
 _MIN_BARRIER = 0.1  # as a share of the tolerance
 # Damps moves along which F is flat, in units of eps. It does not shift the solution.
 _DAMPING = 1e3
@@ -33,17 +34,17 @@ _DAMPING = 1e3
 
 class _Point(NamedTuple):
     primal: Float[Array, " variables"]  # the ratios, then p
-    slacks: Float[Array, " variables"]  # slots to the ceiling, then each F to the floor
-    ceiling: Float[Array, ""]
-    floor: Float[Array, ""]
+    slacks: Float[Array, " variables"]  # each slot's to the ceiling, then each F's to the floor
+    ceiling: Float[Array, ""]  # above every slot's payoff against p
+    floor: Float[Array, ""]  # below every policy's F
     barrier: Float[Array, ""]
 
 
 class _Search(NamedTuple):
     point: _Point
-    payoffs: Float[Array, "groups slots policies"]
+    payoffs: Payoffs
     best: Strategies
-    bracket: Bracket
+    bracket: Bounds
     steps: Int[Array, ""]
 
 
@@ -54,7 +55,7 @@ def newton(
     max_steps: Int[Array, ""],
     *,
     distance: Float[Array, ""] | None = None,
-) -> tuple[Strategies, Bracket, Int[Array, ""]]:
+) -> tuple[Strategies, Bounds, Int[Array, ""]]:
     """Iterates until the bracket is narrow enough, and the light groups have settled too.
 
     `distance` is the gap of `start` in this very game, as a share of the scale. With it, the
@@ -63,16 +64,14 @@ def newton(
     limits = _ATTEMPT_STEPS if distance is None else _FINISHING_STEPS
     blend = _CENTRE_IN_START if distance is None else jnp.minimum(distance, _CENTRE_IN_START)
 
-    def target_gap(bracket: Bracket) -> Float[Array, ""]:
-        """One more step buys two digits, so a large value gets them in absolute terms too."""
+    def target_gap(bracket: Bounds) -> Float[Array, ""]:
+        """Aims 100 times inside a relative tolerance, since two digits cost only one step."""
         return jnp.maximum(accuracy.atol, accuracy.tolerance(bracket.lower, bracket.upper) / 100)
 
-    def excess(bracket: Bracket) -> Float[Array, ""]:
-        return jnp.maximum(bracket.upper - bracket.lower - target_gap(bracket), 0)
+    def excess(bracket: Bounds) -> Float[Array, ""]:
+        return jnp.maximum(bracket.gap - target_gap(bracket), 0)
 
-    def keep_best(
-        search: _Search, point: _Point, payoffs: Float[Array, "groups slots policies"]
-    ) -> _Search:
+    def keep_best(search: _Search, point: _Point, payoffs: Payoffs) -> _Search:
         strategies, old = _strategies(game, point.primal), search.bracket
         new = game.bracket(strategies, payoffs)
         better = jnp.where(
@@ -109,9 +108,8 @@ def newton(
         return search, jnp.where(failed(search), number + 1, len(limits))
 
     centre = game.centre(start)
-    unbounded = jnp.full_like(accuracy.scale, jnp.inf)
     point, payoffs = jax.tree.map(jnp.zeros_like, jax.eval_shape(_first_point, game, centre, blend))
-    no_bracket = Bracket(-unbounded, unbounded, unbounded)
+    no_bracket = Bounds.unproven(accuracy.scale)
     first = jnp.where(start.p.sum() > 0, 0, 1).astype(jnp.int32)
     state = (_Search(point, payoffs, centre, no_bracket, jnp.int32(0)), first)
     search, _ = jax.lax.while_loop(lambda state: state[1] < len(limits), attempt, state)
@@ -144,7 +142,7 @@ def _levels(
 
 def _first_point(
     game: ConcaveGame, start: Strategies, blend: Float[Array, ""] | float
-) -> tuple[_Point, Float[Array, "groups slots policies"]]:
+) -> tuple[_Point, Payoffs]:
     """Returns a point near the central path, and its payoffs.
 
     The smaller the gap of `start`, the further along the path it is.
@@ -164,7 +162,7 @@ def _first_point(
 def _advance(
     game: ConcaveGame,
     point: _Point,
-    payoffs: Float[Array, "groups slots policies"],
+    payoffs: Payoffs,
     least: Float[Array, ""],
     fraction_to_boundary: Float[Array, ""],
 ) -> _Point:
@@ -216,7 +214,7 @@ def _advance(
 def _newton_solver(
     game: ConcaveGame,
     strategies: Strategies,
-    centred: Float[Array, "groups slots policies"],
+    centred: Payoffs,
     stiffness: Float[Array, " variables"],
 ) -> Solve:
     """Factors the system for the moves of the ratios, and then of p, the ceiling and the floor."""

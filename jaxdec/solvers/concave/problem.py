@@ -1,7 +1,7 @@
 """Min over p of max over nu of p . F(nu), with each F_k concave, and its certificate."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -12,20 +12,32 @@ from jaxdec.core.arithmetic import dot, relative_rounding, weighted_sum, weighte
 from jaxdec.core.struct import Struct
 from jaxdec.solvers.concave.curvature import Curvature, DenseCurvature
 
+Ratios: TypeAlias = Float[Array, "groups slots"]
+Payoffs: TypeAlias = Float[Array, "groups slots policies"]
+
 
 class Strategies(NamedTuple):
     """The minimiser's `p` and the maximiser's `ratios`. An all-zero `p` asks for a cold start."""
 
     p: Float[Array, " policies"]
-    ratios: Float[Array, "groups slots"]
+    ratios: Ratios
 
 
-class Bracket(NamedTuple):
+class Bounds(NamedTuple):
     """The bounds that strategies prove. `slack` is the groups' mean shortfall from a best reply."""
 
     lower: Float[Array, ""]
     upper: Float[Array, ""]
     slack: Float[Array, ""]
+
+    @classmethod
+    def unproven(cls, like: Float[Array, ""]) -> "Bounds":
+        infinity = jnp.full_like(like, jnp.inf)
+        return cls(-infinity, infinity, infinity)
+
+    @property
+    def gap(self) -> Float[Array, ""]:
+        return self.upper - self.lower
 
 
 class ConcaveGame(Struct, ABC):
@@ -45,22 +57,15 @@ class ConcaveGame(Struct, ABC):
     stiffness: Float[Array, ""]
 
     @abstractmethod
-    def payoffs(
-        self, ratios: Float[Array, "groups slots"]
-    ) -> Float[Array, "groups slots policies"]:
-        """Returns F's Jacobian, with F extended so that F(c nu) = c F(nu).
-
-        It is zero in slots that are not live.
-        """
+    def payoffs(self, ratios: Ratios) -> Payoffs:
+        """Returns F's Jacobian, zero where not live. F is extended so that F(c nu) = c F(nu)."""
 
     @abstractmethod
     def scale(self) -> Float[Array, ""]:
         """Returns the largest absolute payoff."""
 
     @abstractmethod
-    def payoff_error(
-        self, ratios: Float[Array, "groups slots"], payoffs: Float[Array, "groups slots policies"]
-    ) -> Float[Array, "groups slots policies"]:
+    def payoff_error(self, ratios: Ratios, payoffs: Payoffs) -> Payoffs:
         """Returns how far each computed payoff may lie from the true one."""
 
     def curvature(self, strategies: Strategies) -> Curvature:
@@ -76,13 +81,11 @@ class ConcaveGame(Struct, ABC):
         live = jnp.take_along_axis(self.live, slots, axis=1)
         return _Part(self.log_base, live, self.stiffness, self, slots, policies)
 
-    def spread(
-        self, slots: Int[Array, "groups kept_slots"], ratios: Float[Array, "groups kept_slots"]
-    ) -> Float[Array, "groups slots"]:
+    def spread(self, slots: Int[Array, "groups kept_slots"], ratios: Ratios) -> Ratios:
         """Returns all the ratios from those of a part. The other slots get negligible ones."""
         held = jnp.where(jnp.take_along_axis(self.live, slots, axis=1), ratios, 0)
-        trace = jnp.finfo(ratios.dtype).eps ** 2 * held.sum(axis=1, keepdims=True)
-        whole = jnp.broadcast_to(trace, self.live.shape)
+        negligible = jnp.finfo(ratios.dtype).eps ** 2 * held.sum(axis=1, keepdims=True)
+        whole = jnp.broadcast_to(negligible, self.live.shape)
         return jnp.where(self.live, whole.at[jnp.arange(len(slots))[:, None], slots].set(ratios), 1)
 
     def value(self, strategies: Strategies) -> Float[Array, ""]:
@@ -96,29 +99,24 @@ class ConcaveGame(Struct, ABC):
         return jnp.exp(self.log_base)[:, None] * self.live
 
     @property
-    def even(self) -> Float[Array, "groups slots"]:
+    def even(self) -> Ratios:
         """The ratios that split each group's base evenly. Those that are not live are one."""
-        return jnp.where(self.live, 1 / self.live.sum(axis=1, keepdims=True), 1).astype(
-            self.log_base.dtype
-        )
+        shares = 1 / self.live.sum(axis=1, keepdims=True)
+        return jnp.where(self.live, shares, 1).astype(self.log_base.dtype)
 
     def centre(self, like: Strategies) -> Strategies:
         return Strategies(jnp.full_like(like.p, 1 / len(like.p)), self.even)
 
-    def normalised(self, ratios: Float[Array, "groups slots"]) -> Float[Array, "groups slots"]:
+    def normalised(self, ratios: Ratios) -> Ratios:
         """Returns the ratios, scaled so that nu sums to one."""
         total = weighted_sum(self.base.ravel(), ratios.ravel())
         return jnp.where(self.live, ratios / total, 1)
 
-    def mean(
-        self, ratios: Float[Array, "groups slots"], table: Float[Array, "groups slots policies"]
-    ) -> Float[Array, " policies"]:
+    def mean(self, ratios: Ratios, table: Payoffs) -> Float[Array, " policies"]:
         """Returns the mean of `table` under nu. For the payoffs, that is F(nu)."""
         return weighted_sum((self.base * ratios).ravel(), table.reshape(ratios.size, -1))
 
-    def bracket(
-        self, strategies: Strategies, payoffs: Float[Array, "groups slots policies"]
-    ) -> Bracket:
+    def bracket(self, strategies: Strategies, payoffs: Payoffs) -> Bounds:
         """Returns the certified bounds of `strategies`, given their `payoffs`.
 
         By concavity, no nu earns more against p than the best slot's payoff at this nu.
@@ -132,7 +130,7 @@ class ConcaveGame(Struct, ABC):
         held = ratios * self.live
         shortfalls = (held * (upper - replies)).sum(axis=1) / jnp.maximum(held.sum(axis=1), 1)
         usable = jnp.isfinite(lower) & jnp.isfinite(upper)
-        return Bracket(
+        return Bounds(
             jnp.where(usable, lower, -jnp.inf),
             jnp.where(usable, upper, jnp.inf),
             jnp.where(usable, shortfalls.mean(), jnp.inf),
@@ -140,27 +138,21 @@ class ConcaveGame(Struct, ABC):
 
 
 class _Part(ConcaveGame):
+    """A game on some slots and policies, which computes the whole game's payoffs to read them."""
+
     whole: ConcaveGame
     slots: Int[Array, "groups kept_slots"]
     policies: Int[Array, " kept_policies"]
 
-    def payoffs(
-        self, ratios: Float[Array, "groups kept_slots"]
-    ) -> Float[Array, "groups kept_slots kept_policies"]:
+    def payoffs(self, ratios: Ratios) -> Payoffs:
         return self._chosen(self.whole.payoffs(self.whole.spread(self.slots, ratios)))
 
     def scale(self) -> Float[Array, ""]:
         return self.whole.scale()
 
-    def payoff_error(
-        self,
-        ratios: Float[Array, "groups kept_slots"],
-        payoffs: Float[Array, "groups kept_slots kept_policies"],
-    ) -> Float[Array, "groups kept_slots kept_policies"]:
+    def payoff_error(self, ratios: Ratios, payoffs: Payoffs) -> Payoffs:
         ratios = self.whole.spread(self.slots, ratios)
         return self._chosen(self.whole.payoff_error(ratios, self.whole.payoffs(ratios)))
 
-    def _chosen(
-        self, table: Float[Array, "groups slots policies"]
-    ) -> Float[Array, "groups kept_slots kept_policies"]:
+    def _chosen(self, table: Payoffs) -> Payoffs:
         return jnp.take_along_axis(table, self.slots[..., None], axis=1)[..., self.policies]

@@ -5,12 +5,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxdec.core import checks
-from jaxdec.solvers.accuracy import Accuracy, tolerances
-from jaxdec.solvers.concave.finish import descend_and_finish
-from jaxdec.solvers.concave.mirror_prox import mirror_prox
+from jaxdec.solvers.certificate import Accuracy
+from jaxdec.solvers.concave.mirror_prox import descend_and_finish, mirror_prox
 from jaxdec.solvers.concave.newton import newton
 from jaxdec.solvers.concave.problem import ConcaveGame, Strategies
-from jaxdec.solvers.simplices import Simplices
+from jaxdec.solvers.game import Simplices
 from jaxdec.solvers.solution import Solution
 from jaxdec.solvers.solve import Settings
 
@@ -21,7 +20,7 @@ def solve_concave(game: ConcaveGame, settings: Settings, start: Strategies) -> S
     """Solves `game`. The solution's `nu` is [groups, slots], and `warm_start` is `Strategies`."""
     frozen, settings, start = jax.lax.stop_gradient((game, settings, start))
     scale = frozen.scale()
-    accuracy = Accuracy(scale, *tolerances(scale, 0, settings.atol, settings.rtol))
+    accuracy = Accuracy.wanted(scale, settings.atol, settings.rtol)
     max_steps, finish_steps = settings.step_budget(accuracy.solvable), None
     if callable(settings.solver):
         p, ratios = settings.solver(frozen)

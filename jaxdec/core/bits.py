@@ -1,10 +1,16 @@
-"""Extremes found by comparing bit patterns. The CPU vectorises that, but not a float's maximum."""
+"""Floats read as bit patterns, where their own arithmetic is slow or inexact.
+
+The CPU vectorises the maximum of integers, but not of floats. And XLA takes subnormal numbers,
+those below the smallest normal float, for zero.
+"""
+
+import math
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 
 def extremes(table: Float[Array, "..."]) -> tuple[Float[Array, ""], Float[Array, ""]]:
@@ -53,3 +59,22 @@ def _ends(keys: Int[Array, " entries"]) -> tuple[Int[Array, ""], Int[Array, ""]]
         lambda first, second: (jnp.minimum(first[0], second[0]), jnp.maximum(first[1], second[1])),
         (0,),
     )
+
+
+def is_subnormal(values: Float[Array, " *shape"]) -> Bool[Array, " *shape"]:
+    multiples = _magnitude_bits(values)
+    return (multiples > 0) & (multiples < 2 ** jnp.finfo(values.dtype).nmant)
+
+
+def logarithm(weights: Float[Array, " *shape"]) -> Float[Array, " *shape"]:
+    """Returns the logarithm, even of subnormal weights. At those and at zero its gradient is 0."""
+    limits, normal = jnp.finfo(weights.dtype), weights > 0
+    # A subnormal number's bits count multiples of the smallest one.
+    multiples = jnp.where(is_subnormal(weights), _magnitude_bits(weights), 0).astype(weights.dtype)
+    small = jnp.log(multiples) + (limits.minexp - limits.nmant) * math.log(2)
+    return jnp.where(normal, jnp.log(jnp.where(normal, weights, 1)), small)
+
+
+def _magnitude_bits(values: Float[Array, " *shape"]) -> Int[Array, " *shape"]:
+    bits = _bits(jax.lax.stop_gradient(values))
+    return bits & np.iinfo(bits.dtype).max

@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 import scipy.optimize
 
-from jaxdec.solvers.accuracy import Accuracy
-from jaxdec.solvers.convex.game import ConvexGame, Response
-from jaxdec.solvers.convex.solve import solve_convex
-from jaxdec.solvers.convex.sphere import sphere_multipliers
-from jaxdec.solvers.simplices import Simplices
+from jaxdec.objectives.continuous.game import sphere_multipliers
+from jaxdec.solvers.certificate import Accuracy
+from jaxdec.solvers.convex import ConvexGame, Response, solve_convex
+from jaxdec.solvers.game import Simplices
 
 pytestmark = pytest.mark.usefixtures("float64")
 

@@ -1,1 +1,0 @@
-"""Forms of a class in which a DEC's games are quicker to solve than from their matrices."""

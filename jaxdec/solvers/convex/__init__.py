@@ -1,1 +1,0 @@
-"""Games in which each row pays a convex function of the minimiser's strategy."""
