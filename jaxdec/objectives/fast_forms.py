@@ -26,7 +26,7 @@ Reference = TypeVar("Reference")
 # Makes a computed bound on the divergences safely larger than the true ones.
 _MARGIN = 1.001
 _ARMS_PER_PASS = 2  # how many arms' payoffs one pass over the models adds up
-# A table is cut into so many slices, which are added first, so that no copy of it is ever whole.
+# So many slices of a table are added up before a product with it, which shrinks the temporary.
 _FOLDS = 8
 # The quadratic form is written out term by term, which compiles slowly past this.
 _MAX_DIMENSIONS = 16

@@ -150,9 +150,8 @@ def descend(certifier: Certifier, descent: Descent, max_steps: Int[Array, ""]) -
     leader = select(gap(average) < gap(epoch.current), average, epoch.current)
     best = _better_halves(columns, _better_halves(columns, descent.best, average), epoch.current)
     age = epoch.steps - descent.anchor_steps
-    due = (gap(leader) <= _RESTART_DECAY * descent.anchor_gap) | (
-        age >= _RESTART_SHARE * epoch.steps
-    )
+    has_shrunk = gap(leader) <= _RESTART_DECAY * descent.anchor_gap
+    due = has_shrunk | (age >= _RESTART_SHARE * epoch.steps)
     restarted = Descent(
         _new_epoch(certifier, leader, epoch.length, epoch.steps),
         leader,

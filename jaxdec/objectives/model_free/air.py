@@ -12,12 +12,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Bool, Float, Int
 
 from jaxdec.core import checks
-from jaxdec.core.arithmetic import (
-    as_float,
-    normalise_logs,
-    relative_rounding,
-    weighted_sum_depth,
-)
+from jaxdec.core.arithmetic import as_float, normalise_logs, relative_rounding, weighted_sum_depth
 from jaxdec.core.bits import is_subnormal, logarithm
 from jaxdec.core.compiling import compiled
 from jaxdec.core.struct import STATIC, Struct
@@ -32,10 +27,7 @@ from jaxdec.objectives.model_free.infosets import (
     grouped,
     with_estimation_policies,
 )
-from jaxdec.objectives.model_free.value_functions import (
-    BellmanErrors,
-    bellman_errors,
-)
+from jaxdec.objectives.model_free.value_functions import BellmanErrors, bellman_errors
 from jaxdec.objectives.model_free.world_divergences import (
     FullInformation,
     UserDivergence,

@@ -10,12 +10,7 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float, Int
 
-from jaxdec.core.arithmetic import (
-    as_float,
-    relative_rounding,
-    weighted_sum,
-    weighted_sum_depth,
-)
+from jaxdec.core.arithmetic import as_float, relative_rounding, weighted_sum, weighted_sum_depth
 from jaxdec.core.compiling import compiled
 from jaxdec.core.struct import STATIC, Struct
 from jaxdec.core.types import Tensor
@@ -24,10 +19,7 @@ from jaxdec.models.base import ModelClass
 from jaxdec.models.mdps.hybrid import HybridMDP
 from jaxdec.objectives.coefficient import RoundedGame
 from jaxdec.objectives.model_free.infosets import Infosets
-from jaxdec.objectives.model_free.value_functions import (
-    BellmanErrors,
-    bellman_errors,
-)
+from jaxdec.objectives.model_free.value_functions import BellmanErrors, bellman_errors
 from jaxdec.solvers.game import Game, MatrixGame
 from jaxdec.solvers.solution import Solution, WarmStart
 from jaxdec.solvers.solve import Settings, solve
@@ -88,7 +80,10 @@ class OptimisticDecTables(Struct):
             models: A class with as many models and policies as the one that built the tables.
 
         Returns:
-            Tables of the same shapes. Any other shape of `models` raises a `ValueError`.
+            Tables of the same shapes.
+
+        Raises:
+            ValueError: If `models` has another shape.
         """
         models = of_shape(models, self.values.shape).prepare()
         values = models.policy_values()

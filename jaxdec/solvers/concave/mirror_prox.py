@@ -58,16 +58,13 @@ def mirror_prox(
     """Iterates until the gap is small enough, and returns the best point, its bounds and steps."""
 
     def with_bracket(strategies: Strategies) -> tuple[Strategies, Bounds]:
-        strategies = Strategies(
-            strategies.p / strategies.p.sum(), game.normalised(strategies.ratios)
-        )
-        return strategies, game.bracket(strategies, game.payoffs(strategies.ratios))
+        p, ratios = strategies.p / strategies.p.sum(), game.normalised(strategies.ratios)
+        return Strategies(p, ratios), game.bracket(Strategies(p, ratios), game.payoffs(ratios))
 
     def unfinished(search: _Search) -> Bool[Array, ""]:
         lower, upper, _ = search.bracket
-        return (
-            ~accuracy.accepts(lower, upper) & (search.epoch.steps < max_steps) & (upper < jnp.inf)
-        )
+        wanted = ~accuracy.accepts(lower, upper)
+        return wanted & (search.epoch.steps < max_steps) & (upper < jnp.inf)
 
     def advance(search: _Search) -> _Search:
         stop = jnp.minimum(search.epoch.steps + _STEPS_BETWEEN_CHECKS, max_steps)
@@ -76,9 +73,8 @@ def mirror_prox(
         leader, bracket = select(average[1].gap < last[1].gap, average, last)
         best = select(bracket.gap < search.bracket.gap, (leader, bracket), search[-2:])
         age = epoch.steps - search.anchor_steps
-        due = (bracket.gap <= _RESTART_DECAY * search.anchor_gap) | (
-            age >= _RESTART_SHARE * epoch.steps
-        )
+        has_shrunk = bracket.gap <= _RESTART_DECAY * search.anchor_gap
+        due = has_shrunk | (age >= _RESTART_SHARE * epoch.steps)
         restarted = (epoch._replace(current=leader, total=zero_total), bracket.gap, epoch.steps)
         return _Search(*select(due, restarted, (epoch, *search[1:3])), *best)
 
@@ -93,7 +89,7 @@ def mirror_prox(
 def _step(game: ConcaveGame, epoch: _Epoch) -> _Epoch:
     """Takes one step, and undoes it if the moves interact too much for their lengths."""
     old = epoch.current
-    # Past the inverse stiffness, a group too light to show in the test below would oscillate.
+    # The test below cannot see a group with a tiny base, which a longer step would make oscillate.
     lengths = epoch.length, jnp.minimum(epoch.length, 0.9 / game.stiffness)
     least = _FLOOR * jnp.finfo(old.p.dtype).eps
 
@@ -187,8 +183,8 @@ def _finish(
     slots, policies = _likeliest(game, found.strategies, accuracy.unit, shape)
     start = Strategies(p[policies], jnp.take_along_axis(ratios, slots, axis=1))
     distance = found.bracket.gap / accuracy.unit
-    small = game.part(slots, policies)
-    part, _, steps = newton(small, accuracy.halved(), start, max_steps, distance=distance)
+    halved, small = accuracy.halved(), game.part(slots, policies)
+    part, _, steps = newton(small, halved, start, max_steps, distance=distance)
     ratios = game.normalised(game.spread(slots, part.ratios))
     strategies = Strategies(jnp.zeros_like(p).at[policies].set(part.p), ratios)
     return strategies, game.bracket(strategies, game.payoffs(ratios)), steps
