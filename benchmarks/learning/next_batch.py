@@ -11,7 +11,7 @@ from benchmarks.learning.intervals import interval
 from benchmarks.tables import Table
 from jaxdec.cli.tables.counts import read_arms
 from jaxdec.cli.tables.source import Source
-from jaxdec.models.continuous.weak_prior import weak_beta_prior
+from jaxdec.models.continuous.counts import weak_beta_prior
 
 SEEDS, BATCHES = 400, 10
 # For each file: its columns of successes and of trials, and the size of a batch.

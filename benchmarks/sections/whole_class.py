@@ -11,7 +11,7 @@ import jaxdec as jd
 from benchmarks.peers.settings import EXACT, Timing, ranked, settings_table
 from benchmarks.sections.dig_dec import CLARABEL_OPTIONS, GAP, median_seconds
 from benchmarks.tables import Table, number
-from jaxdec.models.continuous.regions import Span, UnitBox
+from jaxdec.models.continuous.base import Span, UnitBox
 from jaxdec.objectives.continuous.dec import whole_class_dec
 from jaxdec.solvers.solve import DEFAULTS
 

@@ -10,10 +10,9 @@ from jaxdec.core import checks
 from jaxdec.models import ContinuousClass, ModelClass
 from jaxdec.models.bandits.bernoulli import checked_counts
 from jaxdec.models.continuous.beta import BetaBernoulli
-from jaxdec.models.continuous.counts import fit_beta_prior
+from jaxdec.models.continuous.counts import fit_beta_prior, weak_beta_prior
 from jaxdec.models.continuous.dirichlet import DirichletMDP
 from jaxdec.models.continuous.linear import LinearGaussian
-from jaxdec.models.continuous.weak_prior import weak_beta_prior
 
 _MIN_COUNT, _MAX_COUNT = 1e-6, 1e11
 

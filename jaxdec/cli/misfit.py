@@ -6,8 +6,8 @@ import numpy as np
 
 import jaxdec as jd
 from jaxdec.models import ContinuousClass, ModelClass
+from jaxdec.models.coverage import value_standard_error
 from jaxdec.models.misfit.base import FALSE_ALARM_RATE
-from jaxdec.models.sampling_error import value_standard_error
 from jaxdec.runs.job import Job
 
 REJECTIONS_NOTE = (

@@ -14,9 +14,8 @@ from jaxdec.core.text import printable
 from jaxdec.goals import Goal
 from jaxdec.models import ContinuousClass, ModelClass
 from jaxdec.models.bandits.duels import Duels, pair_names
-from jaxdec.models.coverage import ALL_POLICIES, ESTIMATES, LISTED_POLICIES
+from jaxdec.models.coverage import ALL_POLICIES, ESTIMATES, LISTED_POLICIES, is_sample
 from jaxdec.models.mdps.tabular import TabularMDP
-from jaxdec.models.samples import is_sample
 from jaxdec.objectives.model_free.infosets import Infosets
 from jaxdec.solvers.solution import Solution
 

@@ -24,9 +24,8 @@ from jaxdec.core.resources import Resources
 from jaxdec.measures import Measure
 from jaxdec.models import ContinuousClass, ModelClass
 from jaxdec.models.bandits.duels import Duels
-from jaxdec.models.coverage import ALL_POLICIES, coverage
+from jaxdec.models.coverage import ALL_POLICIES, coverage, is_sample
 from jaxdec.models.mdps.tabular import TabularMDP
-from jaxdec.models.samples import is_sample
 
 _FORMAT = {"format": "jaxdec-report", "version": 1}
 _GOALS = ("regret", "pac", "reward-free", "model-estimation", "preference")

@@ -13,7 +13,7 @@ from jaxdec.models.arguments import model_number, required_form
 from jaxdec.models.base import ModelClass
 from jaxdec.models.episodic.availability import require_available, stand_ins
 from jaxdec.models.episodic.planning import step_of
-from jaxdec.models.games.markov_game import MarkovGame
+from jaxdec.models.games import MarkovGame
 from jaxdec.solvers import stage_games
 
 KINDS = ("nash", "ce", "cce")

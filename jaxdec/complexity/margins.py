@@ -18,8 +18,7 @@ from jaxdec.core import checks
 from jaxdec.core.devices import double_precision
 from jaxdec.models.base import ModelClass
 from jaxdec.models.control.nonlinear import NonlinearControl
-from jaxdec.models.coverage import LISTED_POLICIES
-from jaxdec.models.sampling_error import Estimate
+from jaxdec.models.coverage import LISTED_POLICIES, Estimate
 from jaxdec.objectives.dec import Objective
 from jaxdec.objectives.divergence import Divergence, average_divergence
 

@@ -20,7 +20,7 @@ from jaxdec.complexity.margins import APPROXIMATE, PROVED, RISK, GameMargins, st
 from jaxdec.complexity.worst_case.search import Search, WorstCase
 from jaxdec.core.arithmetic import dot
 from jaxdec.models.base import ModelClass
-from jaxdec.models.sampling_error import Estimate
+from jaxdec.models.coverage import Estimate
 from jaxdec.objectives.dec import AtReference, Objective
 from jaxdec.objectives.divergence import Divergence
 from jaxdec.objectives.goals.base import Goal

@@ -26,8 +26,8 @@ from jaxdec.learners.beliefs.regression import RegressionView
 from jaxdec.learners.beliefs.tables import Tables
 from jaxdec.learners.decision import Decision, decision_of
 from jaxdec.learners.gamma_search import GAMMAS, GammaChoice, Search, cold_starts
+from jaxdec.models.bandits.gaussian import UnboundedGaussian
 from jaxdec.models.base import ModelClass
-from jaxdec.models.continuous.normal import UnboundedGaussian
 from jaxdec.objectives.continuous.dec import cold_start, whole_class_dec
 from jaxdec.objectives.continuous.intervals import interval_dec
 from jaxdec.objectives.dec import AtReference, Objective

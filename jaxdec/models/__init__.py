@@ -11,30 +11,42 @@ from jaxdec.models.continuous.beta import beta_bernoulli
 from jaxdec.models.continuous.dirichlet import dirichlet_mdp
 from jaxdec.models.continuous.linear import linear_gaussian
 from jaxdec.models.continuous.priors import from_prior
-from jaxdec.models.control.constructors import nonlinear_control, random_nonlinear_control
+from jaxdec.models.control.constructors import nonlinear_control
 from jaxdec.models.control.nonlinear import NonlinearControl
+from jaxdec.models.coverage import Estimate
 from jaxdec.models.covers.base import Cover, bandit_cover
 from jaxdec.models.covers.mdps import linear_mixture_cover, tabular_cover
 from jaxdec.models.episodic.trajectories import Trajectory
-from jaxdec.models.examples.bandits import omle_separation, revealing_actions, revealing_bandit
-from jaxdec.models.examples.mdps import combination_lock, deep_sea, river_swim, tree_mdp
-from jaxdec.models.examples.model_free import hybrid_rooms, optimism_separation, prize_rooms
-from jaxdec.models.examples.monitoring import (
+from jaxdec.models.examples.bandits import (
     apple_tasting,
     dynamic_pricing,
     label_efficient_prediction,
+    omle_separation,
+    optimism_separation,
+    random_glm_bandit,
     random_partial_monitoring,
+    revealing_actions,
+    revealing_bandit,
+)
+from jaxdec.models.examples.mdps import (
+    combination_lock,
+    deep_sea,
+    hybrid_rooms,
+    prize_rooms,
+    river_swim,
+    tree_mdp,
 )
 from jaxdec.models.examples.pomdps import random_pomdp, random_psr, tiger
 from jaxdec.models.examples.structured import (
     random_contextual_bandit,
     random_exponential_family_mdp,
-    random_glm_bandit,
     random_linear_mdp,
     random_linear_mixture_mdp,
     random_low_rank_mdp,
+    random_markov_game,
+    random_nonlinear_control,
 )
-from jaxdec.models.games.constructors import markov_game, random_markov_game
+from jaxdec.models.games import markov_game
 from jaxdec.models.mdps.constructors import tabular_mdp
 from jaxdec.models.mdps.gym import from_gymnasium
 from jaxdec.models.mdps.hybrid import hybrid_mdp
@@ -45,12 +57,10 @@ from jaxdec.models.mdps.structured import (
     linear_mixture_mdp,
     low_rank_mdp,
 )
-from jaxdec.models.outcomes.finite import finite
-from jaxdec.models.outcomes.monitoring import partial_monitoring
+from jaxdec.models.outcomes import finite, partial_monitoring
 from jaxdec.models.pomdps.constructors import pomdp, psr
 from jaxdec.models.pomdps.process import Process
 from jaxdec.models.records import Facts, Feedback, SquaredTerm, Structure
-from jaxdec.models.sampling_error import Estimate
 from jaxdec.models.streams.base import Context, Stream
 from jaxdec.models.streams.functions import function_stream
 from jaxdec.models.streams.live import live_stream

@@ -17,7 +17,7 @@ from jaxdec.core.types import Tensor
 from jaxdec.models.base import ModelClass
 from jaxdec.models.chunks import chunk_length
 from jaxdec.models.continuous.base import ContinuousClass
-from jaxdec.models.samples import as_sample, is_sample
+from jaxdec.models.coverage import as_sample, is_sample
 from jaxdec.models.streams.base import Stream
 
 # Weights, strategies, products and their temporaries, each with an entry for every model.
@@ -110,9 +110,8 @@ def checked_footprint(
     shared = sum(8 * math.prod(np.shape(leaf)) for leaf in jax.tree.leaves(context))
     per_solve = models.working_bytes()
     if streamed:
-        per_solve = per_solve // len(models) * chunk_length(models) + _VECTORS_PER_SOLVE * 8 * len(
-            models
-        )
+        per_chunk = per_solve // len(models) * chunk_length(models)
+        per_solve = per_chunk + _VECTORS_PER_SOLVE * 8 * len(models)
     per_solve = max(per_solve, solver_bytes)
     size, policies = models.shape
     checks.memory(

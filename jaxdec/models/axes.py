@@ -1,4 +1,4 @@
-"""Checking that several arguments agree on the lengths of their named axes."""
+"""Checking the sizes that constructors are given: the lengths of named axes, and counts."""
 
 import numpy as np
 from jaxtyping import Float, Shaped
@@ -44,7 +44,7 @@ class Axes:
         required = [word for word in words if not word.startswith("[")]
         values = checks.numbers(name, self.labels.aligned(name, value, ", ".join(required)))
         if values.ndim not in (len(words), len(required)):
-            note = ", where the axis in brackets is optional" * (required != words)
+            note = "" if required == words else ", where the axis in brackets is optional"
             raise ValueError(f"{name} has shape {values.shape}, but must be ({shown}){note}.")
         given = words if values.ndim == len(words) else required
         for word, length in zip(given, values.shape, strict=True):
@@ -72,3 +72,19 @@ class Axes:
 def compact(table: Shaped[np.ndarray, "models steps *rest"]) -> Shaped[np.ndarray, " models *kept"]:
     """Returns `table` as the constructors take it, without its axis of steps if that has one."""
     return table[:, 0] if table.shape[1] == 1 else table
+
+
+def counts(**given: object) -> list[int]:
+    """Returns the named sizes in order, after checking that each is a positive whole number."""
+    return [checks.integer(name, value, least=1) for name, value in given.items()]
+
+
+def require_room(entries: float) -> None:
+    """Refuses an instance whose tables, with so many entries, would not fit in memory."""
+    checks.memory("This instance", 32.0 * entries, "Make it smaller.")
+
+
+def generator(seed: object, entries: float) -> np.random.Generator:
+    """Returns a seeded generator, after checking that so many entries fit in memory."""
+    require_room(entries)
+    return np.random.default_rng(checks.integer("seed", seed))

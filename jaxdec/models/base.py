@@ -19,8 +19,7 @@ from jaxdec.core.labels import checked_names
 from jaxdec.core.struct import LABEL, Struct, map_unshared
 from jaxdec.core.types import Tensor
 from jaxdec.core.user_code import follows_user_code
-from jaxdec.models.blends import blend, kl
-from jaxdec.models.distances import root
+from jaxdec.models.distances import blend, kl, root
 from jaxdec.models.facts import StatesFacts, fact, overrides
 from jaxdec.models.misfit.laws import Events, FreeModel, Normal
 from jaxdec.models.observations import UnlistedError
@@ -526,6 +525,18 @@ class ModelClass(Struct, StatesFacts, ABC):
         return np.asarray(values, np.float64)
 
 
+class NoShownReward(ModelClass):
+    """A round shows only its observation, so D_RL is the squared Hellinger distance."""
+
+    def rl_divergence(
+        self, others: Self, weights: Float[Array, " others"], *, mixture: bool
+    ) -> Float[Array, "models policies"]:
+        return self.hellinger_divergence(others, weights, mixture=mixture)
+
+    def log_likelihood(self, policy: Int[Array, ""], feedback: Feedback) -> Float[Array, " models"]:
+        return self.observation_log_likelihood(policy, feedback.observation)
+
+
 def current_laws(models: ModelClass) -> Float[np.ndarray, "models policies observations"]:
     """Returns `observation_laws`, and refuses laws inherited from before a likelihood changed."""
     kind = type(models)
@@ -552,9 +563,8 @@ def _reward_count(models: ModelClass) -> int:
 
     try:
         shape = jax.eval_shape(lambda: means(jax.random.key(0))).shape
-    except (
-        NotImplementedError
-    ):  # an agent needs no `sample`, and some learners need no `mean_rewards`
+    except NotImplementedError:
+        # An agent needs no `sample`, and some learners need no `mean_rewards`.
         return 0
     return math.prod(shape[1:]) if shape[:1] == (len(models),) else 0
 

@@ -20,9 +20,10 @@ from jaxdec.models.base import ModelClass
 
 Result = TypeVar("Result")
 
-# A class is large above both of these.
+# A class is large if it has both more values and more models than these.
 _MAX_ENTRIES_WHOLE = 2**22
 _MAX_MODELS_WHOLE = 8192
+# A class whose divergences take time for each pair of models is large much sooner.
 _MAX_PAIRWISE_MODELS_WHOLE = 512
 # A chunk fits a core's cache, or keeps an accelerator busy.
 _CPU_CHUNK_BYTES = 24 * 2**15

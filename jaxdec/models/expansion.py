@@ -64,11 +64,9 @@ class Expansion(Struct):
             squares = (offsets**2).max(axis=0)
             radii.append(squares.sum(axis=0) if masses is None else squares.max(axis=0))
         radius = jnp.stack(radii).sum(axis=0).max()
-        kinds = (
-            tuple(term.rooted for term in terms),
-            tuple(term.masses is not None for term in terms),
-        )
-        return cls(centres, statistics, radius, *kinds, divergence, mixture)
+        are_rooted = tuple(term.rooted for term in terms)
+        are_weighted = tuple(term.masses is not None for term in terms)
+        return cls(centres, statistics, radius, are_rooted, are_weighted, divergence, mixture)
 
     def features(self, models: ModelClass) -> Float[Array, "models features policies"] | None:
         """Returns these models' features, or None if their divergence has another form."""

@@ -13,6 +13,7 @@ from jaxdec.models.episodic.planning import step_of
 Outcomes = TypeVar("Outcomes", Array, np.ndarray)
 
 MAX_OBSERVATIONS = 2**14
+# A large class lists fewer, so that its table of laws stays below this size.
 _MAX_ENTRIES = 2**25
 
 

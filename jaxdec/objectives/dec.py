@@ -16,7 +16,7 @@ from jaxdec.core.compiling import compiled
 from jaxdec.core.devices import spread_work
 from jaxdec.core.extrema import largest
 from jaxdec.core.struct import STATIC, Struct
-from jaxdec.models.bandits.moments import Moments
+from jaxdec.models.bandits.base import Moments
 from jaxdec.models.base import ModelClass
 from jaxdec.models.chunks import is_large, sum_depth
 from jaxdec.models.continuous.base import ContinuousClass

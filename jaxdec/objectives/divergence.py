@@ -11,7 +11,7 @@ from jaxtyping import Float
 from jaxdec.core import checks
 from jaxdec.core.arithmetic import weighted_sum
 from jaxdec.core.shapes import checked_shape, method_name
-from jaxdec.models.bandits.moments import Moments, has_moments
+from jaxdec.models.bandits.base import Moments, has_moments
 from jaxdec.models.base import ModelClass
 from jaxdec.models.chunks import is_large
 from jaxdec.models.expansion import Expansion

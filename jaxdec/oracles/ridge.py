@@ -13,7 +13,7 @@ from jaxdec.core import checks
 from jaxdec.core.arithmetic import dot
 from jaxdec.core.struct import STATIC
 from jaxdec.estimators.base import Parameter
-from jaxdec.models.continuous.normal import NormalPosterior
+from jaxdec.models.continuous.distributions import NormalPosterior
 from jaxdec.oracles.base import Oracle
 
 # The typical lengths of the three parts of the expanded features. Stored runs rest on them.

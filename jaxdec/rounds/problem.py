@@ -17,8 +17,7 @@ from jaxdec.models.base import ModelClass
 from jaxdec.models.continuous.base import ContinuousClass
 from jaxdec.models.coverage import ALL_POLICIES, coverage
 from jaxdec.models.mdps.tabular import TabularMDP
-from jaxdec.models.misfit.base import MisfitTest
-from jaxdec.models.misfit.finite import FiniteTest
+from jaxdec.models.misfit.base import FiniteTest, MisfitTest
 from jaxdec.models.streams.base import Stream
 from jaxdec.rounds.arguments import checked_prior, first_setting
 from jaxdec.rounds.environment import Environment

@@ -16,7 +16,7 @@ from jaxdec.core.struct import unshared_leaves
 from jaxdec.learners.base import Learner
 from jaxdec.models.base import ModelClass
 from jaxdec.models.continuous.base import ContinuousClass
-from jaxdec.models.sampling_error import value_standard_error
+from jaxdec.models.coverage import value_standard_error
 from jaxdec.results.recorder import recorded_rounds
 from jaxdec.results.runs import Guarantee, Seeds
 from jaxdec.rounds.adversaries import Adversary

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from jaxdec.core.snapshot import Snapshot
-from jaxdec.models.mdps.one_step import OneStepMDP
+from jaxdec.models.mdps.tabular import OneStepMDP
 from jaxdec.models.streams.functions import FunctionStream
 from jaxdec.storage import contents, names
 from jaxdec.storage.sketch import Sketch, Sketcher

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from jaxdec.core.snapshot import Snapshot
-from jaxdec.models.mdps.one_step import OneStepMDP
+from jaxdec.models.mdps.tabular import OneStepMDP
 from jaxdec.objectives.goals.regret import Regret
 from jaxdec.storage import contents, names, states
 

@@ -19,10 +19,9 @@ from jaxdec.learners.optimistic_e2d import OptimisticE2D
 from jaxdec.learners.rule import Rule
 from jaxdec.models.bandits import bernoulli, glm, parametric
 from jaxdec.models.bandits.duels import DuelingBandit
-from jaxdec.models.bandits.gaussian import GaussianBandit
+from jaxdec.models.bandits.gaussian import GaussianBandit, UnboundedGaussian
 from jaxdec.models.base import ModelClass
 from jaxdec.models.continuous import beta, dirichlet, linear
-from jaxdec.models.continuous.normal import UnboundedGaussian
 from jaxdec.models.continuous.priors import FromPrior
 from jaxdec.models.control import nonlinear
 from jaxdec.models.control.duels import ControlDuels
@@ -30,13 +29,12 @@ from jaxdec.models.covers.base import CoveredMDP
 from jaxdec.models.episodic.duels import TrajectoryDuels
 from jaxdec.models.episodic.reward_scale import Scale
 from jaxdec.models.episodic.trajectories import Trajectory
-from jaxdec.models.games.markov_game import MarkovGame
+from jaxdec.models.games import MarkovGame
 from jaxdec.models.mdps import hybrid, tabular
-from jaxdec.models.outcomes.finite import Finite
-from jaxdec.models.outcomes.monitoring import PartialMonitoring
+from jaxdec.models.outcomes import Finite, PartialMonitoring
 from jaxdec.models.pomdps.process import POMDP, Process
 from jaxdec.models.streams import functions, live, tables
-from jaxdec.models.streams.units import Bulk, Units
+from jaxdec.models.streams.base import Bulk, Units
 from jaxdec.objectives.goals.model_estimation import ModelEstimation
 from jaxdec.objectives.goals.preference import Preference
 from jaxdec.objectives.goals.regret import PAC, Regret

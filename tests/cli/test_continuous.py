@@ -11,7 +11,7 @@ import jaxdec as jd
 from jaxdec.cli.builders import build_models
 from jaxdec.cli.experiment import read_sweep
 from jaxdec.models.continuous.counts import fit_beta_prior
-from jaxdec.models.samples import is_sample
+from jaxdec.models.coverage import is_sample
 from jaxdec.storage.fingerprint import fingerprint
 from tests.support.command import error_of, output_of
 

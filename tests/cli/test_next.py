@@ -9,7 +9,7 @@ import pytest
 
 import jaxdec as jd
 from jaxdec.cli.builders import build_models
-from jaxdec.models.continuous.weak_prior import weak_beta_prior
+from jaxdec.models.continuous.counts import weak_beta_prior
 from tests.support.command import error_of, output_of
 
 DATA = Path(__file__).parents[3] / "shared" / "data"

@@ -8,7 +8,7 @@ from scipy import integrate, stats
 
 import jaxdec as jd
 from jaxdec.analysis.batch_plans.splits import rounded
-from jaxdec.models.continuous import gamma
+from jaxdec.models.continuous import distributions as gamma
 from jaxdec.models.continuous.beta import BetaPosterior
 from tests.support import streams
 

@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 import jaxdec as jd
-from jaxdec.models.streams.shuffling import shuffled_row
+from jaxdec.models.streams.tables import shuffled_row
 from tests.support import streams
 
 M, TABLE = jd.models, np.arange(6.0).reshape(3, 2)

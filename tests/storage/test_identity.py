@@ -13,7 +13,7 @@ import jaxdec as jd
 from jaxdec.core.struct import Struct
 from jaxdec.models.bandits import glm
 from jaxdec.models.episodic.reward_scale import Scale
-from jaxdec.models.mdps.one_step import OneStepMDP
+from jaxdec.models.mdps.tabular import OneStepMDP
 from jaxdec.storage import format_2, names
 from jaxdec.storage.fingerprint import Identity, described, fingerprint
 from tests.samples.catalogue import SAMPLES

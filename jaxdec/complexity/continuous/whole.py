@@ -11,9 +11,8 @@ from jaxdec.core.batching import Footprint
 from jaxdec.core.labels import in_order
 from jaxdec.core.resources import Resources
 from jaxdec.core.struct import STATIC, Struct
-from jaxdec.models.continuous.base import ContinuousClass
-from jaxdec.models.continuous.normal import LARGEST_SCALE
-from jaxdec.models.continuous.regions import Region, Span
+from jaxdec.models.continuous.base import ContinuousClass, Region, Span
+from jaxdec.models.continuous.distributions import LARGEST_SCALE
 from jaxdec.objectives.continuous.dec import require_game, whole_class_dec
 from jaxdec.objectives.divergence import Divergence
 from jaxdec.objectives.goals.base import Goal

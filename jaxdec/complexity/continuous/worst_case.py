@@ -20,8 +20,7 @@ from jaxdec.complexity.worst_case.search import WorstCase
 from jaxdec.complexity.worst_case.supremum import Finding, Supremum
 from jaxdec.core import checks
 from jaxdec.core.resources import Resources
-from jaxdec.models.continuous.base import ContinuousClass
-from jaxdec.models.continuous.regions import Span
+from jaxdec.models.continuous.base import ContinuousClass, Span
 from jaxdec.objectives.continuous.span import Basis
 from jaxdec.objectives.divergence import Divergence
 from jaxdec.objectives.goals.base import Goal

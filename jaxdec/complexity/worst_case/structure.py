@@ -18,7 +18,7 @@ from jaxdec.complexity.worst_case.heaviest import HeaviestModel
 from jaxdec.complexity.worst_case.tiny import upper_value
 from jaxdec.core.arithmetic import dot
 from jaxdec.models.arguments import subclass
-from jaxdec.models.bandits.moments import has_moments
+from jaxdec.models.bandits.base import has_moments
 from jaxdec.models.base import ModelClass
 from jaxdec.objectives.dec import Objective
 from jaxdec.objectives.divergence import average_divergence

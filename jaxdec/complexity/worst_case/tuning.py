@@ -17,7 +17,7 @@ from jaxdec.core.user_code import follows_user_code
 from jaxdec.core.warnings import warn
 from jaxdec.learners.e2d import E2D
 from jaxdec.models.base import ModelClass
-from jaxdec.models.samples import is_sample
+from jaxdec.models.coverage import is_sample
 from jaxdec.objectives.dec import REGRET
 from jaxdec.objectives.goals.base import Goal
 

@@ -20,7 +20,7 @@ from jaxdec.learners.beliefs.tables import Tables, evenly
 from jaxdec.learners.decision import Decision
 from jaxdec.models.bandits.duels import Duels
 from jaxdec.models.base import ModelClass
-from jaxdec.models.continuous.quantiles import upper_quantiles
+from jaxdec.models.continuous.distributions import upper_quantiles
 from jaxdec.models.records import Feedback
 from jaxdec.objectives.divergence import Target
 from jaxdec.objectives.goals.base import Goal

@@ -21,8 +21,7 @@ from jaxdec.learners.beliefs.base import (
 )
 from jaxdec.learners.decision import Decision, evenly_best
 from jaxdec.models.base import ModelClass
-from jaxdec.models.continuous.base import ContinuousClass
-from jaxdec.models.continuous.hedges import Hedge
+from jaxdec.models.continuous.base import ContinuousClass, Hedge
 from jaxdec.models.records import Feedback
 from jaxdec.objectives.divergence import Divergence, average_divergence
 from jaxdec.objectives.goals.base import Goal

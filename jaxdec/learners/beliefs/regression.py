@@ -14,10 +14,9 @@ from jaxdec.core.batching import tree_bytes
 from jaxdec.core.keys import with_fresh_keys
 from jaxdec.core.shapes import checked_shape, checked_state, method_name
 from jaxdec.learners.beliefs.base import Belief, Candidates, View
-from jaxdec.models.continuous.normal import UnboundedGaussian
+from jaxdec.models.bandits.gaussian import UnboundedGaussian
 from jaxdec.models.records import Feedback
-from jaxdec.models.streams.base import Context, blank_context
-from jaxdec.models.streams.units import Units
+from jaxdec.models.streams.base import Context, Units, blank_context
 from jaxdec.objectives.dec import REGRET
 from jaxdec.objectives.goals.base import Goal
 from jaxdec.oracles.base import Oracle

@@ -15,15 +15,14 @@ from jaxdec.core.arithmetic import as_float, dot
 from jaxdec.core.labels import Labels
 from jaxdec.core.struct import SHARED
 from jaxdec.core.types import Tensor
-from jaxdec.models.bandits.base import Bandit, clipped, is_mean
-from jaxdec.models.bandits.moments import Moments
+from jaxdec.models.bandits.base import Bandit, Moments, clipped, is_mean
 from jaxdec.models.base import ModelClass, reward_events
+from jaxdec.models.coverage import as_sample
 from jaxdec.models.distances import bernoulli_log_likelihood
 from jaxdec.models.facts import depends_on
 from jaxdec.models.misfit.laws import Bernoulli, FreeModel
 from jaxdec.models.observations import with_bernoulli
 from jaxdec.models.records import Facts, Feedback
-from jaxdec.models.samples import as_sample
 
 _ENTRIES_CHECKED_AT_ONCE = 2**16
 
@@ -86,8 +85,7 @@ class BernoulliBandit(BernoulliRewards):
 
     Args:
         means: The probability that each arm of each model pays 1, [N, K].
-        model_names: A name for each model, which can stand for its number in other calls.
-        policy_names: A name for each arm.
+        model_names, policy_names: A name for each model, and for each arm.
 
     Example:
         >>> import jaxdec as jd
@@ -114,8 +112,7 @@ class LinearBandit(BernoulliRewards):
     Args:
         thetas: Each model's parameters, [N, d].
         features: Each arm's features, [K, d].
-        model_names: A name for each model, which can stand for its number in other calls.
-        policy_names: A name for each arm.
+        model_names, policy_names: A name for each model, and for each arm.
 
     Example:
         >>> import jaxdec as jd
@@ -161,8 +158,8 @@ def bernoulli_bandit(
 
     Args:
         means: The probability that each arm of each model pays 1, [N, K].
-        model_names: A name for each model, which can stand for its number in other calls.
-        policy_names: A name for each arm.
+        model_names, policy_names: A name for each model, and for each arm. A model's name can
+            stand for its number in other calls.
 
     Returns:
         The class of N models and K arms. It holds a copy of `means`.
@@ -199,8 +196,7 @@ def linear_bandit(
     Args:
         thetas: Each model's parameters, [N, d].
         features: Each arm's features, [K, d].
-        model_names: A name for each model, which can stand for its number in other calls.
-        policy_names: A name for each arm.
+        model_names, policy_names: A name for each model, and for each arm.
 
     Returns:
         The class of N models and K arms.
@@ -256,8 +252,7 @@ def from_counts(
         trials: How many times each arm was played, [K].
         size: The number of models, N.
         seed: The seed of the draws.
-        model_names: A name for each model, which can stand for its number in other calls.
-        policy_names: A name for each arm.
+        model_names, policy_names: A name for each model, and for each arm.
 
     Returns:
         The class of N models and K arms.

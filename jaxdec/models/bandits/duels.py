@@ -14,15 +14,15 @@ from numpy.typing import ArrayLike
 from jaxdec.core import checks
 from jaxdec.core.arithmetic import as_float
 from jaxdec.core.types import Tensor
-from jaxdec.models.base import ModelClass
+from jaxdec.models.base import NoShownReward
 from jaxdec.models.distances import bernoulli_log_likelihood, hellinger_terms
 from jaxdec.models.facts import depends_on
 from jaxdec.models.misfit.laws import Bernoulli, Events, FreeModel
 from jaxdec.models.records import Facts, Feedback, Structure
 
 
-class Duels(ModelClass):
-    """Policy i * K + j compares i with j. The rewards are empty, so D_RL is Hellinger distance."""
+class Duels(NoShownReward):
+    """Policy i * K + j compares i with j, and a round shows which won."""
 
     @abstractmethod
     def win_rates(self) -> Float[Array, "models arms arms"]:
@@ -40,14 +40,6 @@ class Duels(ModelClass):
         found, _ = jax.lax.scan(strongest, jnp.zeros_like(rates), rates.transpose(1, 0, 2))
         return 1 - found.reshape(len(rates), -1) / 2
 
-    def rl_divergence(
-        self, others: Self, weights: Float[Array, " others"], *, mixture: bool
-    ) -> Float[Array, "models policies"]:
-        return self.hellinger_divergence(others, weights, mixture=mixture)
-
-    def log_likelihood(self, policy: Int[Array, ""], feedback: Feedback) -> Float[Array, " models"]:
-        return self.observation_log_likelihood(policy, feedback.observation)
-
     def mean_rewards(self, policy: Int[Array, ""], observation: PyTree) -> Float[Array, "models 0"]:
         return jnp.zeros((len(self), 0), jnp.float32)
 
@@ -64,8 +56,7 @@ class DuelingBandit(Duels):
 
     Args:
         preferences: The probability that arm i beats arm j in model n, at `[n, i, j]`, [N, K, K].
-        model_names: A name for each model.
-        policy_names: A name for each ordered pair of arms.
+        model_names, policy_names: A name for each model, and for each ordered pair of arms.
 
     Example:
         >>> import jaxdec as jd

@@ -23,12 +23,15 @@ from jaxdec.models.base import ModelClass, reward_events
 from jaxdec.models.distances import hellinger_terms
 from jaxdec.models.facts import depends_on
 from jaxdec.models.misfit.laws import FreeModel, Normal
-from jaxdec.models.records import Feedback
+from jaxdec.models.records import Feedback, Structure
 
 _MIN_SIGMA = 1e-4
 # In standard deviations. The trapezoid rule converges geometrically on these integrands, and at
-# these spacings its error is below rounding. The root of a mixture bends more sharply.
-_SPACING = {False: 0.7, True: 1 / 16}
+# this spacing its error is below rounding.
+_SPACING = 0.7
+# The root of a mixture bends more sharply.
+_MIXTURE_SPACING = 1 / 16
+# The integral reaches so many standard deviations beyond the means.
 _TAIL = 10
 
 # A class's means and its standard deviation.
@@ -79,7 +82,7 @@ class GaussianRewards(Bandit):
     def divergence_roundings(self, divergence: object) -> float | Tensor:
         if divergence != "hellinger":
             return super().divergence_roundings(divergence)
-        return 64 + (1 / self._sigma + 2 * _TAIL) / _SPACING[True]
+        return 64 + (1 / self._sigma + 2 * _TAIL) / _MIXTURE_SPACING
 
     def reward_variance_proxy(self) -> float:
         return float(self._sigma) ** 2
@@ -100,8 +103,7 @@ class GaussianBandit(GaussianRewards):
     Args:
         means: The mean reward of each arm in each model, [N, K], in [0, 1].
         sigma: The standard deviation of every reward.
-        model_names: A name for each model, which can stand for its number in other calls.
-        policy_names: A name for each arm.
+        model_names, policy_names: A name for each model, and for each arm.
 
     Example:
         >>> import jaxdec as jd
@@ -133,8 +135,7 @@ def gaussian_bandit(
     Args:
         means: The mean reward of each arm in each model, [N, K], in [0, 1].
         sigma: The standard deviation of every reward, at least 1e-4.
-        model_names: A name for each model, which can stand for its number in other calls.
-        policy_names: A name for each arm.
+        model_names, policy_names: A name for each model, and for each arm.
 
     Returns:
         The class of N models and K arms.
@@ -162,7 +163,7 @@ def _grid(mixture: bool, laws: _Laws) -> tuple[Float[Array, ""], Float[Array, ""
     (means, sigma), (other_means, other_sigma), _ = jax.lax.stop_gradient(laws)
     first = jnp.minimum(means.min() - _TAIL * sigma, other_means.min() - _TAIL * other_sigma)
     last = jnp.maximum(means.max() + _TAIL * sigma, other_means.max() + _TAIL * other_sigma)
-    spacing = _SPACING[mixture] * jnp.minimum(sigma, other_sigma)
+    spacing = (_MIXTURE_SPACING if mixture else _SPACING) * jnp.minimum(sigma, other_sigma)
     nodes = jnp.ceil((last - first) / spacing) + 1
     # Invalid parameters get one node, which carries their NaN to the solver.
     return first, spacing, jnp.where(jnp.isfinite(nodes) & (nodes > 0), nodes, 1).astype(jnp.int32)
@@ -204,3 +205,31 @@ def _integral_backward(
 
 
 _integral.defvjp(lambda mixture, laws: (_integral(mixture, laws), laws), _integral_backward)
+
+
+class UnboundedGaussian(GaussianBandit):
+    """Normal rewards whose means are in the user's units, and so may lie outside [0, 1]."""
+
+    def structure(self) -> Structure:
+        return super().structure()._replace(has_unbounded_values=True)
+
+    def guarantee_obstacle(self) -> str:
+        return "Theorem C.1 needs mean rewards in [0, 1], and this class's are unbounded."
+
+    def hellinger_divergence(
+        self, others: Self, weights: Float[Array, " others"], *, mixture: bool
+    ) -> Float[Array, "models policies"]:
+        if len(weights) > 1:
+            return super().hellinger_divergence(others, weights, mixture=mixture)
+        # Integrating would take a node for each deviation that the means span.
+        (means, sigma), (their_means, their_sigma) = self._parameters(), others._parameters()
+        variances = sigma**2 + their_sigma**2
+        log_overlap = jnp.log1p(-((sigma - their_sigma) ** 2) / variances) / 2
+        distances = -2 * jnp.expm1(log_overlap - (means - their_means) ** 2 / (4 * variances))
+        return weights[0] * distances
+
+    def divergence_roundings(self, divergence: object) -> float | Tensor:
+        if divergence != "hellinger":
+            return super().divergence_roundings(divergence)
+        span = 2 * abs(self.policy_values()).max() / self.sigma
+        return 1024 + span / _MIXTURE_SPACING

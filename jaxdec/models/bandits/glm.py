@@ -86,10 +86,8 @@ def glm_bandit(
         link: `"logistic"`, `"probit"`, `"cloglog"`, `"identity"`, or a JAX function from one
             model's K inner products to its means. Arrays that the function reads are copied when
             the class is built.
-        sigma: The standard deviation of normal rewards, at least 1e-4. By default, rewards are
-            Bernoulli.
-        model_names: A name for each model, which can stand for its number in other calls.
-        policy_names: A name for each arm.
+        sigma: As in `from_function`. By default, rewards are Bernoulli.
+        model_names, policy_names: A name for each model, and for each arm.
 
     Returns:
         The class of N models and K arms.

@@ -57,8 +57,7 @@ class FunctionBandit(FunctionMeans, BernoulliRewards):
         parameters: An array [N, ...], or a pytree of such arrays.
         function: A JAX function from one model's parameters to its K means, which are clipped to
             [0, 1]. A new function object compiles a new program.
-        model_names: A name for each model, which can stand for its number in other calls.
-        policy_names: A name for each arm.
+        model_names, policy_names: A name for each model, and for each arm.
 
     Example:
         >>> import jaxdec as jd
@@ -79,12 +78,9 @@ class GaussianFunctionBandit(FunctionMeans, GaussianRewards):
     It can be built inside JAX transformations. Elsewhere, use `jd.models.from_function`.
 
     Args:
-        parameters: An array [N, ...], or a pytree of such arrays.
-        function: A JAX function from one model's parameters to its K means, which are clipped to
-            [0, 1]. A new function object compiles a new program.
+        parameters, function: As in `FunctionBandit`.
         sigma: The standard deviation of every reward.
-        model_names: A name for each model, which can stand for its number in other calls.
-        policy_names: A name for each arm.
+        model_names, policy_names: A name for each model, and for each arm.
 
     Example:
         >>> import jaxdec as jd
@@ -123,8 +119,7 @@ def from_function(
             it reads are copied when the class is built, so later changes to them have no effect.
         sigma: The standard deviation of normal rewards, at least 1e-4. By default, rewards are
             Bernoulli.
-        model_names: A name for each model, which can stand for its number in other calls.
-        policy_names: A name for each arm.
+        model_names, policy_names: A name for each model, and for each arm.
 
     Returns:
         The class of N models and K arms.
@@ -147,10 +142,8 @@ def from_function(
             f"function is a {type(function).__name__}, but must be a function of one model's "
             "parameters. The parameters come first."
         )
-    arrays, deviation = (
-        checked_parameters(parameters),
-        None if sigma is None else checked_sigma(sigma),
-    )
+    arrays = checked_parameters(parameters)
+    deviation = None if sigma is None else checked_sigma(sigma)
     with explaining_lists(parameters):
         function = Snapshot("function", function, spaced_rows(arrays))
         models: FunctionMeans = FunctionBandit(arrays, function)

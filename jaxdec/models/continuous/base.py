@@ -1,8 +1,9 @@
 """What every continuous class offers: draws from its prior, and from its posterior."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import field
-from typing import ClassVar, Generic, NamedTuple, Self, TypeVar
+from typing import ClassVar, Generic, NamedTuple, Self, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -12,22 +13,67 @@ from jaxtyping import Float, Int, Key
 from numpy.typing import ArrayLike
 
 from jaxdec.core import checks
+from jaxdec.core.arithmetic import dot
 from jaxdec.core.devices import double_precision
 from jaxdec.core.labels import checked_names
-from jaxdec.core.struct import LABEL, Struct
+from jaxdec.core.struct import LABEL, Struct, select
 from jaxdec.core.types import Tensor
 from jaxdec.models.base import ModelClass
-from jaxdec.models.continuous.hedges import Hedge
-from jaxdec.models.continuous.regions import Region
+from jaxdec.models.coverage import as_sample
 from jaxdec.models.misfit.base import MisfitTest
+from jaxdec.models.misfit.laws import FreeModel
 from jaxdec.models.records import Feedback
-from jaxdec.models.samples import as_sample
 
 Posterior = TypeVar("Posterior")
 
+# The weight that a hedge gives its flat prior before any data.
+_FLAT_WEIGHT = 0.1
+# A flat prior that is made by widening has so many times the variance of the class's own.
+WIDENING = 10
+# The range of a Beta or Dirichlet prior's counts.
+MIN_COUNT = 1e-6
+MAX_COUNT = 1e12
 _LARGEST_SEED = 2**32 - 1
 # A seed's keys are numbered by round, and its learner has the last. This one draws its truth.
 _TRUTH_KEY_NUMBER = np.uint32(2**32 - 2)
+
+
+class UnitBox(NamedTuple):
+    """Bernoulli rewards, with every vector of means in [0, 1]."""
+
+    @property
+    def sigma(self) -> float:
+        """The largest deviation that a reward can have."""
+        return 0.5
+
+
+class Span(NamedTuple):
+    """Normal rewards of deviation `sigma`, with the means `features @ theta` for every theta."""
+
+    features: Float[Tensor, "arms d"]
+    sigma: Float[Tensor, ""] | float
+
+
+Region: TypeAlias = UnitBox | Span
+
+
+class Hedge(Struct, ABC, Generic[Posterior]):
+    """Insurance against a wrong prior: a second, flat prior that keeps a tenth of the weight.
+
+    A truth in the prior's tail is almost never drawn, and so almost never tested. The posterior
+    under the flat prior follows from the usual one, so a hedge keeps no state. The data decide how
+    much weight it retains, through the ratio of the two priors' marginal likelihoods.
+    """
+
+    @abstractmethod
+    def under_flat_prior(self, posterior: Posterior) -> tuple[Posterior, Float[Array, ""]]:
+        """Returns the same data's posterior under the flat prior, and its log Bayes factor."""
+
+    def drawn(self, posterior: Posterior, key: Key[Array, ""]) -> Posterior:
+        """Returns one of the two posteriors, each with the chance that its prior now has."""
+        flat, log_factor = self.under_flat_prior(posterior)
+        chance = jax.nn.sigmoid(log_factor + math.log(_FLAT_WEIGHT / (1 - _FLAT_WEIGHT)))
+        return select(jax.random.uniform(key, dtype=chance.dtype) < chance, flat, posterior)
 
 
 class Contenders(NamedTuple):
@@ -227,3 +273,59 @@ def _drawn_from_prior(models: ContinuousClass, seeds: Array, numbers: Array) -> 
         return jax.random.fold_in(jax.random.key(seed, impl="threefry2x32"), number)
 
     return models.drawn_from_prior(jax.vmap(key_of)(seeds, numbers))
+
+
+class ContinuousBandit(ContinuousClass[Posterior]):
+    """A model is a vector of means. A subclass says how they are drawn, and how arms pay."""
+
+    @abstractmethod
+    def with_means(self, means: Float[Tensor, "models arms"]) -> ModelClass:
+        """The finite class with these means."""
+
+    @abstractmethod
+    def drawn_means(
+        self, posterior: Posterior, key: Key[Array, ""], count: int
+    ) -> Float[Array, "count arms"]:
+        """The means of `count` independent draws from the posterior."""
+
+    @abstractmethod
+    def expected_means(self, posterior: Posterior) -> Float[Array, " arms"]:
+        """Each arm's posterior mean."""
+
+    def prior_means(self, key: Key[Array, ""]) -> Float[Array, " arms"]:
+        """The means of one exact draw from the prior."""
+        return self.drawn_means(self.prior(key), key, 1)[0]
+
+    def _free_model(self) -> FreeModel:
+        free = self.template().free_model()
+        assert free is not None
+        return free
+
+    def drawn_from_prior(self, keys: Key[Array, " count"]) -> ModelClass:
+        return self.with_means(jax.lax.map(self.prior_means, keys))
+
+    def drawn(self, posterior: Posterior, key: Key[Array, ""], count: int) -> ModelClass:
+        return self.with_means(self.drawn_means(posterior, key, count))
+
+    def mean_model(self, posterior: Posterior) -> ModelClass:
+        return self.with_means(self.expected_means(posterior)[None])
+
+    def joined(self, draws: ModelClass, model: ModelClass) -> ModelClass:
+        return self.with_means(jnp.vstack([draws.policy_values(), model.policy_values()]))
+
+    def contenders(self, posterior: Posterior, key: Key[Array, ""], count: int) -> Contenders:
+        """The draws that agree on the best arm are averaged into one contender.
+
+        Averaging cancels the ways in which they differ that have no bearing on the best arm, so
+        that a learner does not mistake those for something worth learning.
+        """
+        means, centre = self.drawn_means(posterior, key, count), self.expected_means(posterior)
+        groups, size = means.argmax(axis=1), min(means.shape)
+        if size < len(centre):
+            groups = (groups[:, None] == groups).argmax(axis=1)  # named by their first draws
+        belongs = jax.nn.one_hot(groups, size, dtype=means.dtype).T
+        sizes = belongs.sum(axis=1, keepdims=True)
+        averages = jnp.where(sizes > 0, dot(belongs, means) / jnp.maximum(sizes, 1), centre)
+        # Rounding must not carry an average outside the range of what was averaged.
+        averages = averages.clip(jnp.minimum(means.min(), centre), jnp.maximum(means.max(), centre))
+        return Contenders(self.with_means(jnp.vstack([averages, centre])), sizes[:, 0] / count)

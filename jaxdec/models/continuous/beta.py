@@ -19,16 +19,17 @@ from jaxdec.core.struct import STATIC
 from jaxdec.core.types import Tensor
 from jaxdec.models.bandits.bernoulli import BernoulliBandit
 from jaxdec.models.base import ModelClass
-from jaxdec.models.continuous.bandit import ContinuousBandit
-from jaxdec.models.continuous.base import ContinuousClass
-from jaxdec.models.continuous.gamma import log_gamma_draws
-from jaxdec.models.continuous.hedges import Hedge
-from jaxdec.models.continuous.quantiles import beta_upper_quantiles
-from jaxdec.models.continuous.regions import UnitBox
+from jaxdec.models.continuous.base import (
+    MAX_COUNT,
+    MIN_COUNT,
+    ContinuousBandit,
+    ContinuousClass,
+    Hedge,
+    UnitBox,
+)
+from jaxdec.models.continuous.distributions import beta_upper_quantiles, log_gamma_draws
 from jaxdec.models.misfit.conjugate import BetaTest
 from jaxdec.models.records import Feedback
-
-_MIN_COUNT, _MAX_COUNT = 1e-6, 1e12
 
 
 class BetaPosterior(NamedTuple):
@@ -155,5 +156,5 @@ def beta_bernoulli(
 
 def _checked_counts(name: str, counts: ArrayLike) -> Float[np.ndarray, " arms"]:
     values = checks.array(name, counts, "arms")
-    in_range = (values >= _MIN_COUNT) & (values <= _MAX_COUNT)
+    in_range = (values >= MIN_COUNT) & (values <= MAX_COUNT)
     return checks.entries(name, values, in_range, "must lie in [1e-6, 1e12]")

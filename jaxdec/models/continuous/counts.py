@@ -1,4 +1,4 @@
-"""Fitting one Beta prior to the counts of many arms (empirical Bayes)."""
+"""Choosing one Beta prior from the counts of many arms (empirical Bayes)."""
 
 import math
 from typing import NamedTuple
@@ -6,8 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
+# A prior's weight is alpha + beta.
 _MIN_WEIGHT = 0.1
 _WEIGHTS_TRIED = 25
+# The range in which the log odds of the prior's mean are sought.
 _LOG_ODDS = (-30, 30)
 
 
@@ -60,3 +62,24 @@ def fit_beta_prior(
     is_lightest = log_weight < grid[0] + 1e-2
     caveat = "Nearly every arm always or never succeeds, so the prior has the least weight allowed."
     return FittedPrior(float(alpha), float(beta), caveat if is_lightest else "")
+
+
+def weak_beta_prior(
+    successes: Float[np.ndarray, " arms"], trials: Float[np.ndarray, " arms"]
+) -> tuple[float, float]:
+    """Returns the prior with the arms' average rate as its mean, and 1 as its smaller count.
+
+    Each tried arm counts equally, so that one with many trials cannot speak for the rest. With no
+    trials, or an average of one half, the prior is uniform.
+    """
+    tried = trials > 0
+    if not tried.any():
+        return 1.0, 1.0
+    won, lost, noise = (
+        np.mean(counts[tried] / trials[tried])
+        for counts in (successes, trials - successes, np.ones_like(trials))
+    )
+    # The average is as precise as one rate from this many trials. Laplace's rule keeps it off 0.
+    worth = tried.sum() / noise
+    odds = float(np.clip((worth * won + 1) / (worth * lost + 1), 1e-11, 1e11))
+    return max(odds, 1.0), max(1 / odds, 1.0)

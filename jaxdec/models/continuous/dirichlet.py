@@ -13,15 +13,13 @@ from jaxdec.core import checks
 from jaxdec.core.arithmetic import as_float, dot
 from jaxdec.core.types import Tensor
 from jaxdec.models.base import ModelClass
-from jaxdec.models.continuous.base import ContinuousClass
-from jaxdec.models.continuous.gamma import log_gamma_draws
+from jaxdec.models.continuous.base import MAX_COUNT, MIN_COUNT, ContinuousClass
+from jaxdec.models.continuous.distributions import log_gamma_draws
 from jaxdec.models.mdps import recursions
 from jaxdec.models.mdps.constructors import tabular_mdp
 from jaxdec.models.mdps.tabular import TabularMDP
 from jaxdec.models.misfit.conjugate import DirichletTest, with_each_step
 from jaxdec.models.records import Feedback
-
-_MIN_COUNT, _MAX_COUNT = 1e-6, 1e12
 
 
 class DirichletPosterior(NamedTuple):
@@ -162,7 +160,7 @@ def dirichlet_mdp(
             f"counts has shape {counts.shape}, but must be [states, actions, states]. If the "
             "actions come first, pass counts.transpose(1, 0, 2)."
         )
-    in_range = (counts == 0) | ((counts >= _MIN_COUNT) & (counts <= _MAX_COUNT))
+    in_range = (counts == 0) | ((counts >= MIN_COUNT) & (counts <= MAX_COUNT))
     checks.entries("counts", counts, in_range, "must be zero, or lie in [1e-6, 1e12]")
     totals = counts.sum(axis=-1)
     checks.entries("The sum of counts", totals, totals > 0, "some next state must be possible")

@@ -17,17 +17,10 @@ from jaxdec.core.arithmetic import as_float, dot
 from jaxdec.core.labels import Labels
 from jaxdec.core.struct import LABEL
 from jaxdec.core.types import Tensor
+from jaxdec.models.bandits.gaussian import UnboundedGaussian
 from jaxdec.models.base import ModelClass
-from jaxdec.models.continuous.bandit import ContinuousBandit
-from jaxdec.models.continuous.base import ContinuousClass
-from jaxdec.models.continuous.hedges import WIDENING, Hedge
-from jaxdec.models.continuous.normal import (
-    LARGEST_SCALE,
-    MIN_SIGMA,
-    NormalPosterior,
-    UnboundedGaussian,
-)
-from jaxdec.models.continuous.regions import Span
+from jaxdec.models.continuous.base import WIDENING, ContinuousBandit, ContinuousClass, Hedge, Span
+from jaxdec.models.continuous.distributions import LARGEST_SCALE, MIN_SIGMA, NormalPosterior
 from jaxdec.models.misfit.conjugate import LinearTest
 from jaxdec.models.records import Feedback
 
@@ -52,10 +45,8 @@ class _WideHedge(Hedge[NormalPosterior]):
     ) -> tuple[NormalPosterior, Float[Array, ""]]:
         """Widening the prior takes `lost` times the identity off the whitened precision."""
         lost, whitening = 1 - 1 / WIDENING, as_float(self.whitening)
-        shift, root = (
-            dot(whitening, posterior.mean - self.prior.mean),
-            dot(whitening, posterior.root),
-        )
+        shift = dot(whitening, posterior.mean - self.prior.mean)
+        root = dot(whitening, posterior.root)
         factor = jnp.linalg.cholesky(jnp.eye(len(shift)) - lost * dot(root.T, root))
         flat_root = solve_triangular(factor, posterior.root.T, lower=True).T
         pull = lost * dot(shift, dot(whitening, flat_root))

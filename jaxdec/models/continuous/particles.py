@@ -1,4 +1,9 @@
-"""Any parametric bandit, from a user's prior and function, with a posterior of particles."""
+"""Any parametric bandit, from a user's prior and function, with a posterior of particles.
+
+The particles follow the resample-move scheme of Chopin's "A Sequential Particle Filter Method for
+Static Models". blackjax supplies the resampling and the Metropolis step. It is imported only when
+it is needed, because importing it starts JAX's backend.
+"""
 
 import math
 from collections.abc import Callable
@@ -19,22 +24,32 @@ from jaxdec.core.struct import STATIC, apply_if
 from jaxdec.core.types import Tensor
 from jaxdec.models.bandits.base import clipped, is_mean
 from jaxdec.models.bandits.bernoulli import BernoulliBandit
+from jaxdec.models.bandits.gaussian import UnboundedGaussian
 from jaxdec.models.base import ModelClass
-from jaxdec.models.continuous import sequential
-from jaxdec.models.continuous.bandit import ContinuousBandit
-from jaxdec.models.continuous.hedges import WIDENING, Hedge
-from jaxdec.models.continuous.normal import UnboundedGaussian
-from jaxdec.models.continuous.quantiles import upper_quantiles
+from jaxdec.models.continuous.base import WIDENING, ContinuousBandit, Hedge
+from jaxdec.models.continuous.distributions import upper_quantiles
 from jaxdec.models.misfit.likeliest import Likelihood
 from jaxdec.models.records import Feedback
+
+Positions = Float[Array, "particles d"]
+LogWeights = Float[Array, " particles"]
+LogDensity = Callable[[Float[Array, " d"]], Float[Array, ""]]
 
 # Even while their weights are healthy the particles are moved this often, so that a learner keeps
 # meeting new ones in the posterior's tails.
 _ROUNDS_BETWEEN_MOVES = 32
+# One observation is taken in by at most so many parts.
 _MAX_PARTS = 100
+# After so many rounds, the odds on the flat prior have halved.
 _HEDGED_ROUNDS = 1000
+# The search for the likeliest model starts from the best of so many draws from the prior.
 _SEARCHED_DRAWS = 4096
+# This floor keeps the precision of an arm whose mean is 0 or 1 finite.
 _MIN_VARIANCE = 1e-12
+# An observation is taken in by parts, none of which leaves less than this share of the particles.
+_MIN_EFFECTIVE_SHARE = 0.5
+# A part's size is halved at most so many times.
+_HALVINGS = 40
 
 
 class Tally(NamedTuple):
@@ -42,6 +57,11 @@ class Tally(NamedTuple):
 
     plays: Float[Array, " arms"]
     totals: Float[Array, " arms"]
+
+    @property
+    def averages(self) -> Float[Array, " arms"]:
+        """Each arm's average reward, or zero if it has not been played."""
+        return self.totals / jnp.where(self.plays > 0, self.plays, 1)
 
     def plus(self, other: "Tally", share: Array) -> "Tally":
         return Tally(self.plays + share * other.plays, self.totals + share * other.totals)
@@ -59,7 +79,7 @@ class Particles(NamedTuple):
 class _SpreadHedge(Hedge[Particles]):
     """No particle lies where the prior is thin, so the means of those there are get spread out.
 
-    No Bayes factor can be had for that. One that falls as 1 / t stands in for it.
+    No Bayes factor can be had for that. One that falls as 1 / t is used instead.
     """
 
     is_bernoulli: bool = field(metadata=STATIC)
@@ -112,7 +132,7 @@ class ParticleFilter(ContinuousBandit[Particles]):
         def take_part(state: tuple[Particles, Array, Array]) -> tuple[Particles, Array, Array]:
             cloud, left, part = state
             scores = self._log_likelihood(cloud.means[:, policy, None], one)
-            share = sequential.affordable_share(cloud.log_weights, scores, left)
+            share = affordable_share(cloud.log_weights, scores, left)
             # Particles that are ruled out stay so at any share, so then nothing is held back.
             share = jnp.where((part < _MAX_PARTS) & (scores.min() > -jnp.inf), share, left)
             log_weights = cloud.log_weights + share * scores
@@ -177,7 +197,7 @@ class ParticleFilter(ContinuousBandit[Particles]):
         }
 
     def effective_sample_size(self, posterior: Particles) -> Float[Array, ""]:
-        return posterior.distinct * sequential.effective_size(posterior.log_weights)
+        return posterior.distinct * effective_size(posterior.log_weights)
 
     def is_empty(self, posterior: Particles) -> Array:
         return ~(posterior.log_weights.max() > -jnp.inf)
@@ -187,7 +207,7 @@ class ParticleFilter(ContinuousBandit[Particles]):
 
     def with_likeliest(self, cloud: Particles, key: Key[Array, ""]) -> Particles:
         """The cloud, with its first particle moved to the likeliest model that a search finds."""
-        plays, totals = cloud.tally
+        plays = cloud.tally.plays
 
         def log_likelihood(position: Array) -> Array:
             total = self._log_likelihood(self._means(position), cloud.tally)
@@ -200,9 +220,7 @@ class ParticleFilter(ContinuousBandit[Particles]):
                 plays / (means * (1 - means)).clip(_MIN_VARIANCE) if self.sigma is None else plays
             )
 
-        data = Likelihood(
-            log_likelihood, self._means, precisions, totals / jnp.where(plays > 0, plays, 1)
-        )
+        data = Likelihood(log_likelihood, self._means, precisions, cloud.tally.averages)
         known = cloud.positions[self._log_likelihood(cloud.means, cloud.tally).argmax()]
         best = data.likeliest(known, self._from_prior(key, _SEARCHED_DRAWS))
         total = jnp.where(self.is_empty(cloud), 0, jax.nn.logsumexp(cloud.log_weights))
@@ -224,16 +242,16 @@ class ParticleFilter(ContinuousBandit[Particles]):
 
         def refresh(cloud: Particles) -> Particles:
             resampling_key, moving_key = jax.random.split(key)
-            positions = sequential.resampled(resampling_key, cloud.positions, cloud.log_weights)
+            positions = resampled(resampling_key, cloud.positions, cloud.log_weights)
             # Resampling degenerate weights leaves many copies, which take longer to part.
             steps = (5 + self.dimension) * jnp.where(is_degenerate, 2, 1)
-            positions = sequential.moved(moving_key, positions, log_density, steps)
+            positions = moved(moving_key, positions, log_density, steps)
             even, means = jnp.zeros_like(cloud.log_weights), jax.vmap(self._means)(positions)
-            distinct = sequential.distinct_share(positions)
+            distinct = distinct_share(positions)
             return Particles(positions, means, even, cloud.tally, jnp.int32(0), distinct)
 
-        least = sequential.MIN_EFFECTIVE_SHARE * self.particles
-        is_degenerate = sequential.effective_size(cloud.log_weights) < least
+        least = _MIN_EFFECTIVE_SHARE * self.particles
+        is_degenerate = effective_size(cloud.log_weights) < least
         is_due = is_degenerate | (cloud.age >= _ROUNDS_BETWEEN_MOVES)
         return apply_if(is_due & ~self.is_empty(cloud), refresh, cloud)
 
@@ -252,8 +270,7 @@ class ParticleFilter(ContinuousBandit[Particles]):
         if self.sigma is None:
             failures = (plays - totals).clip(0)
             return (xlogy(totals, means) + xlog1py(failures, -means)).sum(axis=-1)
-        averages = totals / jnp.where(plays > 0, plays, 1)
-        return -(plays * ((means - averages) / self.sigma) ** 2).sum(axis=-1) / 2
+        return -(plays * ((means - tally.averages) / self.sigma) ** 2).sum(axis=-1) / 2
 
 
 def checked_means(
@@ -272,3 +289,70 @@ def checked_means(
             f"but a mean must {remedy if sigma is None else 'be a finite number'}."
         )
     return means.clip(0, 1) if sigma is None else means
+
+
+def effective_size(log_weights: LogWeights) -> Float[Array, ""]:
+    """Kish's effective sample size: one over the sum of the squared weights."""
+    return 1 / (jax.nn.softmax(log_weights) ** 2).sum()
+
+
+def distinct_share(positions: Positions) -> Float[Array, ""]:
+    """The share of the particles that are left once exact copies are dropped."""
+    sums = jnp.sort(positions.sum(axis=1))
+    return (1 + (sums[1:] > sums[:-1]).sum(dtype=sums.dtype)) / len(sums)
+
+
+def affordable_share(
+    log_weights: LogWeights, log_likelihoods: LogWeights, most: Float[Array, ""]
+) -> Float[Array, ""]:
+    """A power of the likelihood, up to `most`, that keeps enough of the particles effective."""
+
+    def is_too_much(state: tuple[Array, Array]) -> Array:
+        left = effective_size(log_weights + state[0] * log_likelihoods)
+        return (left < _MIN_EFFECTIVE_SHARE**2 * len(log_weights)) & (state[1] < _HALVINGS)
+
+    return jax.lax.while_loop(is_too_much, lambda s: (s[0] / 2, s[1] + 1), (most, jnp.int32(0)))[0]
+
+
+def resampled(key: Key[Array, ""], positions: Positions, log_weights: LogWeights) -> Positions:
+    """Equally weighted particles with the same law."""
+    from blackjax.smc.resampling import systematic
+
+    return positions[systematic(key, jax.nn.softmax(log_weights), len(positions))]
+
+
+def moved(
+    key: Key[Array, ""], positions: Positions, log_density: LogDensity, steps: Array
+) -> Positions:
+    """After `steps` Metropolis steps, each of which leaves `log_density` unchanged.
+
+    A proposal adds a multiple of the difference between two other particles, as in ter Braak's "A
+    Markov Chain Monte Carlo Version of the Genetic Algorithm Differential Evolution". It thereby
+    follows the posterior's scale and shape, and can jump between its modes. Half of the proposals
+    change only a few coordinates, which succeeds far more often when the posterior has edges.
+    """
+    from blackjax.mcmc import random_walk
+
+    size, dimension = positions.shape
+    kernel = random_walk.build_additive_step()
+    # A little noise of the cloud's own size keeps the particles from staying on a lattice.
+    jitter = 0.01 * positions.std(axis=0)
+
+    def one(key: Array, state: random_walk.RWState, jump: Array) -> random_walk.RWState:
+        return kernel(key, state, log_density, lambda *_: jump)[0]
+
+    def step(number: Array, states: random_walk.RWState) -> random_walk.RWState:
+        keys = jax.random.split(jax.random.fold_in(key, number), 3)
+        uniforms = jax.random.uniform(keys[0], (size, 4), positions.dtype)
+        first, second = (uniforms[:, :2] * size).astype(jnp.int32).T
+        noise = jax.random.uniform(keys[1], (size, dimension), positions.dtype, -1, 1)
+        changes = (abs(noise) * dimension < 2) | (uniforms[:, 2:3] < 0.5)
+        changed = jnp.maximum(changes.sum(axis=1, keepdims=True), 1)
+        # Lengths vary about the best one for a normal posterior. A whole difference hops modes.
+        spread = uniforms[:, 3:]
+        lengths = jnp.where(spread < 0.1, 1, (0.5 + 2 * spread) / jnp.sqrt(changed))
+        jumps = changes * (lengths * (positions[first] - positions[second]) + jitter * noise)
+        return jax.vmap(one)(jax.random.split(keys[2], size), states, jumps)
+
+    start = jax.vmap(lambda position: random_walk.init(position, log_density))(positions)
+    return jax.lax.fori_loop(0, steps, step, start).position

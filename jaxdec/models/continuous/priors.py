@@ -14,7 +14,7 @@ from jaxdec.core import checks
 from jaxdec.core.devices import double_precision
 from jaxdec.core.snapshot import Snapshot
 from jaxdec.models.continuous.base import ContinuousClass
-from jaxdec.models.continuous.normal import LARGEST_SCALE, MIN_SIGMA
+from jaxdec.models.continuous.distributions import LARGEST_SCALE, MIN_SIGMA
 from jaxdec.models.continuous.particles import ParticleFilter, checked_means
 from jaxdec.models.misfit.particles import ParticleTest
 

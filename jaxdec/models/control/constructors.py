@@ -15,11 +15,11 @@ from jaxdec.core import checks
 from jaxdec.core.arithmetic import dot
 from jaxdec.core.devices import double_precision
 from jaxdec.core.snapshot import Snapshot, spaced_rows
+from jaxdec.models.axes import counts, generator
 from jaxdec.models.bandits.base import is_mean
 from jaxdec.models.bandits.parametric import checked_parameters, explaining_lists
 from jaxdec.models.control.nonlinear import NonlinearControl, Policies, Walk
-from jaxdec.models.generators import counts, generator
-from jaxdec.models.sampling_error import BATCHES
+from jaxdec.models.coverage import BATCHES
 
 PolicyFunction = Callable[[Float[Array, " dimensions"], Int[Array, ""]], ArrayLike]
 
@@ -68,8 +68,7 @@ def nonlinear_control(
         horizon: The number of steps, H.
         samples: How many episodes each estimate averages. It is rounded up to a multiple of 32.
         seed: The seed of those episodes' noise.
-        model_names: A name for each model, which can stand for its number in other calls.
-        policy_names: A name for each policy in the final list.
+        model_names, policy_names: A name for each model, and for each policy in the final list.
 
     Returns:
         The class. Its `value_estimates()` and `divergence_estimates(reference)` return means [N, K]
@@ -103,10 +102,8 @@ def nonlinear_control(
     horizon, samples = counts(horizon=horizon, samples=samples)
     shape = (-(-samples // BATCHES) * BATCHES, horizon, len(initial))
     spread = _checked_spread(covariance, len(initial))
-    arrays, draws = (
-        checked_parameters(parameters),
-        generator(seed, np.prod(shape, dtype=float)).normal(size=shape),
-    )
+    arrays = checked_parameters(parameters)
+    draws = generator(seed, np.prod(shape, dtype=float)).normal(size=shape)
     states, steps = initial + spaced_rows(draws[:, 0]) @ spread.T, spaced_rows(np.arange(horizon))
     listed = _checked_policies(policies, len(initial))
     rule = Snapshot(
@@ -124,59 +121,6 @@ def nonlinear_control(
     models = NonlinearControl(arrays, *system, draws)
     _require_valid_episodes(models)
     return models.named(model_names, policy_names)
-
-
-def random_nonlinear_control(
-    size: int = 16,
-    *,
-    dimension: int = 2,
-    policies: int = 4,
-    horizon: int = 4,
-    samples: int = 256,
-    seed: int = 0,
-) -> NonlinearControl:
-    r"""Draws a class of control problems whose state is to be kept near zero.
-
-    The state starts at all ones, and moves by
-
-    .. math:: s_{h+1} = W \tanh(s_h) + a_h + w_h, \qquad w_h \sim N(0, 0.1 I).
-
-    Each model's matrix W has normal entries of variance 1 / `dimension`. The reward is
-    :math:`\exp(-\lVert s \rVert^2)`. Policy k plays :math:`-W s`, for the k-th matrix drawn.
-
-    Args:
-        size: The number of models.
-        dimension: The length of a state, and of an action.
-        policies: The number of policies.
-        horizon: The number of steps.
-        samples: How many episodes each estimate averages, as in `nonlinear_control`.
-        seed: The seed of the random draws.
-
-    Returns:
-        A class as from `nonlinear_control`, whose values and divergences are estimates.
-
-    Example:
-        >>> import jaxdec as jd
-        >>> jd.models.random_nonlinear_control(3, samples=32).shape
-        (3, 4)
-    """
-    size, dimension, policies = counts(size=size, dimension=dimension, policies=policies)
-    rng = generator(seed, float(size + policies) * dimension**2)
-    weights = rng.normal(size=(max(size, policies), dimension, dimension)) / np.sqrt(dimension)
-    system = _saturating, _nearness, -weights[:policies], np.ones(dimension), 0.1, horizon
-    return nonlinear_control(weights[:size], *system, samples=samples, seed=seed + 1)
-
-
-def _saturating(
-    weights: Float[Array, "dimensions dimensions"],
-    state: Float[Array, " dimensions"],
-    action: Float[Array, " dimensions"],
-) -> Float[Array, " dimensions"]:
-    return dot(weights, jnp.tanh(state)) + action
-
-
-def _nearness(state: Float[Array, " dimensions"], action: Array) -> Float[Array, ""]:
-    return jnp.exp(-(state**2).sum())
 
 
 def _linear(

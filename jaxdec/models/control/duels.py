@@ -8,28 +8,25 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Float, Int, PRNGKeyArray
+from jaxtyping import Float, Int
 
 from jaxdec.core import checks
-from jaxdec.core.arithmetic import sparse_sum
 from jaxdec.core.devices import double_precision
 from jaxdec.core.shapes import checked_shape
 from jaxdec.core.struct import SHARED, STATIC
 from jaxdec.core.types import Tensor
-from jaxdec.models.bandits.duels import Duels, checked_verdict, checked_win_rates
-from jaxdec.models.base import ModelClass
+from jaxdec.models.bandits.duels import checked_win_rates
 from jaxdec.models.control.nonlinear import NonlinearControl, hellinger_to
-from jaxdec.models.distances import bernoulli_log_likelihood
-from jaxdec.models.episodic.duels import Comparison, Episode, win_rate
+from jaxdec.models.coverage import BATCHES
+from jaxdec.models.distances import bernoulli_log_likelihood, joint_hellinger
+from jaxdec.models.episodic.duels import Comparison, Episode, EpisodeDuels, Noise, win_rate
 from jaxdec.models.records import Facts, Feedback
-from jaxdec.models.sampling_error import BATCHES
 
 # The two episodes' states, and 1 if the first was preferred.
 Duel = tuple[Float[Array, "steps dimensions"], Float[Array, "steps dimensions"], Float[Array, ""]]
-Noise = tuple[Float[Array, "2 steps dimensions"], Float[Array, ""]]
 
 
-class ControlDuels(Duels):
+class ControlDuels(EpisodeDuels):
     """A round shows (first episode's states, second episode's states, 1 if the first won).
 
     The models share their reward, and so the verdict's law given the states. Only the states tell
@@ -45,7 +42,11 @@ class ControlDuels(Duels):
     rival_draws: Float[Tensor, "samples steps dimensions"] = field(metadata=SHARED)
     comparison: Comparison = field(metadata=STATIC)
 
-    pairwise: ClassVar[bool] = True
+    _episode_name: ClassVar[str] = "episode's states"
+
+    @property
+    def single(self) -> NonlinearControl:
+        return self.control
 
     @classmethod
     def of(cls, control: NonlinearControl, comparison: Comparison) -> "ControlDuels":
@@ -60,11 +61,6 @@ class ControlDuels(Duels):
                     name = f"comparison, in model {model}, of the sampled episodes"
                     checked_win_rates(name, checks.array(name, _some_verdicts(duels, model)))
         return duels
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        size, policies = self.control.shape
-        return size, policies**2
 
     def replicates(self) -> list[Self]:
         batches = zip(self.control.replicates(), np.split(self.rival_draws, BATCHES), strict=True)
@@ -108,15 +104,6 @@ class ControlDuels(Duels):
 
         return jax.lax.map(one_model, jnp.arange(len(self)))
 
-    def hellinger_divergence(
-        self, others: Self, weights: Float[Array, " others"], *, mixture: bool
-    ) -> Float[Array, "models policies"]:
-        if mixture:
-            raise ValueError(
-                "mixture=True is not available for comparisons of episodes. Use mixture=False."
-            )
-        return sparse_sum(_hellinger_to, (self.control, others.control), weights)
-
     def observation_log_likelihood(
         self, policy: Int[Array, ""], observation: Duel
     ) -> Float[Array, " models"]:
@@ -126,29 +113,12 @@ class ControlDuels(Duels):
         logs = [self.control.observation_log_likelihood(*side) for side in sides]
         return logs[0] + logs[1] + bernoulli_log_likelihood(rate, verdict)
 
-    def draw_noise(self, key: PRNGKeyArray) -> Noise:
-        keys = jax.random.split(key, 3)
-        return jax.vmap(self.control.draw_noise)(keys[:2]), jax.random.uniform(keys[2])
-
     def sample(self, model: Int[Array, ""], policy: Int[Array, ""], noise: Noise) -> Feedback:
         pair = jnp.stack(jnp.divmod(policy, self.control.shape[1]))
         both = jax.vmap(self.control.sample, (None, 0, 0))(model, pair, noise[0]).observation
         rate = self.chance(self._episode(pair[0], both[0]), self._episode(pair[1], both[1]))
         verdict = (noise[1] < rate).astype(rate.dtype)
         return Feedback((both[0], both[1], verdict), jnp.zeros(0, rate.dtype))
-
-    def checked_feedback(self, policy: int, observation: object, reward: object) -> Feedback:
-        if not isinstance(observation, tuple | list) or len(observation) != 3:
-            raise ValueError(
-                "observation must be (first episode's states, second episode's states, 1 if the "
-                f"first was preferred and 0 if not), but is {observation!r:.100}."
-            )
-        first, second = (
-            self.control.checked_states(f"observation[{side}]", observation[side])
-            for side in (0, 1)
-        )
-        verdict = checked_verdict("observation[2]", observation[2])
-        return Feedback((first, second, verdict), np.zeros(0))
 
     def value_roundings(self) -> int:
         return 2 * self.control.horizon * self.control.value_roundings()
@@ -163,26 +133,18 @@ class ControlDuels(Duels):
             super().working_bytes() + self.control.working_bytes() + 8 * (6 * episodes + verdicts)
         )
 
-    def guarantee_obstacle(self) -> str:
-        return self.control.guarantee_obstacle()
+    def _checked_episode(self, name: str, policy: int, given: object) -> np.ndarray:
+        return self.control.checked_states(name, given)
 
-    def align(self, truth: ModelClass) -> ModelClass:
-        return self.control.align(truth)
+    def _hellinger_to(self, others: Self, index: Int[Array, ""]) -> Float[Array, "models policies"]:
+        each = hellinger_to((self.control, others.control), index)
+        return joint_hellinger(each[:, :, None], each[:, None]).reshape(len(each), -1)
 
     def _episode(self, policy: Int[Array, ""], states: Float[Array, "steps dimensions"]) -> Episode:
         control = self.control
         actions = jax.vmap(partial(control.policies.act, policy))(states, jnp.arange(len(states)))
         rewards = jax.vmap(control.reward)(states, actions).astype(states.dtype)
         return Episode(states, actions, jnp.clip(rewards, 0, 1))
-
-
-def _hellinger_to(
-    classes: tuple[NonlinearControl, NonlinearControl], index: Int[Array, ""]
-) -> Float[Array, "models pairs"]:
-    """The two episodes are independent, so their affinities multiply."""
-    single = hellinger_to(classes, index)
-    first, second = single[:, :, None], single[:, None]
-    return (first + (1 - first / 2) * second).reshape(len(single), -1)
 
 
 @jax.jit

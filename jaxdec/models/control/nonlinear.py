@@ -15,15 +15,20 @@ from numpy.typing import ArrayLike
 from jaxdec.core import checks
 from jaxdec.core.arithmetic import as_float, dot, sparse_sum
 from jaxdec.core.devices import double_precision
+from jaxdec.core.snapshot import Snapshot, spaced_rows
 from jaxdec.core.struct import SHARED, STATIC, Struct
 from jaxdec.core.types import Tensor
 from jaxdec.models.arguments import reference_weights
-from jaxdec.models.base import ModelClass
+from jaxdec.models.bandits.base import is_mean
+from jaxdec.models.base import ModelClass, NoShownReward
 from jaxdec.models.chunks import map_chunks
+from jaxdec.models.coverage import BATCHES, Estimate
 from jaxdec.models.facts import depends_on
 from jaxdec.models.misfit.laws import Events, FreeModel, Normal
 from jaxdec.models.records import Facts, Feedback, Sampling
-from jaxdec.models.sampling_error import BATCHES, Estimate
+
+# From one reward's parameters, a state and an action to a number in [0, 1].
+RewardFunction = Callable[[Array, Float[Array, " dimensions"], Array], Float[Array, ""]]
 
 
 class Policies(Struct):
@@ -39,14 +44,17 @@ class Policies(Struct):
 
 
 class Walk(NamedTuple):
+    """A simulated episode, whose rewards are not yet clipped.
+
+    `shifts` lead from this model's mean of each move to another's, in standard deviations.
+    """
+
     states: Float[Array, "steps dimensions"]
-    rewards: Float[Array, " steps"]  # Not yet clipped.
-    shifts: Float[
-        Array, "moves dimensions"
-    ]  # From this model's mean to the other's, in deviations.
+    rewards: Float[Array, " steps"]
+    shifts: Float[Array, "moves dimensions"]
 
 
-class NonlinearControl(ModelClass):
+class NonlinearControl(NoShownReward):
     """A class of control problems with normal noise, as `nonlinear_control` returns it.
 
     The next state is `dynamics(parameters[n], state, action)` plus normal noise. A round shows its
@@ -138,11 +146,6 @@ class NonlinearControl(ModelClass):
             )
         return sparse_sum(hellinger_to, (self, others), weights)
 
-    def rl_divergence(
-        self, others: Self, weights: Float[Array, " others"], *, mixture: bool
-    ) -> Float[Array, "models policies"]:
-        return self.hellinger_divergence(others, weights, mixture=mixture)
-
     def l1_divergence(self, others: Self) -> Float[Array, "models others policies"]:
         def shortfall(walk: Walk, draws: Float[Array, "steps dimensions"]) -> Float[Array, ""]:
             log_ratio = (walk.shifts * (draws[:-1] - walk.shifts / 2)).sum()
@@ -171,9 +174,6 @@ class NonlinearControl(ModelClass):
         self, policy: Int[Array, ""], observation: Float[Array, "steps dimensions"]
     ) -> Float[Array, "models 0"]:
         return jnp.zeros((len(self), 0), as_float(self.initial).dtype)
-
-    def log_likelihood(self, policy: Int[Array, ""], feedback: Feedback) -> Float[Array, " models"]:
-        return self.observation_log_likelihood(policy, feedback.observation)
 
     @depends_on("log_likelihood", "observation_log_likelihood")
     def free_model(self) -> FreeModel | None:
@@ -253,14 +253,10 @@ class NonlinearControl(ModelClass):
     def mismatch(self, other: ModelClass) -> str | None:
         if not isinstance(other, NonlinearControl):
             return super().mismatch(other)
-        same = np.array_equal(other.initial, self.initial) and np.allclose(
-            other.spread, self.spread, atol=0
-        )
-        return (
-            None
-            if same and other.horizon == self.horizon
-            else "its initial state, covariance or horizon differs"
-        )
+        same_start = np.array_equal(other.initial, self.initial) and other.horizon == self.horizon
+        if same_start and np.allclose(other.spread, self.spread, atol=0):
+            return None
+        return "its initial state, covariance or horizon differs"
 
     def align(self, truth: ModelClass) -> ModelClass:
         aligned = truth.replace(policies=self.policies, draws=self.draws)
@@ -321,3 +317,44 @@ def _divergences(
     models: NonlinearControl, weights: Float[Array, " others"]
 ) -> Float[Array, "models policies"]:
     return models.hellinger_divergence(models, weights, mixture=False)
+
+
+def values_for(
+    models: NonlinearControl, reward: RewardFunction, parameters: Float[Tensor, "rewards ..."]
+) -> Float[Array, "models rewards policies"]:
+    """Estimates each policy's mean reward of a step, for each of the rewards."""
+    return jax.lax.map(
+        lambda row: models.replace(reward=partial(reward, row)).policy_values(), parameters
+    ).swapaxes(0, 1)
+
+
+@double_precision()
+def require_valid_rewards(
+    models: NonlinearControl, reward: RewardFunction, parameters: Float[np.ndarray, "rewards ..."]
+) -> None:
+    """Refuses a function that JAX cannot trace, or that leaves [0, 1] in a sampled episode."""
+    states = models.initial + spaced_rows(np.asarray(models.draws)[:, 0]) @ models.spread.T
+    first = jnp.zeros(len(states), int)
+    actions = jax.vmap(models.policies.act)(first, states, first)
+    shape = Snapshot("reward", reward, spaced_rows(parameters), states, actions).outputs.shape[1:]
+    if shape:
+        raise ValueError(f"reward returned shape {shape}, but must return one number.")
+    if (faults := np.asarray(_reward_faults(models, reward, parameters)) > 0).any():
+        number, model, policy = np.unravel_index(faults.argmax(), faults.shape)
+        raise ValueError(
+            f"reward leaves [0, 1] for reward_class[{number}], in model {model} under policy "
+            f"{policy}. Squash it, as with exp(-cost)."
+        )
+
+
+@partial(jax.jit, static_argnums=1)
+def _reward_faults(
+    models: NonlinearControl, reward: RewardFunction, parameters: Float[Array, "rewards ..."]
+) -> Float[Array, "rewards models policies"]:
+    """Returns the shares of the episodes that have a bad reward."""
+
+    def one_reward(row: Array) -> Float[Array, "models policies"]:
+        paying = models.replace(reward=partial(reward, row))
+        return paying.over_draws(lambda walk, _: ~jnp.all(is_mean(walk.rewards)))
+
+    return jax.lax.map(one_reward, parameters)

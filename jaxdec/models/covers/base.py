@@ -13,7 +13,7 @@ from jaxdec.core import checks
 from jaxdec.models.bandits.glm import LINKS, Link, glm_bandit
 from jaxdec.models.bandits.parametric import from_function
 from jaxdec.models.base import ModelClass
-from jaxdec.models.episodic.step_rewards import step_reward_laws
+from jaxdec.models.episodic.base import step_reward_laws
 from jaxdec.models.episodic.trajectories import Trajectory
 from jaxdec.models.facts import depends_on
 from jaxdec.models.mdps.tabular import Dynamics, TabularMDP, episode_events, move_events, move_law

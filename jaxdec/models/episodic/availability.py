@@ -92,7 +92,7 @@ def stand_ins(mask: Bool[np.ndarray, "*batch actions"]) -> Int[np.ndarray, "*bat
 def filled(
     table: Float[np.ndarray, " models #steps states actions *rest"], mask: Mask
 ) -> Float[np.ndarray, " models #steps states actions *rest"]:
-    """Returns `table`, with each unavailable action's entries copied from its stand-in."""
+    """Returns `table`, with each unavailable action's entries copied from an available one's."""
     if mask is None:
         return table
     steps = max(len(mask), table.shape[1])

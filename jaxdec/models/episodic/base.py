@@ -20,11 +20,11 @@ from jaxdec.core.types import Tensor
 from jaxdec.models.base import ModelClass
 from jaxdec.models.distances import bernoulli_log_likelihood, hellinger_terms, square_distance
 from jaxdec.models.episodic.availability import Mask, filled
-from jaxdec.models.episodic.feedback import checked_rewards, checked_trajectory
 from jaxdec.models.episodic.planning import Planner
-from jaxdec.models.episodic.reward_scale import Scale, require_unit_totals
-from jaxdec.models.episodic.trajectories import MAX_TRAJECTORIES, Trajectory
+from jaxdec.models.episodic.reward_scale import Scale, checked_rewards, require_unit_totals
+from jaxdec.models.episodic.trajectories import MAX_TRAJECTORIES, Trajectory, checked_trajectory
 from jaxdec.models.facts import depends_on, overrides
+from jaxdec.models.misfit.laws import Bernoulli, Events
 from jaxdec.models.records import Facts, Feedback, Structure
 
 # All that the values and divergences are computed from.
@@ -164,10 +164,8 @@ class Episodic(ModelClass):
     def _listed_l1_divergence(self, others: Self) -> Float[Array, "models others policies"]:
         """Sums the other model's excess probability over its trajectories, which are listed."""
         assert others.trajectories is not None
-        chances, other_chances = (
-            self.chances(others.trajectories),
-            others.chances(others.trajectories),
-        )
+        chances = self.chances(others.trajectories)
+        other_chances = others.chances(others.trajectories)
         choices = others.choices(others.trajectories).T
         return self._l1_divergence(
             others, lambda i: dot(jnp.maximum(other_chances[i] - chances, 0), choices)
@@ -325,3 +323,20 @@ def _reward_laws(means: Float[Array, "*batch steps"]) -> Float[Array, "*batch ou
     """Returns the probability of each of the 2^H vectors of Bernoulli rewards."""
     bits = np.arange(2 ** means.shape[-1])[:, None] >> np.arange(means.shape[-1]) & 1
     return jnp.where(bits, means[..., None, :], 1 - means[..., None, :]).prod(axis=-1)
+
+
+def step_reward_laws(models: Episodic) -> tuple[Bernoulli, ...]:
+    """Returns the misfit test's law of any rewards, with a cell for each entry of their table."""
+    return () if models.rewards is None else (Bernoulli(math.prod(models.rewards.shape[1:])),)
+
+
+def step_reward_events(
+    models: Episodic, trajectory: Trajectory, rewards: Float[Array, " steps"]
+) -> tuple[Events, ...]:
+    """Returns the events of `step_reward_laws`."""
+    if models.rewards is None:
+        return ()
+    (states, actions), (horizon, state_count, action_count) = trajectory, models.layout
+    steps = np.minimum(np.arange(horizon), models.rewards.shape[1] - 1)
+    cells = (steps * state_count + states) * action_count + actions
+    return (Events.of(cells, rewards, models.mean_rewards(None, trajectory)),)

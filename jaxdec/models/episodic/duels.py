@@ -1,5 +1,6 @@
 """Comparisons between two episodes (Chen, Mei and Bai, Section 4.3)."""
 
+from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import field
 from typing import ClassVar, NamedTuple, Self
@@ -15,7 +16,12 @@ from jaxdec.core.struct import STATIC
 from jaxdec.core.types import Tensor
 from jaxdec.models.bandits.duels import Duels, checked_verdict
 from jaxdec.models.base import ModelClass
-from jaxdec.models.distances import bernoulli_hellinger, bernoulli_log_likelihood, root
+from jaxdec.models.distances import (
+    bernoulli_hellinger,
+    bernoulli_log_likelihood,
+    joint_hellinger,
+    root,
+)
 from jaxdec.models.episodic.base import Episodic
 from jaxdec.models.episodic.trajectories import Trajectory
 from jaxdec.models.facts import depends_on
@@ -34,6 +40,8 @@ class Episode(NamedTuple):
 Comparison = str | Callable[[Episode, Episode], Float[Array, ""]]
 # The two trajectories, and 1 if the first was preferred.
 Duel = tuple[Trajectory, Trajectory, Float[Array, ""]]
+# The noise of both episodes, and a uniform number for the verdict.
+Noise = tuple[PyTree, Float[Array, ""]]
 
 
 def win_rate(
@@ -43,18 +51,81 @@ def win_rate(
     return jax.nn.sigmoid(unit * lead) if comparison == "btl" else jnp.clip((1 + lead) / 2, 0, 1)
 
 
-class TrajectoryDuels(Duels):
+class EpisodeDuels(Duels):
+    """A round plays an episode of each policy of a pair, and shows both and which was preferred."""
+
+    pairwise: ClassVar[bool] = True
+    # What an error message calls all that one episode shows.
+    _episode_name: ClassVar[str]
+
+    @property
+    @abstractmethod
+    def single(self) -> ModelClass:
+        """The class whose episodes are compared."""
+
+    @abstractmethod
+    def _checked_episode(self, name: str, policy: int, given: object) -> PyTree:
+        """Returns one of the two episodes that a user reports, validated."""
+
+    @abstractmethod
+    def _hellinger_to(self, others: Self, index: Int[Array, ""]) -> Float[Array, "models policies"]:
+        """Returns the squared Hellinger distance to one of `others`."""
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        size, policies = self.single.shape
+        return size, policies**2
+
+    def hellinger_divergence(
+        self, others: Self, weights: Float[Array, " others"], *, mixture: bool
+    ) -> Float[Array, "models policies"]:
+        if mixture:
+            raise ValueError(
+                "mixture=True is not available for comparisons of episodes. Use mixture=False."
+            )
+        return sparse_sum(_hellinger_term, (self, others), weights)
+
+    def draw_noise(self, key: PRNGKeyArray) -> Noise:
+        keys = jax.random.split(key, 3)
+        return jax.vmap(self.single.draw_noise)(keys[:2]), jax.random.uniform(keys[2])
+
+    def checked_feedback(self, policy: int, observation: object, reward: object) -> Feedback:
+        if not isinstance(observation, tuple | list) or len(observation) != 3:
+            raise ValueError(
+                f"observation must be (first {self._episode_name}, second {self._episode_name}, 1 "
+                f"if the first was preferred and 0 if not), but is {observation!r:.100}."
+            )
+        first, second = (
+            self._checked_episode(f"observation[{side}]", played, observation[side])
+            for side, played in enumerate(divmod(policy, self.single.shape[1]))
+        )
+        verdict = checked_verdict("observation[2]", observation[2])
+        return Feedback((first, second, verdict), np.zeros(0))
+
+    def guarantee_obstacle(self) -> str | None:
+        return self.single.guarantee_obstacle()
+
+    def align(self, truth: ModelClass) -> ModelClass:
+        return self.single.align(truth)
+
+
+def _hellinger_term(
+    classes: tuple[EpisodeDuels, EpisodeDuels], index: Int[Array, ""]
+) -> Float[Array, "models policies"]:
+    return classes[0]._hellinger_to(classes[1], index)
+
+
+class TrajectoryDuels(EpisodeDuels):
     """A round shows (first trajectory, second trajectory, 1 if the first was preferred)."""
 
     mdp: Episodic
     comparison: Comparison = field(metadata=STATIC)
 
-    pairwise: ClassVar[bool] = True
+    _episode_name: ClassVar[str] = "trajectory"
 
     @property
-    def shape(self) -> tuple[int, int]:
-        size, policies = self.mdp.shape
-        return size, policies**2
+    def single(self) -> Episodic:
+        return self.mdp
 
     def facts(self) -> Facts:
         return Facts(has_standard_divergences=self.mdp.facts().has_standard_divergences)
@@ -90,15 +161,6 @@ class TrajectoryDuels(Duels):
         assert self.mdp.trajectories is not None
         return self.mdp.trajectories
 
-    def hellinger_divergence(
-        self, others: Self, weights: Float[Array, " others"], *, mixture: bool
-    ) -> Float[Array, "models policies"]:
-        if mixture:
-            raise ValueError(
-                "mixture=True is not available for comparisons of trajectories. Use mixture=False."
-            )
-        return sparse_sum(_hellinger_to, (self, others), weights)
-
     def observation_log_likelihood(
         self, policy: Int[Array, ""], observation: Duel
     ) -> Float[Array, " models"]:
@@ -108,9 +170,6 @@ class TrajectoryDuels(Duels):
         self, policy: Int[Array, ""], observation: Duel
     ) -> Float[Array, " models"]:
         return self._log_likelihood(self.mdp.optimistic_log_likelihood, policy, observation)
-
-    def guarantee_obstacle(self) -> str | None:
-        return self.mdp.guarantee_obstacle()
 
     def _log_likelihood(
         self,
@@ -137,32 +196,13 @@ class TrajectoryDuels(Duels):
             return None
         return FreeModel((*moves.laws, Bernoulli(self.shape[1])), _events)
 
-    def draw_noise(self, key: PRNGKeyArray) -> tuple[PyTree, Float[Array, ""]]:
-        keys = jax.random.split(key, 3)
-        return jax.vmap(self.mdp.draw_noise)(keys[:2]), jax.random.uniform(keys[2])
-
-    def sample(
-        self, model: Int[Array, ""], policy: Int[Array, ""], noise: tuple[PyTree, Float[Array, ""]]
-    ) -> Feedback:
+    def sample(self, model: Int[Array, ""], policy: Int[Array, ""], noise: Noise) -> Feedback:
         pair = jnp.stack(jnp.divmod(policy, self.mdp.shape[1]))
         both = jax.vmap(self.mdp.sample, (None, 0, 0))(model, pair, noise[0]).observation
         rate = self.comparisons(model, both, both)[0, 1]
         first, second = (Trajectory(both.states[side], both.actions[side]) for side in (0, 1))
         verdict = (noise[1] < rate).astype(rate.dtype)
         return Feedback((first, second, verdict), jnp.zeros(0, rate.dtype))
-
-    def checked_feedback(self, policy: int, observation: object, reward: object) -> Feedback:
-        if not isinstance(observation, tuple | list) or len(observation) != 3:
-            raise ValueError(
-                "observation must be (first trajectory, second trajectory, 1 if the first was "
-                f"preferred and 0 if not), but is {observation!r:.100}."
-            )
-        first, second = (
-            self.mdp.checked_trajectory(f"observation[{side}]", played, observation[side])
-            for side, played in enumerate(divmod(policy, self.mdp.shape[1]))
-        )
-        verdict = checked_verdict("observation[2]", observation[2])
-        return Feedback((first, second, verdict), np.zeros(0))
 
     def value_roundings(self) -> int:
         return 2 * self.mdp.value_roundings()
@@ -173,28 +213,24 @@ class TrajectoryDuels(Duels):
     def policy_list(self) -> Float[np.ndarray, "policies ..."]:
         return self.mdp.policy_list()
 
-    def align(self, truth: ModelClass) -> ModelClass:
-        return self.mdp.align(truth)
+    def _checked_episode(self, name: str, policy: int, given: object) -> Trajectory:
+        return self.mdp.checked_trajectory(name, policy, given)
 
+    def _hellinger_to(self, others: Self, index: Int[Array, ""]) -> Float[Array, "models policies"]:
+        """Adds the trajectories' distances, and the verdict's where the models' laws overlap."""
+        other, listed = others.mdp.take(index[None]), others.listed
+        single = self.mdp.mean_hellinger(other, jnp.ones(1, other.dtype), rewards=False)
+        overlaps = root(self.mdp.chances(listed)) * root(other.chances(listed))
+        choices, other_rates = other.choices(listed), others.comparisons(index, listed, listed)
 
-def _hellinger_to(
-    classes: tuple[TrajectoryDuels, TrajectoryDuels], index: Int[Array, ""]
-) -> Float[Array, "models policies"]:
-    """Returns the trajectories' distances, plus the verdict's where the models' laws overlap."""
-    models, others = classes
-    other, listed = others.mdp.take(index[None]), others.listed
-    single = models.mdp.mean_hellinger(other, jnp.ones(1, other.dtype), rewards=False)
-    overlaps = root(models.mdp.chances(listed)) * root(other.chances(listed))
-    choices, other_rates = other.choices(listed), others.comparisons(index, listed, listed)
+        def verdict(model: Int[Array, ""]) -> Float[Array, "policies policies"]:
+            shared = choices * overlaps[model]
+            distances = bernoulli_hellinger(self.comparisons(model, listed, listed), other_rates)
+            return dot(dot(shared, distances), shared.T)
 
-    def verdict(model: Int[Array, ""]) -> Float[Array, "policies policies"]:
-        shared = choices * overlaps[model]
-        distances = bernoulli_hellinger(models.comparisons(model, listed, listed), other_rates)
-        return dot(dot(shared, distances), shared.T)
-
-    first, second = single[:, :, None], single[:, None]
-    total = first + (1 - first / 2) * second + jax.lax.map(verdict, jnp.arange(len(models)))
-    return total.reshape(models.shape)
+        first, second = single[:, :, None], single[:, None]
+        total = joint_hellinger(first, second) + jax.lax.map(verdict, jnp.arange(len(self)))
+        return total.reshape(self.shape)
 
 
 def _events(

@@ -15,9 +15,9 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from jaxdec.core.types import Tensor
-from jaxdec.models.episodic.availability import Mask
+from jaxdec.models.episodic.availability import Mask, uniform_policy
 
-MAX_DETERMINISTIC_POLICIES = 4096
+# Values within this share of each other differ only by rounding, and tie.
 _TIE = 1e-12
 
 
@@ -74,6 +74,8 @@ class Planner(ABC):
     policy's table has a row for each situation, which is a step and a state, or a history.
     """
 
+    available: Mask
+
     @property
     @abstractmethod
     def layout(self) -> tuple[int, int, int]: ...
@@ -101,6 +103,10 @@ class Planner(ABC):
     @abstractmethod
     def pooled(self) -> "Planner":
         """Returns a planner in which every model can go wherever any of these can."""
+
+    def uniform_policies(self) -> Float[np.ndarray, "1 *situations actions"]:
+        """Returns the list of the one policy that takes all available actions equally often."""
+        return uniform_policy(self.layout, self.available)[None]
 
     def optimal_policies(
         self, rewards: Iterable[RewardForms]
@@ -178,19 +184,13 @@ class MarkovPlanner(Planner):
         transitions, initial = (np.broadcast_to(table.max(axis=0), table.shape) for table in tables)
         return MarkovPlanner(transitions, initial, self.horizon, self.available)
 
-    def all_deterministic(self) -> Float[np.ndarray, "policies steps states actions"]:
-        """Returns every deterministic Markov policy, varied only in states that it can reach."""
-        if (policies := self.few_deterministic(MAX_DETERMINISTIC_POLICIES)) is None:
-            raise ValueError(
-                f"policies is 'all', but there are over {MAX_DETERMINISTIC_POLICIES:,} "
-                "deterministic policies. Leave policies out, or list your own."
-            )
-        return policies
-
     def few_deterministic(
         self, most: int
     ) -> Float[np.ndarray, "policies steps states actions"] | None:
-        """Returns what `all_deterministic` does, or None if that is over `most` policies."""
+        """Returns every deterministic Markov policy, or None if there are over `most`.
+
+        A policy is varied only in the states that it can reach.
+        """
         horizon, states, actions = self.layout
         moves = self._possible_moves()
         partial = [(np.zeros((0, states), int), np.flatnonzero((self.initial > 0).any(axis=0)))]

@@ -11,6 +11,7 @@ from jaxdec.core import checks
 from jaxdec.core.warnings import warn
 from jaxdec.models.episodic.planning import Planner, RewardForms
 
+# A scaled reward or total may leave [0, 1] by this much through rounding.
 _SLACK = 1e-9
 # Rewards this close, as a share of their shift, keep only about three digits of their difference.
 _RESOLUTION = 1e-12
@@ -120,3 +121,20 @@ def _collectable(
     """Returns which rewards are in a state that some policy can reach."""
     states = planner.reachable()
     return np.expand_dims(states.any(axis=1, keepdims=True) if rewards.shape[1] == 1 else states, 3)
+
+
+def checked_rewards(
+    name: str, scale: Scale, horizon: int, reward: object
+) -> Float[np.ndarray, " steps"]:
+    """Returns an episode's rewards, taken from the user's units to the class's scale."""
+    if reward is None:
+        raise ValueError(f"{name} is missing. Pass the rewards of the {horizon} steps.")
+    reward = checks.array(name, reward, "steps")
+    checks.same_shape(name, reward, "the states", np.empty(horizon))
+    inside = np.abs((reward - scale.offset) / scale.unit - 0.5) <= 0.5 + _SLACK
+    rule = f"the class's rewards lie in [{scale.offset:g}, {scale.offset + scale.unit:g}]"
+    rule += ". For noisy rewards, build it with rescale=True and reward_range"
+    scaled = scale.apply(checks.entries(name, reward, inside, rule))
+    # Rounding must not turn a certain 0 or 1 into something that the true model rules out.
+    whole = scaled.round()
+    return np.where(np.abs(scaled - whole) < 1e-14, whole, scaled)

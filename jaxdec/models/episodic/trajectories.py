@@ -1,4 +1,4 @@
-"""Listing an MDP class's trajectories, for the few quantities that have no recursion."""
+"""Trajectories: listing them for the few quantities with no recursion, and validating a user's."""
 
 from typing import NamedTuple
 
@@ -7,11 +7,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float, Int
+from numpy.typing import ArrayLike
 
+from jaxdec.core import checks
 from jaxdec.core.types import Tensor
 from jaxdec.models.episodic.planning import step_of
 
 MAX_TRAJECTORIES = 2**16
+# A large class lists fewer, so that its tables over the trajectories stay below this size.
 _MAX_ENTRIES = 2**25
 
 
@@ -106,3 +109,26 @@ def _branch(
         if sum(map(len, parents)) > most:
             return None
     return np.concatenate(parents), np.concatenate(options), np.concatenate(survivors)
+
+
+def checked_trajectory(name: str, layout: tuple[int, ...], observation: object) -> Trajectory:
+    """Returns a user's pair or dict of states and actions as a `Trajectory` of valid numbers."""
+    horizon, states, actions = layout
+    if isinstance(observation, dict) and observation.keys() == set(Trajectory._fields):
+        observation = Trajectory(**observation)
+    if not np.iterable(observation) or [_size(name, part) for part in observation] != [horizon] * 2:
+        raise ValueError(
+            f"{name} must be (states, actions), with {horizon} of each: those at which the policy "
+            f"acted. It is {observation!r:.100}."
+        )
+    visited, taken = (
+        checks.integers(f"{name}'s {part}", np.ravel(values), most=count - 1).astype(np.int32)
+        for part, values, count in zip(
+            Trajectory._fields, observation, (states, actions), strict=True
+        )
+    )
+    return Trajectory(visited, taken)
+
+
+def _size(name: str, part: ArrayLike) -> int:
+    return checks.numbers(name, part).size if isinstance(part, list | tuple) else np.size(part)

@@ -1,11 +1,15 @@
-"""Named bandit classes."""
+"""Named and random classes of bandits, and of partial monitoring."""
 
 import numpy as np
+from jaxtyping import Float
 from numpy.typing import ArrayLike
 
 from jaxdec.core import checks
+from jaxdec.models.axes import counts, generator
 from jaxdec.models.bandits.bernoulli import BernoulliBandit, bernoulli_bandit
-from jaxdec.models.outcomes.finite import Finite, finite
+from jaxdec.models.bandits.glm import Link, glm_bandit
+from jaxdec.models.base import ModelClass
+from jaxdec.models.outcomes import Finite, finite, partial_monitoring
 
 
 def revealing_bandit(bits: int = 6, *, gap: float = 0.3) -> Finite:
@@ -108,3 +112,168 @@ def omle_separation(arms: int = 32, *, gap: float = 0.1, seed: int = 0) -> Berno
 
 def _arm_names(bits: int) -> list[str]:
     return [f"arm {arm}" for arm in range(2**bits)] + [f"reveal {bit}" for bit in range(bits)]
+
+
+def optimism_separation(rounds: int = 1000) -> Finite:
+    r"""Builds the three-armed bandit on which optimism is slow, and Dig-DEC is not.
+
+    This is Theorem 14 of "An Improved Model-Free Decision-Estimation Coefficient with Applications
+    in Adversarial MDPs". The two models disagree on which of the first two arms is better, by
+    :math:`1 / (8 \sqrt{T})`. The third arm pays almost nothing, with the same mean in both models,
+    but one play of it tells them apart.
+
+    Args:
+        rounds: The length T of the run for which the class is made.
+
+    Returns:
+        A class as from `finite`, with two models and three arms.
+
+    Example:
+        >>> import jaxdec as jd
+        >>> jd.models.optimism_separation(rounds=100).values[0].round(3).tolist()
+        [0.494, 0.506, 0.002]
+    """
+    gap = 1 / (16 * np.sqrt(checks.integer("rounds", rounds, least=1)))
+    worse, better = [0.5 + gap, 0.5 - gap, 0, 0], [0.5 - gap, 0.5 + gap, 0, 0]
+    probs = [[worse, better, [0.5, 0, 0.5, 0]], [better, worse, [0, 0, 0, 1]]]
+    return finite(probs, np.broadcast_to([0, 1, gap / 2, gap / 4], (2, 3, 4)))
+
+
+def random_glm_bandit(
+    size: int = 64, *, arms: int = 8, dimension: int = 3, link: Link = "logistic", seed: int = 0
+) -> ModelClass:
+    """Draws a class of generalised linear bandits, with Bernoulli rewards.
+
+    The arms' features are uniform on the unit sphere, and each model's parameters are standard
+    normal.
+
+    Args:
+        size, arms, dimension: The numbers of models, arms and features.
+        link: The function from an inner product to a mean in [0, 1], as in `glm_bandit`.
+        seed: The seed of the random draws.
+
+    Returns:
+        A class as from `glm_bandit`.
+
+    Example:
+        >>> import jaxdec as jd
+        >>> jd.models.random_glm_bandit(5, arms=3).shape
+        (5, 3)
+    """
+    size, arms, dimension = counts(size=size, arms=arms, dimension=dimension)
+    rng = generator(seed, float(size + arms) * dimension)
+    features = rng.normal(size=(arms, dimension))
+    features /= np.linalg.norm(features, axis=1, keepdims=True)
+    return glm_bandit(rng.normal(size=(size, dimension)), features, link)
+
+
+def label_efficient_prediction(size: int = 101, *, cost: float = 1) -> ModelClass:
+    """Builds the problem of guessing a random bit, which can be seen only at a cost.
+
+    A right guess earns 1, and shows nothing. Asking earns 1 - `cost`, and shows the bit. With a
+    cost above a half, asking is the best action in no model, so Thompson sampling never learns the
+    bit's probability.
+
+    Args:
+        size: The number of models, at least 2. The bit's probability runs evenly from 0 to 1.
+        cost: The cost of asking, from 0 to 1.
+
+    Returns:
+        A class as from `partial_monitoring`, with the actions `"guess 0"`, `"guess 1"` and `"ask"`.
+
+    Example:
+        >>> import jaxdec as jd
+        >>> jd.models.label_efficient_prediction(3, cost=0.75).values.tolist()
+        [[1.0, 0.0, 0.25], [0.5, 0.5, 0.25], [0.0, 1.0, 0.25]]
+    """
+    asking = 1 - checks.number("cost", cost, least=0, most=1)
+    rewards, feedback = np.array([[1, 0], [0, 1], [asking, asking]]), [[0, 0], [0, 0], [0, 1]]
+    names = ["guess 0", "guess 1", "ask"]
+    return partial_monitoring(_coins(size), rewards, feedback, policy_names=names)
+
+
+def apple_tasting(size: int = 101) -> ModelClass:
+    """Builds the problem of selling apples unseen, or tasting them to learn how many are rotten.
+
+    Selling earns 1 if the apple is good, and shows nothing. Tasting earns 1 if it is rotten, and
+    shows whether it was.
+
+    Args:
+        size: The number of models, at least 2. The share of rotten apples runs evenly from 0 to 1.
+
+    Returns:
+        A class as from `partial_monitoring`, with the actions `"sell"` and `"taste"`.
+
+    Example:
+        >>> import jaxdec as jd
+        >>> jd.models.apple_tasting(3).values.tolist()
+        [[1.0, 0.0], [0.5, 0.5], [0.0, 1.0]]
+    """
+    feedback = [[0, 0], [0, 1]]
+    return partial_monitoring(_coins(size), np.eye(2), feedback, policy_names=["sell", "taste"])
+
+
+def dynamic_pricing(
+    size: int = 64, *, prices: int = 5, cost: float = 2, seed: int = 0
+) -> ModelClass:
+    """Draws a class of pricing problems, in which the seller sees only whether a sale is made.
+
+    The buyer has a random limit, and accepts any price up to it. A sale loses the difference
+    between the limit and the price, and a refusal loses `cost`. The reward is one less the loss's
+    share of the largest loss. Each model's distribution of limits is uniform on the simplex.
+
+    Args:
+        size: The number of models.
+        prices: The highest price. Prices and limits are the whole numbers from 1 to this.
+        cost: The loss from a refusal.
+        seed: The seed of the random draws.
+
+    Returns:
+        A class as from `partial_monitoring`, with an action for each price.
+
+    Example:
+        >>> import jaxdec as jd
+        >>> jd.models.dynamic_pricing(4, prices=3).policy_names
+        ('price 1', 'price 2', 'price 3')
+    """
+    size, prices = counts(size=size, prices=prices)
+    cost = checks.number("cost", cost, least=0)
+    laws = generator(seed, float(size + prices) * prices).dirichlet(np.ones(prices), size)
+    margins = np.arange(prices) - np.arange(prices)[:, None]
+    losses = np.where(margins >= 0, margins, cost)
+    names = [f"price {price + 1}" for price in range(prices)]
+    rewards = 1 - losses / (losses.max() or 1)
+    return partial_monitoring(laws, rewards, margins >= 0, policy_names=names)
+
+
+def random_partial_monitoring(
+    size: int = 64, *, actions: int = 4, outcomes: int = 4, symbols: int = 2, seed: int = 0
+) -> ModelClass:
+    """Draws a class of partial monitoring problems.
+
+    Each model's distribution of outcomes is uniform on the simplex. All models share a table of
+    rewards that are uniform in [0, 1], and a table of uniformly drawn symbols.
+
+    Args:
+        size, actions, outcomes: The numbers of models, actions and hidden outcomes.
+        symbols: The number of symbols that a round may show.
+        seed: The seed of the random draws.
+
+    Returns:
+        A class as from `partial_monitoring`.
+
+    Example:
+        >>> import jaxdec as jd
+        >>> jd.models.random_partial_monitoring(3, actions=2).shape
+        (3, 2)
+    """
+    size, *shape, symbols = counts(size=size, actions=actions, outcomes=outcomes, symbols=symbols)
+    rng = generator(seed, float(size + actions) * outcomes)
+    rewards, feedback = rng.uniform(size=shape), rng.integers(symbols, size=shape)
+    return partial_monitoring(rng.dirichlet(np.ones(shape[1]), size), rewards, feedback)
+
+
+def _coins(size: int) -> Float[np.ndarray, "models 2"]:
+    """Returns the laws of coins whose chance of heads runs evenly from 0 to 1."""
+    chances = np.linspace(0, 1, checks.integer("size", size, least=2, most=10**7))
+    return np.column_stack([1 - chances, chances])

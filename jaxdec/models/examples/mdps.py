@@ -3,11 +3,17 @@
 import itertools
 
 import numpy as np
+from jaxtyping import Float
 
 from jaxdec.core import checks
-from jaxdec.models.generators import require_room
+from jaxdec.models.axes import require_room
 from jaxdec.models.mdps.constructors import tabular_mdp
+from jaxdec.models.mdps.hybrid import hybrid_mdp
 from jaxdec.models.mdps.tabular import TabularMDP
+
+# The mean rewards of the prize, and of everything else.
+_PRIZE = 0.9
+_BLANK = 0.1
 
 
 def tree_mdp(depth: int = 2, *, actions: int = 3, horizon: int = 6, gap: float = 0.2) -> TabularMDP:
@@ -38,7 +44,7 @@ def tree_mdp(depth: int = 2, *, actions: int = 3, horizon: int = 6, gap: float =
     gap = checks.number("gap", gap, least=0, most=0.5)
     inner, win, loss = 2**depth - 1, 2 ** (depth + 1) - 1, 2 ** (depth + 1)
     size = 1 + (horizon - 1 - depth) * 2**depth * (actions - 1)
-    _check_size(size * (horizon - 1), loss + 1, actions)
+    require_room(float(size) * (horizon - 1) * (loss + 1) ** 2 * actions)
     flat = np.zeros((loss + 1, actions, loss + 1))
     for node, action in np.ndindex(inner, actions):
         flat[node, action, 2 * node + 1 + action % 2] = 1
@@ -82,7 +88,7 @@ def river_swim(size: int = 256, *, states: int = 6, horizon: int = 20, seed: int
     """
     size, seed = checks.integer("size", size, least=1), checks.integer("seed", seed)
     states = checks.integer("states", states, least=2)
-    _check_size(size, states, 2)
+    require_room(2.0 * size * states**2)
     rng = np.random.default_rng(seed)
     forward = rng.uniform(0.05, 0.5, (size, 1, 1)) * rng.uniform(0.7, 1.3, (size, states, 1))
     forward[0] = 0.35
@@ -119,7 +125,7 @@ def deep_sea(depth: int = 6, *, size: int = 32, seed: int = 0) -> TabularMDP:
     """
     depth = checks.integer("depth", depth, least=2)
     size, seed = checks.integer("size", size, least=1), checks.integer("seed", seed)
-    _check_size(size * depth, depth, 2)
+    require_room(2.0 * size * depth**3)
     goes_right = np.eye(2, dtype=int)[
         np.random.default_rng(seed).integers(2, size=(size, depth, depth))
     ]
@@ -160,5 +166,73 @@ def combination_lock(length: int = 4, *, actions: int = 2) -> TabularMDP:
     return tabular_mdp(transitions, [1, 0], rewards, model_names=names, policy_names=names)
 
 
-def _check_size(tables: int, states: int, actions: int) -> None:
-    require_room(float(tables) * states**2 * actions)
+def prize_rooms(rooms: int = 3, *, doors: int = 2, slip: float = 0.1) -> TabularMDP:
+    """Builds a Bellman-complete class of two-step MDPs, with fewer infosets than models.
+
+    The first action opens a door. With probability `slip` it leads to a random room, and otherwise
+    to the room behind it. There, action 0 pays 0.9 in the prize room, and everything else pays 0.1.
+    Models share an infoset if the same doors lead to the same prize room.
+
+    Args:
+        rooms: The number of rooms, which are the states, at least 2.
+        doors: The number of doors, which are the actions, at least 2.
+        slip: The probability of reaching a random room.
+
+    Returns:
+        A class as from `tabular_mdp`, with a model for each wiring of the doors and each prize
+        room. That makes `rooms ** (doors + 1)` models, which may be at most 4,096.
+
+    Example:
+        >>> import jaxdec as jd
+        >>> len(jd.models.prize_rooms(rooms=2))
+        8
+    """
+    rooms, doors = checks.integer("rooms", rooms, least=2), checks.integer("doors", doors, least=2)
+    if np.log2(rooms) * (doors + 1) > 12:
+        raise ValueError("rooms ** (doors + 1) is over 4,096 models. Lower rooms or doors.")
+    wirings = _wirings(list(itertools.product(range(rooms), repeat=doors)), rooms, slip)
+    rewards = np.zeros((rooms, 2, rooms, doors))
+    rewards[:, 1] = _BLANK
+    rewards[np.arange(rooms), 1, np.arange(rooms), 0] = _PRIZE
+    return tabular_mdp(
+        wirings.repeat(rooms, axis=0), np.eye(rooms)[0], np.tile(rewards, (len(wirings), 1, 1, 1))
+    )
+
+
+def hybrid_rooms(rooms: int = 2, *, slip: float = 0.1) -> TabularMDP:
+    """Builds a Bellman-complete hybrid class, whose rewards an adversary chooses.
+
+    An episode opens a door, as in `prize_rooms`, and then takes an action. There is a transition
+    table for each way to match the doors with the rooms. Reward r pays 0.9 for action `r % rooms`
+    in room `r // rooms`, and 0.1 for everything else.
+
+    Args:
+        rooms: The number of rooms, of doors and of actions, from 2 to 4.
+        slip: The probability that a door leads to a random room.
+
+    Returns:
+        A class as from `hybrid_mdp`, with a policy for each door and action.
+
+    Example:
+        >>> import jaxdec as jd
+        >>> jd.models.hybrid_rooms().policy_names[:2]
+        ('door 0, action 0', 'door 0, action 1')
+    """
+    rooms = checks.integer("rooms", rooms, least=2, most=4)
+    wirings = _wirings(list(itertools.permutations(range(rooms))), rooms, slip)
+    features = np.zeros((2, rooms, rooms, rooms**2))
+    features[1] = np.eye(rooms**2).reshape(rooms, rooms, -1)
+    thetas = _BLANK + (_PRIZE - _BLANK) * np.eye(rooms**2)
+    plans = np.array(list(np.ndindex(rooms, rooms)))
+    policies = np.eye(rooms)[plans[..., None].repeat(rooms, axis=-1)]
+    names = [f"door {door}, action {action}" for door, action in plans]
+    return hybrid_mdp(wirings, np.eye(rooms)[0], features, thetas, policies, policy_names=names)
+
+
+def _wirings(
+    targets: list[tuple[int, ...]], rooms: int, slip: float
+) -> Float[np.ndarray, "wirings 1 rooms doors rooms"]:
+    """Returns transitions in which door a of wiring n leads to the room `targets[n][a]`."""
+    slip = checks.number("slip", slip, least=0, most=1)
+    moves = (1 - slip) * np.eye(rooms)[np.array(targets)] + slip / rooms
+    return moves[:, None, None].repeat(rooms, axis=2)

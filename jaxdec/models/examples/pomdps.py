@@ -5,7 +5,7 @@ from jaxtyping import Float
 from numpy.typing import ArrayLike
 
 from jaxdec.core import checks
-from jaxdec.models.generators import counts, generator
+from jaxdec.models.axes import counts, generator
 from jaxdec.models.pomdps.constructors import pomdp, psr
 from jaxdec.models.pomdps.process import Process
 
@@ -42,9 +42,8 @@ def tiger(decisions: int = 3, *, accuracies: ArrayLike = (0.55, 0.65, 0.75, 0.85
         transitions[:, side, 0, 0, side] = 1
         transitions[:, side, 1 + side, 2] = transitions[:, side, 2 - side, 1] = 0.5
     emissions = np.zeros((len(right), horizon, 3, 2, 4))
-    emissions[:, :, 0, :, :2] = np.where(np.eye(2), right[:, None, None], 1 - right[:, None, None])[
-        :, None
-    ]
+    hearing = np.where(np.eye(2), right[:, None, None], 1 - right[:, None, None])
+    emissions[:, :, 0, :, :2] = hearing[:, None]
     emissions[:, :, 1, :, 2] = emissions[:, :, 2, :, 3] = 1
     emissions[:, 0] = np.eye(4)[0]  # before listening, nothing is heard
     rewards = np.zeros((len(right), horizon, 4, 3)) + np.array([0, 0, 10, -100])[:, None]
@@ -74,11 +73,8 @@ def random_pomdp(
     simplex. All models share mean rewards that are uniform between 0 and 1 / `horizon`.
 
     Args:
-        size: The number of models.
-        states: The number of hidden states.
-        observations: The number of observations.
-        actions: The number of actions.
-        horizon: The number of steps.
+        size, states, observations, actions, horizon: The numbers of models, hidden states,
+            observations, actions and steps.
         seed: The seed of the random draws.
 
     Returns:
@@ -107,12 +103,8 @@ def random_psr(
     the observations.
 
     Args:
-        size: The number of models.
+        size, observations, actions, horizon, seed: As in `random_pomdp`.
         rank: The number of hidden states, which may not exceed `observations`.
-        observations: The number of observations.
-        actions: The number of actions.
-        horizon: The number of steps.
-        seed: The seed of the random draws.
 
     Returns:
         A class as from `psr`, with each model's optimal policy.

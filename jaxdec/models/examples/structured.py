@@ -1,11 +1,19 @@
-"""Random classes of the structured families. All are stationary, and start in state 0."""
+"""Random classes of structured MDPs, contextual bandits, Markov games and control problems."""
 
+import math
+
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from jaxtyping import Float
 
-from jaxdec.models.bandits.glm import Link, glm_bandit
+from jaxdec.core import checks
+from jaxdec.core.arithmetic import dot
+from jaxdec.models.axes import counts, generator
 from jaxdec.models.base import ModelClass
-from jaxdec.models.generators import counts, generator
+from jaxdec.models.control.constructors import nonlinear_control
+from jaxdec.models.control.nonlinear import NonlinearControl
+from jaxdec.models.games import markov_game
 from jaxdec.models.mdps import structured
 from jaxdec.models.mdps.tabular import TabularMDP
 
@@ -45,11 +53,8 @@ def random_linear_mixture_mdp(
     Each model is a random convex combination of the same `dimension` random MDPs, rewards included.
 
     Args:
-        size: The number of models.
-        states: The number of states.
-        actions: The number of actions.
+        size, states, actions, horizon: The numbers of models, states, actions and steps.
         dimension: The number of MDPs that are mixed.
-        horizon: The number of steps.
         seed: The seed of the random draws.
 
     Returns:
@@ -83,12 +88,8 @@ def random_linear_mdp(
     which all models share, are random weights with which each state and action mixes them.
 
     Args:
-        size: The number of models.
-        states: The number of states.
-        actions: The number of actions.
+        size, states, actions, horizon, seed: As in `random_linear_mixture_mdp`.
         dimension: The number of features.
-        horizon: The number of steps.
-        seed: The seed of the random draws.
 
     Returns:
         A class as from `linear_mdp`, with each model's optimal policy.
@@ -119,12 +120,8 @@ def random_low_rank_mdp(
     share the rewards.
 
     Args:
-        size: The number of models.
-        states: The number of states.
-        actions: The number of actions.
+        size, states, actions, horizon, seed: As in `random_linear_mixture_mdp`.
         dimension: The number of features, which bounds the rank.
-        horizon: The number of steps.
-        seed: The seed of the random draws.
 
     Returns:
         A class as from `low_rank_mdp`, with each model's optimal policy.
@@ -155,12 +152,8 @@ def random_exponential_family_mdp(
     rewards.
 
     Args:
-        size: The number of models.
-        states: The number of states.
-        actions: The number of actions.
+        size, states, actions, horizon, seed: As in `random_linear_mixture_mdp`.
         dimension: The number of sufficient statistics.
-        horizon: The number of steps.
-        seed: The seed of the random draws.
 
     Returns:
         A class as from `exponential_family_mdp`, with each model's optimal policy.
@@ -184,9 +177,7 @@ def random_contextual_bandit(
     """Draws a class of contextual bandits, with mean rewards uniform in [0.1, 0.9].
 
     Args:
-        size: The number of models.
-        contexts: The number of contexts, which are equally likely.
-        actions: The number of actions.
+        size, contexts, actions: The numbers of models, equally likely contexts, and actions.
         seed: The seed of the random draws.
 
     Returns:
@@ -202,31 +193,96 @@ def random_contextual_bandit(
     return structured.contextual_bandit(means, np.full(contexts, 1 / contexts))
 
 
-def random_glm_bandit(
-    size: int = 64, *, arms: int = 8, dimension: int = 3, link: Link = "logistic", seed: int = 0
+def random_markov_game(
+    size: int = 16,
+    *,
+    players: int = 2,
+    states: int = 2,
+    actions: int = 2,
+    horizon: int = 2,
+    zero_sum: bool = False,
+    seed: int = 0,
 ) -> ModelClass:
-    """Draws a class of generalised linear bandits, with Bernoulli rewards.
+    """Draws a class of stationary Markov games that start in state 0.
 
-    The arms' features are uniform on the unit sphere, and each model's parameters are standard
-    normal.
+    Each distribution of the next state is uniform on the simplex. Each mean reward is uniform
+    between 0 and 1 / `horizon`.
 
     Args:
-        size: The number of models.
-        arms: The number of arms.
-        dimension: The number of features.
-        link: The function from an inner product to a mean in [0, 1], as in `glm_bandit`.
+        size, states, horizon: The numbers of models, states and steps.
+        players: The number of players, at most 12.
+        actions: The number of actions that each player has.
+        zero_sum: Whether the rewards sum to a constant, 1 / `horizon`. It needs two players.
         seed: The seed of the random draws.
 
     Returns:
-        A class as from `glm_bandit`.
+        A class as from `markov_game`, with its default policies.
 
     Example:
         >>> import jaxdec as jd
-        >>> jd.models.random_glm_bandit(5, arms=3).shape
-        (5, 3)
+        >>> jd.models.random_markov_game(3, zero_sum=True).shape
+        (3, 5)
     """
-    size, arms, dimension = counts(size=size, arms=arms, dimension=dimension)
-    rng = generator(seed, float(size + arms) * dimension)
-    features = rng.normal(size=(arms, dimension))
-    features /= np.linalg.norm(features, axis=1, keepdims=True)
-    return glm_bandit(rng.normal(size=(size, dimension)), features, link)
+    size, states, actions, horizon = counts(
+        size=size, states=states, actions=actions, horizon=horizon
+    )
+    joint = (states, *[actions] * checks.integer("players", players, least=1, most=12))
+    rng = generator(seed, math.prod(joint) * float(size * (states + players) + math.prod(joint)))
+    rewards = rng.uniform(size=(size, players, *joint))
+    if checks.flag("zero_sum", zero_sum):
+        if players != 2:
+            raise ValueError(f"zero_sum needs two players, but players is {players}.")
+        rewards[:, 1] = 1 - rewards[:, 0]
+    transitions = rng.dirichlet(np.ones(states), (size, *joint))
+    return markov_game(transitions, np.eye(1, states)[0], rewards / horizon, horizon=horizon)
+
+
+def random_nonlinear_control(
+    size: int = 16,
+    *,
+    dimension: int = 2,
+    policies: int = 4,
+    horizon: int = 4,
+    samples: int = 256,
+    seed: int = 0,
+) -> NonlinearControl:
+    r"""Draws a class of control problems whose state is to be kept near zero.
+
+    The state starts at all ones, and moves by
+
+    .. math:: s_{h+1} = W \tanh(s_h) + a_h + w_h, \qquad w_h \sim N(0, 0.1 I).
+
+    Each model's matrix W has normal entries of variance 1 / `dimension`. The reward is
+    :math:`\exp(-\lVert s \rVert^2)`. Policy k plays :math:`-W s`, for the k-th matrix drawn.
+
+    Args:
+        size, policies, horizon: The numbers of models, policies and steps.
+        dimension: The length of a state, and of an action.
+        samples: How many episodes each estimate averages, as in `nonlinear_control`.
+        seed: The seed of the random draws.
+
+    Returns:
+        A class as from `nonlinear_control`, whose values and divergences are estimates.
+
+    Example:
+        >>> import jaxdec as jd
+        >>> jd.models.random_nonlinear_control(3, samples=32).shape
+        (3, 4)
+    """
+    size, dimension, policies = counts(size=size, dimension=dimension, policies=policies)
+    rng = generator(seed, float(size + policies) * dimension**2)
+    weights = rng.normal(size=(max(size, policies), dimension, dimension)) / np.sqrt(dimension)
+    system = _saturating, _nearness, -weights[:policies], np.ones(dimension), 0.1, horizon
+    return nonlinear_control(weights[:size], *system, samples=samples, seed=seed + 1)
+
+
+def _saturating(
+    weights: Float[Array, "dimensions dimensions"],
+    state: Float[Array, " dimensions"],
+    action: Float[Array, " dimensions"],
+) -> Float[Array, " dimensions"]:
+    return dot(weights, jnp.tanh(state)) + action
+
+
+def _nearness(state: Float[Array, " dimensions"], action: Array) -> Float[Array, ""]:
+    return jnp.exp(-(state**2).sum())

@@ -9,11 +9,11 @@ from numpy.typing import ArrayLike
 
 from jaxdec.core import checks
 from jaxdec.models.episodic import availability
+from jaxdec.models.episodic.arguments import checked_policies, episodic_fields
 from jaxdec.models.episodic.planning import MarkovPlanner
-from jaxdec.models.episodic.reward_scale import Scale, checked_scale, warn_if_flattened
-from jaxdec.models.episodic.step_tables import checked_policies, step_tables
-from jaxdec.models.mdps.one_step import OneStepMDP
-from jaxdec.models.mdps.tabular import TabularMDP
+from jaxdec.models.mdps.tabular import OneStepMDP, TabularMDP
+
+_MAX_DETERMINISTIC_POLICIES = 4096
 
 
 def tabular_mdp(
@@ -34,8 +34,7 @@ def tabular_mdp(
 
     The class has N models, each with H steps, S states and A actions, and a list of K Markov
     policies. Regrets are relative to that list, and so is a DEC without `policies="all"`. A
-    policy's value is its
-    expected total reward, with no discount:
+    policy's value is its expected total reward, with no discount:
 
     .. math:: f^M(\pi) = \mathbb{E}^{M, \pi} \sum_{h=1}^{H} R^M_h(s_h, a_h).
 
@@ -70,14 +69,13 @@ def tabular_mdp(
         available: Which actions can be taken, as True or False, [H, S, A] or [S, A], for all
             models. Every state needs one at every step. No policy may take any other, whose
             transitions and rewards are ignored and may be NaN. Use this in place of a large
-            penalty, which would segment the reward scale. A mask that changes with the step makes
+            penalty, which would stretch the reward scale. A mask that changes with the step makes
             stationary tables H times as large.
         extra_policies: Policies to add to the list, shaped as `policies`. A policy that is optimal
             in no model can still be the best way to explore, so a longer list can lower a DEC.
         reward_range: The least and greatest reward that one step can really pay. It needs
             `rescale`, and widens the scale, so that an `Agent` can be told noisy rewards.
-        model_names: A name for each model, which can stand for its number in other calls.
-        policy_names: A name for each policy in the final list.
+        model_names, policy_names: A name for each model, and for each policy in the final list.
 
     Returns:
         The class. Its `policies` are [K, H, S, A], its `values` are [N, K], and its `occupancies`
@@ -123,37 +121,35 @@ def tabular_mdp(
         checks.choice("policies", given.pop("policies"), ("all",))
     tables = {name: checks.array(name, table) for name, table in given.items() if table is not None}
     if rewards is not None:
-        tables = {"rewards": availability.blanked_rewards("rewards", rewards, mask)} | tables
+        rewards = availability.blanked_rewards("rewards", rewards, mask)
+        tables = {"rewards": rewards} | tables
     horizon = _horizon(horizon, transitions, tables, availability.mask_steps(available))
     if not one_step:
         transitions = transitions.reshape(size, -1, states, actions, states)
         transitions = availability.filled_transitions(transitions, mask)
     planner = MarkovPlanner(transitions, initial, horizon, mask)
-    layout = planner.layout
-
-    scale, scaled = Scale(), None
-    if rewards is not None:
-        means = availability.filled(step_tables("rewards", tables["rewards"], layout, size), mask)
-        scale = checked_scale({"rewards": means}, planner, rescale, reward_range)
-        scaled = scale.apply(means)
-        warn_if_flattened("rewards", means, scale)
-
-    if "policies" in tables:
-        listed = checked_policies("policies", tables["policies"], layout, mask)
-    elif policies is not None:
-        listed = planner.all_deterministic()
-    elif scaled is None:
-        listed = availability.uniform_policy(layout, mask)[None]
-    else:
-        listed = planner.optimal_policies([scale.for_planning(means)])
-    if extra_policies is not None:
-        extra = checked_policies("extra_policies", tables["extra_policies"], layout, mask)
-        listed = planner.distinct(np.concatenate([listed, extra]))
-    family = OneStepMDP if one_step else partial(TabularMDP, transitions)
-    models = family(
-        initial, scaled, listed, scale=scale, extendable=policies is None, available=mask
+    read = partial(_policy_tables, planner)
+    fields = episodic_fields(
+        planner, size, rewards, policies, extra_policies, read, rescale, reward_range
     )
-    return models.named(model_names, policy_names)
+    family = OneStepMDP if one_step else partial(TabularMDP, transitions)
+    return family(initial, **fields).named(model_names, policy_names)
+
+
+def _policy_tables(
+    planner: MarkovPlanner, name: str, policies: object
+) -> Float[np.ndarray, "policies steps states actions"]:
+    """Returns validated policies, from an array or from the word "all"."""
+    if not isinstance(policies, str) or name != "policies":
+        return checked_policies(
+            name, checks.array(name, policies), planner.layout, planner.available
+        )
+    if (every := planner.few_deterministic(_MAX_DETERMINISTIC_POLICIES)) is None:
+        raise ValueError(
+            f"policies is 'all', but there are over {_MAX_DETERMINISTIC_POLICIES:,} "
+            "deterministic policies. Leave policies out, or list your own."
+        )
+    return every
 
 
 def has_no_moves(transitions: object) -> bool:

@@ -126,17 +126,13 @@ def hybrid_mdp(
     Model-Free Decision-Estimation Coefficient with Applications in Adversarial MDPs".
 
     Args:
-        transitions: The probability of each next state, [N, H - 1, S, A, S], or [N, S, A, S] if it
-            is the same at every step.
-        initial: The distribution of the first state, [N, S], or [S] for all transitions.
+        transitions, initial: Those of N models, as in `tabular_mdp`.
         features: The features of each state and action, [H, S, A, d] or [S, A, d].
         thetas: The parameters of each reward, [R, d], or [R, H, d] if they change with the step.
             In that case the class has d H features, one set for each step.
         policies: Action probabilities [K, H, S, A] or [K, S, A], or `"all"` for every
             deterministic policy. For Dig-DEC, each is a possible comparator.
-        horizon: The number of steps, H. It is needed only when no array has an axis of steps.
-        rescale: Whether to shift and scale the rewards so that every total lies in [0, 1].
-        available: Which actions can be taken, [H, S, A] or [S, A], as in `tabular_mdp`.
+        horizon, rescale, available: As in `tabular_mdp`.
         policy_names: A name for each policy.
 
     Returns:

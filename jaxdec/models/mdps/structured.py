@@ -12,6 +12,7 @@ from jaxdec.models.episodic import availability
 from jaxdec.models.mdps.constructors import tabular_mdp
 from jaxdec.models.mdps.tabular import TabularMDP
 
+# An inner product below this share of its terms is what rounding left when they cancelled.
 _ROUNDING = 1e-13
 
 
@@ -41,24 +42,16 @@ def linear_mixture_mdp(
     Args:
         thetas: Each model's parameters, [N, H, d] or [N, d]. The last step's set only its reward.
         features: The features of each move, [H - 1, S, A, S, d] or [S, A, S, d].
-        initial: The distribution of the first state, [N, S], or [S] for all models.
-        rewards: Mean rewards, [N, H, S, A], [N, S, A] or [S, A], or None, as in `tabular_mdp`.
-        policies: The list of policies, as in `tabular_mdp`. The default is each model's optimal
-            one.
-        horizon: The number of steps, H. It is needed only when no array has an axis of steps.
-        rescale: Whether to bring the rewards' totals into [0, 1], as in `tabular_mdp`.
-        available: Which actions can be taken, [H, S, A] or [S, A], as in `tabular_mdp`.
+        initial, rewards, policies, horizon, rescale, available: As in `tabular_mdp`.
         reward_features: Features [H, S, A, d] or [S, A, d], in place of `rewards`. The mean rewards
             are then their inner products with `thetas` (eq. 71).
-        model_names: A name for each model, which can stand for its number in other calls.
-        policy_names: A name for each policy in the final list.
+        model_names, policy_names: A name for each model, and for each policy in the final list.
 
     Returns:
         A class as from `tabular_mdp`. Its tables hold N H S² A numbers, or N S² A if stationary.
 
     Raises:
-        ValueError: If the shapes disagree, or if the products are not probabilities that sum to
-            one.
+        ValueError: If the shapes disagree, or if the products are not distributions.
 
     Example:
         >>> import jaxdec as jd
@@ -116,22 +109,15 @@ def linear_mdp(
     Args:
         mus: Each model's vector for each next state, [N, H - 1, S, d] or [N, S, d].
         features: The features that all models share, [H, S, A, d] or [S, A, d].
-        initial: The distribution of the first state, [N, S], or [S] for all models.
         thetas: Each model's reward parameters, [N, H, d] or [N, d], or None for no rewards.
-        policies: The list of policies, as in `tabular_mdp`. The default is each model's optimal
-            one.
-        horizon: The number of steps, H. It is needed only when no array has an axis of steps.
-        rescale: Whether to bring the rewards' totals into [0, 1], as in `tabular_mdp`.
-        available: Which actions can be taken, [H, S, A] or [S, A], as in `tabular_mdp`.
-        model_names: A name for each model, which can stand for its number in other calls.
-        policy_names: A name for each policy in the final list.
+        initial, policies, horizon, rescale, available: As in `tabular_mdp`.
+        model_names, policy_names: A name for each model, and for each policy in the final list.
 
     Returns:
         A class as from `tabular_mdp`. Its tables hold N H S² A numbers, or N S² A if stationary.
 
     Raises:
-        ValueError: If the shapes disagree, or if the products are not probabilities that sum to
-            one.
+        ValueError: If the shapes disagree, or if the products are not distributions.
 
     Example:
         >>> import jaxdec as jd
@@ -181,22 +167,14 @@ def low_rank_mdp(
     Args:
         mus: Each model's vector for each next state, [N, H - 1, S, d] or [N, S, d].
         phis: Each model's features, [N, H - 1, S, A, d] or [N, S, A, d].
-        initial: The distribution of the first state, [N, S], or [S] for all models.
-        rewards: Mean rewards, [N, H, S, A], [N, S, A] or [S, A], or None, as in `tabular_mdp`.
-        policies: The list of policies, as in `tabular_mdp`. The default is each model's optimal
-            one.
-        horizon: The number of steps, H. It is needed only when no array has an axis of steps.
-        rescale: Whether to bring the rewards' totals into [0, 1], as in `tabular_mdp`.
-        available: Which actions can be taken, [H, S, A] or [S, A], as in `tabular_mdp`.
-        model_names: A name for each model, which can stand for its number in other calls.
-        policy_names: A name for each policy in the final list.
+        initial, rewards, policies, horizon, rescale, available: As in `tabular_mdp`.
+        model_names, policy_names: A name for each model, and for each policy in the final list.
 
     Returns:
         A class as from `tabular_mdp`. Its tables hold N H S² A numbers, or N S² A if stationary.
 
     Raises:
-        ValueError: If the shapes disagree, or if the products are not probabilities that sum to
-            one.
+        ValueError: If the shapes disagree, or if the products are not distributions.
 
     Example:
         >>> import jaxdec as jd
@@ -244,23 +222,15 @@ def exponential_family_mdp(
     Args:
         phis: Each model's natural parameters, [N, H - 1, S, A, d] or [N, S, A, d].
         statistics: The sufficient statistics of each next state, [S, d].
-        initial: The distribution of the first state, [N, S], or [S] for all models.
-        rewards: Mean rewards, [N, H, S, A], [N, S, A] or [S, A], or None, as in `tabular_mdp`.
-        policies: The list of policies, as in `tabular_mdp`. The default is each model's optimal
-            one.
-        horizon: The number of steps, H. It is needed only when no array has an axis of steps.
-        rescale: Whether to bring the rewards' totals into [0, 1], as in `tabular_mdp`.
-        available: Which actions can be taken, [H, S, A] or [S, A], as in `tabular_mdp`.
+        initial, rewards, policies, horizon, rescale, available: As in `tabular_mdp`.
         base: Non-negative base weights, [S, A, S]. The default is all ones.
-        model_names: A name for each model, which can stand for its number in other calls.
-        policy_names: A name for each policy in the final list.
+        model_names, policy_names: A name for each model, and for each policy in the final list.
 
     Returns:
         A class as from `tabular_mdp`. Its tables hold N H S² A numbers, or N S² A if stationary.
 
     Raises:
-        ValueError: If the shapes disagree, or if `base` leaves a state and action with no next
-            state.
+        ValueError: If the shapes disagree, or if `base` allows no move from a state and action.
 
     Example:
         >>> import jaxdec as jd
@@ -308,8 +278,7 @@ def contextual_bandit(
         policies: The list of policies, as action probabilities [K, C, A], or `"all"` for every
             deterministic one. The default is each model's optimal policy, without duplicates.
         available: Which actions can be taken in each context, as True or False, [C, A].
-        model_names: A name for each model, which can stand for its number in other calls.
-        policy_names: A name for each policy in the final list.
+        model_names, policy_names: A name for each model, and for each policy in the final list.
 
     Returns:
         A class as from `tabular_mdp`, with a horizon of one. Its memory is linear in C.
@@ -329,10 +298,8 @@ def contextual_bandit(
     laws = axes.distributions("contexts", contexts, "[models], contexts")
     size, count, actions = means.shape
     checks.memory("The class's tables", 128.0 * means.size, "Use fewer models or contexts.")
-    initial, no_moves = (
-        np.broadcast_to(laws, (size, count)),
-        np.empty((size, 0, count, actions, count)),
-    )
+    initial = np.broadcast_to(laws, (size, count))
+    no_moves = np.empty((size, 0, count, actions, count))
     models = tabular_mdp(no_moves, initial, means, policies, 1, available=available)
     return models.named(model_names, policy_names)
 
@@ -355,7 +322,6 @@ def _product(
     )
     checks.memory("The class's tables", 32 * entries, "Use fewer models, states or steps.")
     table = np.einsum(formula, first, second)
-    # What is left when terms cancel is rounding. Small terms leave less of it.
     table[np.abs(table) < _ROUNDING * min(1, np.abs(first).max() * np.abs(second).max())] = 0
     return compact(table)
 

@@ -1,7 +1,8 @@
 """Episodic tabular MDPs, under a list of Markov policies."""
 
+from dataclasses import field, fields
 from functools import partial
-from typing import Self
+from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -11,18 +12,16 @@ from jaxtyping import Bool, Float, Int, PRNGKeyArray
 from numpy.typing import ArrayLike
 
 from jaxdec.core import checks
-from jaxdec.core.arithmetic import as_float, draw_index, sparse_sum
+from jaxdec.core.arithmetic import array_module, as_float, draw_index, sparse_sum
 from jaxdec.core.devices import double_precision
-from jaxdec.core.struct import Struct
+from jaxdec.core.struct import LABEL, Struct
 from jaxdec.core.types import Tensor
-from jaxdec.models.blends import episode_kl
 from jaxdec.models.chunks import map_chunks
-from jaxdec.models.distances import bernoulli_hellinger, root
+from jaxdec.models.distances import bernoulli_hellinger, episode_kl, joint_hellinger, root
+from jaxdec.models.episodic.arguments import checked_policies
 from jaxdec.models.episodic.availability import filled_transitions
-from jaxdec.models.episodic.base import Episodic, reward_table
+from jaxdec.models.episodic.base import Episodic, reward_table, step_reward_events, step_reward_laws
 from jaxdec.models.episodic.planning import MarkovPlanner
-from jaxdec.models.episodic.step_rewards import step_reward_events, step_reward_laws
-from jaxdec.models.episodic.step_tables import checked_policies
 from jaxdec.models.episodic.trajectories import MAX_TRAJECTORIES, Trajectory, list_trajectories
 from jaxdec.models.facts import depends_on
 from jaxdec.models.mdps import recursions
@@ -59,8 +58,7 @@ class TabularMDP(Episodic, Dynamics):
             needs them, and so does an exact `l1_divergence`.
         available: Which actions can be taken, [H, S, A] or [1, S, A], or None if all can. In the
             other tables, an unavailable action must be a copy of an available one.
-        model_names: A name for each model, which can stand for its number in other calls.
-        policy_names: A name for each policy.
+        model_names, policy_names: A name for each model, and for each policy.
 
     Example:
         One state has two actions, and the policy picks either with probability one half.
@@ -314,23 +312,19 @@ def trajectory_hellinger(
     `reward_distances` are those between the rewards' laws, if they count. The distance is
     summed from non-negative terms. Two minus twice the affinity would lose close models.
     """
-    (transitions, initial, policies), (other_transitions, other_initial, _) = (
-        models.dynamics(),
-        other.dynamics(),
-    )
+    transitions, initial, policies = models.dynamics()
+    other_transitions, other_initial, _ = other.dynamics()
 
     def terms(
         step: Int[Array, ""],
     ) -> tuple[Float[Array, "models states actions"], Float[Array, "models states actions states"]]:
-        roots, other_roots = (
-            root(at_step(transitions, step)),
-            root(at_step(other_transitions, step)),
-        )
+        roots = root(at_step(transitions, step))
+        other_roots = root(at_step(other_transitions, step))
         gains = jnp.where(step + 1 < models.horizon, ((roots - other_roots) ** 2).sum(axis=-1), 0)
         if reward_distances is None:
             return gains, roots * other_roots
         now = at_step(reward_distances, step)
-        return now + (1 - now / 2) * gains, (1 - now[..., None] / 2) * roots * other_roots
+        return joint_hellinger(now, gains), (1 - now[..., None] / 2) * roots * other_roots
 
     roots, other_roots = root(initial), root(other_initial)
     first = ((roots - other_roots) ** 2).sum(axis=-1, keepdims=True)
@@ -357,3 +351,45 @@ def _variation_bound(
     """Returns one of Le Cam's bounds on total variation, H^2 / 2 or H sqrt(1 - H^2 / 4)."""
     squared = _hellinger_to(False, (models, others), index)
     return root(squared * (1 - squared / 4)) if upper else squared / 2
+
+
+def _uniform_transitions(models: TabularMDP) -> Float[Tensor, "models 1 states actions states"]:
+    """Returns uniform transitions, as a view of one number."""
+    (_, states, actions), initial = models.layout, models.initial
+    row = np.ones(states) / states
+    # Divided by its sum as `tabular_mdp` does, it equals the whole table to the last bit.
+    chance = np.asarray(row[0] / row.sum(), initial.dtype)
+    return array_module(initial).broadcast_to(chance, (len(initial), 1, states, actions, states))
+
+
+class OneStepMDP(TabularMDP):
+    """MDPs of one step, such as contextual bandits, whose memory is linear in the states.
+
+    `transitions` still reads as a uniform table. Like a label, it is never handed to JAX or sliced.
+    """
+
+    transitions: Float[Tensor, "models 1 states actions states"] = field(
+        default=property(_uniform_transitions),  # type: ignore[assignment]
+        init=False,
+        metadata=LABEL,
+    )
+
+    _unrelated_to_facts: ClassVar[frozenset[str]] = TabularMDP._unrelated_to_facts | {
+        *("_unrelated_to_facts", "transitions", "_kernels", "replace", "restricted", "expanded")
+    }
+
+    def expanded(self) -> TabularMDP:
+        """Returns the same class with `transitions` as a field, as a plain `TabularMDP`."""
+        return TabularMDP(**{each.name: getattr(self, each.name) for each in fields(self)})
+
+    def replace(self, **changes: object) -> Self:
+        if "transitions" in changes:
+            return self.expanded().replace(**changes)  # type: ignore[return-value]
+        return super().replace(**changes)
+
+    def restricted(self, available: Bool[np.ndarray, "#steps states actions"]) -> Self:
+        return super(TabularMDP, self).restricted(available)
+
+    def _kernels(self) -> Float[Tensor, "models 0 states actions states"]:
+        _, states, actions = self.layout
+        return np.empty((len(self), 0, states, actions, states), self.initial.dtype)

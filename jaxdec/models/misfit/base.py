@@ -15,16 +15,17 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float, Int, PyTree
 
+from jaxdec.core.extrema import largest
 from jaxdec.core.struct import Struct
 from jaxdec.models.base import ModelClass
-from jaxdec.models.misfit.forecaster import Forecaster
-from jaxdec.models.misfit.laws import Events, FreeModel
+from jaxdec.models.misfit.laws import Events, Forecaster, FreeModel
 from jaxdec.models.records import Feedback
 
 FALSE_ALARM_RATE = 1e-3
 """The most probability with which one seed or agent ever rejects a class that holds its truth."""
 
 Fit = TypeVar("Fit")
+_Totals = Float[Array, "laws models"]
 
 
 class MisfitState(NamedTuple):
@@ -46,7 +47,7 @@ class MisfitState(NamedTuple):
 class MisfitTest(Struct, ABC, Generic[Fit]):
     """A test of one class. A subclass says how well that class can fit the data.
 
-    Its methods take `models`, the prepared finite class or a continuous class's stand-in.
+    Its methods take `models`, the prepared finite class or a continuous class's `template`.
 
     Attributes:
         is_exact: Whether the class's largest likelihood is known, which proves the rate.
@@ -119,3 +120,34 @@ class MisfitTest(Struct, ABC, Generic[Fit]):
         free = jnp.stack([forecaster.log_likelihood for forecaster in state.forecasters])
         ratios = free[:, None] - self.log_likelihoods(state.fit)
         return ratios.max(axis=0).min() - np.log(len(free))
+
+
+class FiniteTest(MisfitTest[_Totals]):
+    """A finite class's test, which keeps each model's log-likelihood and forecasts by Bayes' rule.
+
+    The learner's prior plays no part, so a model to which that gives no weight still counts.
+    """
+
+    @classmethod
+    def of(cls, models: ModelClass) -> "FiniteTest | None":
+        """Returns the test of a prepared class, or None if its family has no free model."""
+        return None if (free := models.free_model()) is None else cls(free)
+
+    def first_fit(self, models: ModelClass) -> _Totals:
+        return jnp.zeros((len(self.free.laws), len(models)))
+
+    def forecast(
+        self, models: ModelClass, fit: _Totals, policy: Int[Array, ""], feedback: Feedback
+    ) -> tuple[tuple[Events, ...], Float[Array, " models"]]:
+        totals = fit.sum(axis=0)
+        weights = jnp.exp(totals - largest(totals))
+        return self.free.read(models, policy, feedback), weights / weights.sum()
+
+    def refitted(
+        self, fit: _Totals, policy: Int[Array, ""], feedback: Feedback, events: tuple[Events, ...]
+    ) -> _Totals:
+        pairs = zip(self.free.laws, events, strict=True)
+        return fit + jnp.stack([law.log_likelihoods(seen).sum(axis=1) for law, seen in pairs])
+
+    def log_likelihoods(self, fit: _Totals) -> _Totals:
+        return fit

@@ -16,11 +16,10 @@ from jaxtyping import Float, Int
 from jaxdec.core.arithmetic import array_module, as_float, dot
 from jaxdec.core.types import Tensor
 from jaxdec.models.base import ModelClass
-from jaxdec.models.continuous.normal import NormalPosterior
+from jaxdec.models.continuous.distributions import NormalPosterior
 from jaxdec.models.mdps.tabular import TabularMDP
 from jaxdec.models.misfit.base import MisfitTest
-from jaxdec.models.misfit.forecaster import added_to_rows
-from jaxdec.models.misfit.laws import Events
+from jaxdec.models.misfit.laws import Events, added_to_rows
 from jaxdec.models.records import Feedback
 
 # What is left of a feature below this share of its range is rounding, and no new direction.

@@ -19,8 +19,11 @@ from jaxdec.core.arithmetic import dot
 Position = Float[Array, " d"]
 
 _STEPS = 40
+# Each step tries all these dampings, as shares of the largest curvature.
 _DAMPINGS = 10.0 ** np.arange(-9, 4, 1.5)
+# The step of a finite difference, in the prior's standard deviations.
 _DIFFERENCE = 1e-6
+# So many of the best draws are climbed from, at each spread.
 _STARTS = 8
 # Fresh draws are also spread out by these factors, in order to reach the prior's tails.
 _SPREADS = (1, 2, 4, 16)

@@ -57,7 +57,7 @@ class ParticleTest(MisfitTest[_Cloud]):
         feedback = Feedback(None, seen.outcomes[0].astype(float))
         particles = self.parametric.updated(fit.particles, policy, feedback, _key(rounds))
         # The shared term is the same under any means, so it is read off at the arms' averages.
-        best = _averages(particles.tally)[None]
+        best = particles.tally.averages[None]
         shared = fit.shared + law.log_likelihoods(seen._replace(predictions=best[:, policy, None]))
         shared += self._at_averages(best, fit.particles.tally)
         shared = (shared - self._at_averages(best, particles.tally)).reshape(())
@@ -85,13 +85,9 @@ class ParticleTest(MisfitTest[_Cloud]):
         self, means: Float[Array, "models arms"], tally: Tally
     ) -> Float[Array, " models"]:
         """Returns the log-likelihoods if every reward had been its arm's average."""
-        events = Events(jnp.arange(means.shape[1]), _averages(tally), means)
+        events = Events(jnp.arange(means.shape[1]), tally.averages, means)
         each = self.free.laws[0].log_likelihoods(events)
         return jnp.where(tally.plays > 0, tally.plays * each, 0).sum(axis=1)
-
-
-def _averages(tally: Tally) -> Float[Array, " arms"]:
-    return tally.totals / jnp.where(tally.plays > 0, tally.plays, 1)
 
 
 def _key(rounds: Int[Array, ""] | int) -> Key[Array, ""]:

@@ -1,7 +1,7 @@
 """Building classes of POMDPs and of predictive state representations."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import TypedDict
+from functools import partial
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -10,11 +10,9 @@ from numpy.typing import ArrayLike
 from jaxdec.core import checks
 from jaxdec.models.axes import Axes
 from jaxdec.models.episodic import availability
+from jaxdec.models.episodic.arguments import checked_policies, episodic_fields, mask_along
 from jaxdec.models.episodic.availability import Mask
 from jaxdec.models.episodic.planning import step_of
-from jaxdec.models.episodic.reward_scale import Scale, checked_scale, warn_if_flattened
-from jaxdec.models.episodic.step_tables import checked_policies, step_tables
-from jaxdec.models.episodic.trajectories import Trajectory
 from jaxdec.models.pomdps import histories
 from jaxdec.models.pomdps.process import POMDP, Process
 
@@ -22,19 +20,6 @@ Policies = ArrayLike | Sequence[Callable[[tuple[int, ...], tuple[int, ...]], Arr
 
 # Products of a PSR's operators cancel. Below this, a conditional probability counts as zero.
 _CANCELLATION = 1e-11
-
-
-class _ProcessFields(TypedDict):
-    """The fields that a POMDP and a PSR have in common."""
-
-    rewards: Float[np.ndarray, " models #steps observations actions"] | None
-    policies: Float[np.ndarray, "policies histories actions"]
-    laws: Float[np.ndarray, "models last_histories"]
-    sizes: histories.Layout
-    scale: Scale
-    extendable: bool
-    available: Mask
-    trajectories: Trajectory
 
 
 def pomdp(
@@ -93,14 +78,12 @@ def pomdp(
             `rule(observations, actions)`, which get two tuples and return an action or the actions'
             probabilities. The default is each model's optimal history-dependent policy, without
             duplicates.
-        horizon: The number of steps, H. It is needed only when no array has an axis of steps.
-        rescale: Whether to bring the rewards' totals into [0, 1], as in `tabular_mdp`.
+        horizon, rescale: As in `tabular_mdp`.
         available: Which actions can follow each observation, [H, O, A] or [O, A], for all models.
             Every action still needs valid transitions.
         extra_policies: Policies to add to the list, in any of the same forms. The policy that
             identifies a model is often optimal in none.
-        model_names: A name for each model, which can stand for its number in other calls.
-        policy_names: A name for each policy in the final list.
+        model_names, policy_names: A name for each model, and for each policy in the final list.
 
     Returns:
         The class. Its `policies` are [K, histories, A], and its `history(observations, actions)`
@@ -135,8 +118,8 @@ def pomdp(
         if step + 1 < sizes[0]:
             moved = seen @ step_of(transitions, step).reshape(size, states, -1)
             beliefs = moved.reshape(size, -1, states)
-    fields = _fields(seen.sum(axis=-1), sizes, mask, rewards, policies, extra_policies, rescale)
-    models = POMDP(**fields, transitions=transitions, emissions=emissions)
+    family = partial(POMDP, transitions=transitions, emissions=emissions)
+    models = _process(family, seen.sum(-1), sizes, mask, rewards, policies, extra_policies, rescale)
     return models.named(model_names, policy_names)
 
 
@@ -170,16 +153,10 @@ def psr(
             on a column of U core tests, and may have negative entries. Pad a step that has fewer
             tests with zeros.
         initial: The first predictive state, [N, U], or [U] for all models.
-        rewards: Mean rewards for each observation and action, or None, as in `pomdp`.
-        policies: The list of policies, as in `pomdp`.
-        horizon: The number of steps, H. It is needed only when no array has an axis of steps.
-        rescale: Whether to bring the rewards' totals into [0, 1], as in `tabular_mdp`.
-        available: Which actions can follow each observation, as in `pomdp`.
+        rewards, policies, horizon, rescale, available, extra_policies: As in `pomdp`.
         final: The vector that turns the last predictive state into a probability, [N, U] or [U]. By
             default it reads the first entry, which is the paper's dummy test.
-        extra_policies: Policies to add to the list, as in `pomdp`.
-        model_names: A name for each model, which can stand for its number in other calls.
-        policy_names: A name for each policy in the final list.
+        model_names, policy_names: A name for each model, and for each policy in the final list.
 
     Returns:
         The class, which is used as one from `pomdp` is.
@@ -209,10 +186,8 @@ def psr(
         states = (states @ transposed).reshape(size, -1, tests)
     chances = (states @ final[..., None]).reshape(size, *sizes[1:] * sizes[0])
     laws = _checked_laws(chances, checks.sum_tolerance((sizes[0] * sizes[1] + 1) * tests))
-    fields = _fields(
-        laws.reshape(size, -1), sizes, mask, rewards, policies, extra_policies, rescale
-    )
-    return Process(**fields).named(model_names, policy_names)
+    models = _process(Process, laws, sizes, mask, rewards, policies, extra_policies, rescale)
+    return models.named(model_names, policy_names)
 
 
 def _checked_laws(
@@ -256,9 +231,7 @@ def _sizes_and_mask(
 
     The mask, the rewards and reactive policies may be the only arrays with an axis of steps.
     """
-    mask = availability.checked_mask(available, (axes["observations"], axes["actions"]))
-    if availability.mask_steps(available):
-        axes.array("available", mask, "steps, observations, actions")
+    mask = mask_along(axes, available, "observations")
     if rewards is not None and (table := checks.numbers("rewards", rewards)).ndim == 4:
         axes.numbers("rewards", table, "models, steps, observations, actions")
     if (
@@ -270,44 +243,23 @@ def _sizes_and_mask(
     return (axes["steps"], axes["observations"], axes["actions"]), mask
 
 
-def _fields(
-    laws: Float[np.ndarray, "models last_histories"],
+def _process(
+    family: Callable[..., Process],
+    laws: Float[np.ndarray, " models *last_history"],
     sizes: histories.Layout,
     mask: Mask,
     rewards: ArrayLike | None,
     policies: Policies | None,
-    extra: Policies | None,
+    extra_policies: Policies | None,
     rescale: bool,
-) -> _ProcessFields:
-    """Returns a process's fields, after scaling its rewards and listing its policies."""
-    laws = histories.filled_laws(sizes, laws, mask)
-    planner, scale, scaled = histories.HistoryPlanner(laws, sizes, mask), Scale(), None
-    if rewards is not None:
-        means = availability.blanked_rewards("rewards", rewards, mask)
-        means = availability.filled(step_tables("rewards", means, sizes, len(laws)), mask)
-        scale = checked_scale({"rewards": means}, planner, rescale)
-        scaled = scale.apply(means)
-        warn_if_flattened("rewards", means, scale)
-    if policies is not None:
-        listed = _policy_tables("policies", policies, sizes, mask)
-    elif rewards is None:
-        listed = histories.from_reactive(sizes, availability.uniform_policy(sizes, mask)[None])
-    else:
-        listed = planner.optimal_policies([scale.for_planning(means)])
-    if extra is not None:
-        listed = planner.distinct(
-            np.concatenate([listed, _policy_tables("extra_policies", extra, sizes, mask)])
-        )
-    return {
-        "rewards": scaled,
-        "policies": listed,
-        "laws": laws,
-        "sizes": sizes,
-        "scale": scale,
-        "extendable": policies is None,
-        "available": mask,
-        "trajectories": histories.list_episodes(sizes, listed),
-    }
+) -> Process:
+    """Builds a process of this family, after scaling its rewards and listing its policies."""
+    laws = histories.filled_laws(sizes, laws.reshape(len(laws), -1), mask)
+    planner = histories.HistoryPlanner(laws, sizes, mask)
+    read = partial(_policy_tables, sizes=sizes, mask=mask)
+    fields = episodic_fields(planner, len(laws), rewards, policies, extra_policies, read, rescale)
+    episodes = histories.list_episodes(sizes, fields["policies"])
+    return family(**fields, laws=laws, sizes=sizes, trajectories=episodes)
 
 
 def _policy_tables(

@@ -95,7 +95,7 @@ def from_rule(
 def filled_laws(
     layout: Layout, laws: Float[np.ndarray, "models last_histories"], mask: Mask
 ) -> Float[np.ndarray, "models last_histories"]:
-    """Returns `laws`, with each unavailable action leading wherever its stand-in does."""
+    """Returns `laws`, with each unavailable action leading where the one that it copies does."""
     if mask is None:
         return laws
     horizon, observations, actions = layout
@@ -176,6 +176,9 @@ class HistoryPlanner(Planner):
             visited.append(taken.repeat(self.layout[1], axis=1) & chances.any(axis=0))
             taken = (visited[-1][..., None] & (choices > 0)).reshape(len(policies), -1)
         return distinct_where(np.hstack(visited), policies)
+
+    def uniform_policies(self) -> Float[np.ndarray, "1 histories actions"]:
+        return from_reactive(self.layout, super().uniform_policies())
 
     def pooled(self) -> Planner:
         laws = np.broadcast_to(self.laws.max(axis=0), self.laws.shape)

@@ -15,8 +15,7 @@ from jaxdec.core.arithmetic import as_float, dot, draw_index, sparse_sum
 from jaxdec.core.struct import STATIC
 from jaxdec.core.types import Tensor
 from jaxdec.models.distances import bernoulli_hellinger, hellinger_terms, root
-from jaxdec.models.episodic.base import Episodic, reward_table
-from jaxdec.models.episodic.step_rewards import step_reward_events, step_reward_laws
+from jaxdec.models.episodic.base import Episodic, reward_table, step_reward_events, step_reward_laws
 from jaxdec.models.episodic.trajectories import MAX_TRAJECTORIES, Trajectory, totals_along
 from jaxdec.models.facts import depends_on
 from jaxdec.models.misfit.laws import Categorical, Events, FreeModel
@@ -119,9 +118,8 @@ class Process(Episodic):
         self, rewards: Float[Array, " rewards #steps observations actions"]
     ) -> Float[Array, "models rewards policies"]:
         chances, totals = self.chances(self.listed), totals_along(rewards, self.listed)
-        return jax.lax.map(lambda total: self._over_policies(chances * total), totals).swapaxes(
-            0, 1
-        )
+        by_reward = jax.lax.map(lambda total: self._over_policies(chances * total), totals)
+        return by_reward.swapaxes(0, 1)
 
     def mean_hellinger(
         self, others: Self, weights: Float[Array, " others"], *, rewards: bool
@@ -130,12 +128,7 @@ class Process(Episodic):
         chances, other_chances = self.chances(self.listed), others.chances(self.listed)
         terms = hellinger_terms(chances, other_chances, weights, mixture=False)
         if rewards:
-            tables = (
-                root(chances),
-                root(other_chances),
-                reward_table(self),
-                reward_table(others),
-            )
+            tables = root(chances), root(other_chances), reward_table(self), reward_table(others)
             terms += sparse_sum(_reward_terms, (*tables, self.listed), weights)
         return self._over_policies(terms)
 

@@ -21,11 +21,11 @@ from jaxdec.models.streams.base import (
     Context,
     Offer,
     Stream,
+    Units,
     checked_available,
     checked_on_offer,
     usual_range,
 )
-from jaxdec.models.streams.units import Units
 
 Draw: TypeAlias = Callable[[Key[Array, ""]], tuple[Array, ...]]
 

@@ -13,12 +13,12 @@ from jaxdec.core.labels import Labels, checked_names
 from jaxdec.core.types import Tensor
 from jaxdec.models.streams.base import (
     Stream,
+    Units,
     checked_available,
     checked_features,
     checked_range,
     column_names,
 )
-from jaxdec.models.streams.units import Units
 
 
 class LiveStream(Stream):

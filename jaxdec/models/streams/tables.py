@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Bool, Float, Int, Key
+from jaxtyping import Bool, Float, Int, Key, UInt32
 from numpy.typing import ArrayLike
 
 from jaxdec.core import checks
@@ -21,6 +21,7 @@ from jaxdec.models.streams.base import (
     Context,
     Offer,
     Stream,
+    Units,
     checked_available,
     checked_features,
     checked_on_offer,
@@ -28,13 +29,13 @@ from jaxdec.models.streams.base import (
     column_names,
     usual_range,
 )
-from jaxdec.models.streams.shuffling import shuffled_row
-from jaxdec.models.streams.units import Units
 
 if TYPE_CHECKING:
     import pandas
 
 _LARGEST_SEED = 2**32 - 1
+# Each step moves a row with probability one half, to a uniformly random place.
+_SHUFFLE_STEPS = 48
 
 
 class TableStream(Stream):
@@ -241,3 +242,28 @@ def _numbered(labels: object, rows: int) -> tuple["pandas.Index", Int[np.ndarray
     if len(distinct) < 2:
         raise ValueError(f"labels holds only {distinct[0]!r}, but needs at least two labels.")
     return distinct, numbers.astype(np.int32)
+
+
+def shuffled_row(seed: Int[Tensor, ""], number: Int[Array, ""], rows: int) -> Int[Array, ""]:
+    """Returns the row of a round, counted from 1. Each pass over the rows has its own order.
+
+    No seed holds a permutation: this is the swap-or-not shuffle of Hoang, Morris and Rogaway, "An
+    Enciphering Scheme Based on a Card Shuffle". Stored runs rely on it, so it must not change.
+    """
+    passes, place = (part.astype(jnp.uint32) for part in jnp.divmod(number - 1, rows))
+    salt, count = _mixed(_mixed(jnp.asarray(seed).astype(jnp.uint32)) + passes), np.uint32(rows)
+
+    def swap_or_not(step: Array, place: UInt32[Array, ""]) -> UInt32[Array, ""]:
+        bits = _mixed(salt ^ _mixed(step.astype(jnp.uint32) + 1))
+        pivot = (bits.astype(jnp.uint64) * rows >> 32).astype(jnp.uint32)
+        partner = jnp.where(pivot >= place, pivot - place, pivot + count - place)
+        return jnp.where(_mixed(_mixed(bits) ^ jnp.maximum(place, partner)) >> 31, partner, place)
+
+    return jax.lax.fori_loop(0, _SHUFFLE_STEPS, swap_or_not, place).astype(jnp.int32)
+
+
+def _mixed(bits: UInt32[Array, ""]) -> UInt32[Array, ""]:
+    """The finaliser of MurmurHash3, in which each bit of the input flips half of the output's."""
+    bits = (bits ^ bits >> 16) * np.uint32(0x85EBCA6B)
+    bits = (bits ^ bits >> 13) * np.uint32(0xC2B2AE35)
+    return bits ^ bits >> 16

@@ -8,7 +8,7 @@ from jax import Array
 from jaxtyping import Bool, Float
 
 from jaxdec.core.struct import STATIC, Struct
-from jaxdec.models.bandits.moments import Moments, has_moments
+from jaxdec.models.bandits.base import Moments, has_moments
 from jaxdec.models.base import ModelClass
 from jaxdec.objectives.goals.base import Goal
 from jaxdec.objectives.streamed import BestValues

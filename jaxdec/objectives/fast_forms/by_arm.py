@@ -10,7 +10,7 @@ from jax import Array
 from jaxtyping import Bool, Float, Int
 
 from jaxdec.core.arithmetic import dot
-from jaxdec.models.bandits.moments import Moments, points_of, squares
+from jaxdec.models.bandits.base import Moments, points_of, squares
 from jaxdec.models.base import ModelClass
 from jaxdec.objectives.fast_forms.base import MomentForm
 from jaxdec.objectives.goals.base import Goal

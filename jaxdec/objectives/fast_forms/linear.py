@@ -12,7 +12,7 @@ from jaxtyping import Bool, Float
 from jaxdec.core.arithmetic import dot, relative_rounding
 from jaxdec.core.devices import model_shard_count
 from jaxdec.core.extrema import extremes
-from jaxdec.models.bandits.moments import Moments
+from jaxdec.models.bandits.base import Moments
 from jaxdec.models.base import ModelClass
 from jaxdec.models.chunks import stack_chunks
 from jaxdec.objectives.fast_forms.base import MomentForm

@@ -14,12 +14,16 @@ from jaxdec.core.struct import STATIC
 from jaxdec.core.types import Tensor
 from jaxdec.core.user_code import follows_user_code
 from jaxdec.models.base import ModelClass
-from jaxdec.models.control.nonlinear import NonlinearControl
-from jaxdec.models.control.rewards import RewardFunction, require_valid_rewards, values_for
+from jaxdec.models.control.nonlinear import (
+    NonlinearControl,
+    RewardFunction,
+    require_valid_rewards,
+    values_for,
+)
+from jaxdec.models.episodic.arguments import step_tables
 from jaxdec.models.episodic.availability import filled
 from jaxdec.models.episodic.base import Episodic
 from jaxdec.models.episodic.reward_scale import checked_scale, warn_if_flattened
-from jaxdec.models.episodic.step_tables import step_tables
 from jaxdec.models.mdps.tabular import TabularMDP
 from jaxdec.objectives.goals.base import Goal, RepresentationTerms
 from jaxdec.objectives.goals.exploring import ExploringGame

@@ -8,9 +8,12 @@ import pytest
 from scipy import stats
 
 import jaxdec as jd
-from jaxdec.models.continuous.gamma import log_gamma_draws
-from jaxdec.models.continuous.quantiles import beta_upper_quantiles, upper_quantiles
-from jaxdec.models.continuous.sequential import distinct_share
+from jaxdec.models.continuous.distributions import (
+    beta_upper_quantiles,
+    log_gamma_draws,
+    upper_quantiles,
+)
+from jaxdec.models.continuous.particles import distinct_share
 from tests.support import continuous
 from tests.support.continuous import COVARIANCE, FEATURES, MEAN, REWARDS
 

@@ -9,7 +9,7 @@ from scipy.stats import norm
 import jaxdec as jd
 from jaxdec import models as M
 from jaxdec.models.bandits.bernoulli import BernoulliBandit
-from jaxdec.models.misfit.finite import FiniteTest
+from jaxdec.models.misfit.base import FiniteTest
 from tests.models.misfit.oracle import Coins, Dice, Normals, finite_log_evidence
 from tests.samples import catalogue, own_parts
 from tests.support import classes

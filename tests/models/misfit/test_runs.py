@@ -12,7 +12,7 @@ import jaxdec as jd
 from jaxdec import models as M
 from jaxdec.core.resources import Resources
 from jaxdec.learners import UCB, ThompsonSampling, Uniform
-from jaxdec.models.misfit.finite import FiniteTest
+from jaxdec.models.misfit.base import FiniteTest
 from jaxdec.results.misfit import warn_if_rejected
 from jaxdec.runs import job as jobs
 from jaxdec.runs.player import Player

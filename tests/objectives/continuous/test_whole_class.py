@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import jaxdec as jd
-from jaxdec.models.continuous.regions import Span, UnitBox
+from jaxdec.models.continuous.base import Span, UnitBox
 from jaxdec.objectives.continuous.dec import cold_start, whole_class_dec
 from jaxdec.solvers.solve import DEFAULTS
 from tests.support.oracles import game_value, regrets

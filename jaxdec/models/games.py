@@ -1,29 +1,37 @@
 """Markov games, with the divergences of Chen, Mei and Bai, Appendix G."""
 
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import field
+from functools import reduce
 from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Float, Int, PRNGKeyArray
+from jaxtyping import Bool, Float, Int, PRNGKeyArray
 from numpy.typing import ArrayLike
 
 from jaxdec.core import checks
 from jaxdec.core.arithmetic import as_float, dot, sparse_sum, weighted_sum
 from jaxdec.core.struct import STATIC
 from jaxdec.core.types import Tensor
+from jaxdec.models.axes import Axes, compact
 from jaxdec.models.base import ModelClass
-from jaxdec.models.distances import bernoulli_hellinger, bernoulli_log_likelihood
+from jaxdec.models.distances import bernoulli_hellinger, bernoulli_log_likelihood, joint_hellinger
 from jaxdec.models.episodic import availability
-from jaxdec.models.episodic.feedback import checked_rewards
-from jaxdec.models.episodic.step_rewards import step_reward_events, step_reward_laws
+from jaxdec.models.episodic.base import step_reward_events, step_reward_laws
+from jaxdec.models.episodic.reward_scale import checked_rewards, checked_scale, finest_spread
 from jaxdec.models.episodic.trajectories import MAX_TRAJECTORIES, Trajectory, totals_along
 from jaxdec.models.facts import depends_on
+from jaxdec.models.mdps.constructors import has_no_moves, tabular_mdp
 from jaxdec.models.mdps.tabular import TabularMDP, move_events, move_law, trajectory_hellinger
 from jaxdec.models.misfit.laws import Events, FreeModel
 from jaxdec.models.records import Feedback, Structure
+
+# Rewards this close, as a share of their shift onto the class's scale, lose six digits there.
+_IMPRECISE_SPREAD = 1e-6
 
 
 class MarkovGame(ModelClass):
@@ -249,9 +257,138 @@ def _hellinger_to(
     classes: tuple[MarkovGame, MarkovGame], index: Int[Array, ""]
 ) -> Float[Array, "models policies"]:
     games, other = classes[0], classes[1].take(index[None])
-    combined, *rest = bernoulli_hellinger(
-        as_float(games.rewards), as_float(other.rewards)
-    ).swapaxes(0, 1)
-    for distances in rest:
-        combined = combined + (1 - combined / 2) * distances
-    return trajectory_hellinger(games.mdp, other.mdp, combined)
+    by_player = bernoulli_hellinger(as_float(games.rewards), as_float(other.rewards)).swapaxes(0, 1)
+    return trajectory_hellinger(games.mdp, other.mdp, reduce(joint_hellinger, by_player))
+
+
+def markov_game(
+    transitions: ArrayLike | None,
+    initial: ArrayLike,
+    rewards: ArrayLike,
+    policies: ArrayLike | str | None = None,
+    horizon: int | None = None,
+    rescale: bool = False,
+    *,
+    available: Sequence[ArrayLike] | None = None,
+    model_names: Iterable[object] | None = None,
+    policy_names: Iterable[object] | None = None,
+) -> ModelClass:
+    r"""Builds a class of Markov games, in which m players act at once.
+
+    The class has N games, each with H steps and S states. Player i has Ai actions, and the value
+
+    .. math:: f^M_i(\pi) = \mathbb{E}^{M, \pi} \sum_h R^M_{i,h}(s_h, a_{h,1}, \dots, a_{h,m}).
+
+    An episode shows the states, the joint actions, and each player's Bernoulli reward at each step.
+    A game has no single value for regret to measure, so use the goal `ModelEstimation`, or
+    `jd.learn_equilibrium`.
+
+    The divergences are eqs. 80 and 81 of Chen, Mei and Bai, "Unified Algorithms for RL with
+    Decision-Estimation Coefficients". They list the trajectories, of which there may be at most
+    65,536, or fewer in a large class. `jd.equilibrium` and `jd.equilibrium_gap` have no such limit.
+    An array that is the same at every step may leave out its axis of steps.
+
+    Args:
+        transitions: The probability of each next state, [N, H - 1, S, A1, ..., Am, S], or None for
+            a game of one step.
+        initial: The distribution of the first state, [N, S], or [S] for all models.
+        rewards: Mean rewards, [N, m, H, S, A1, ..., Am]. Each player's total must lie in [0, 1],
+            unless `rescale` is set.
+        policies: The list of joint policies, [K, H, S, A1, ..., Am], or `"all"` for every
+            deterministic Markov one. The default is the uniform policy, and each policy that always
+            plays one joint action. Those play uniformly where their joint action is not available.
+        horizon, rescale: As in `tabular_mdp`. All players share one scale.
+        available: A list with each player's available actions, as True or False, [H, S, Ai] or
+            [S, Ai].
+        model_names, policy_names: A name for each model, and for each policy in the final list.
+
+    Returns:
+        The class. Its `values` [N, K] are the means over the players.
+
+    Raises:
+        ValueError: If the shapes disagree, if probabilities do not sum to one, or if the rewards
+            need `rescale`.
+
+    Example:
+        >>> import jaxdec as jd
+        >>> import numpy as np
+        >>> rewards = np.array([np.eye(2), 1 - np.eye(2)])  # matching pennies
+        >>> pennies = jd.models.markov_game(None, [1], rewards[None, :, None])
+        >>> pennies.shape  # one game; the uniform policy and four joint actions
+        (1, 5)
+    """
+    rewards = checks.numbers("rewards", rewards, "..., models, players, states, actions")
+    players = rewards.shape[1]
+    if players > np.ndim(rewards) - 3:
+        raise ValueError(
+            f"rewards has shape {np.shape(rewards)}, so there are {players} players, but it lacks "
+            "an axis of actions for each. Give it as (models, players, steps, states, A1, ..., Am)."
+        )
+    action_axes = [f"actions of player {number}" for number in range(players)]
+    one_step = transitions is None or has_no_moves(transitions)
+    if one_step and horizon not in (None, 1):
+        raise ValueError(f"horizon is {horizon!r}, but there are no transitions. Give them.")
+    axes, joint = Axes(1 if one_step else horizon), ", ".join(["states", *action_axes])
+    shape = axes.numbers("rewards", rewards, f"models, players, [steps], {joint}").shape
+    size, states = axes["models"], axes["states"]
+    actions = tuple(axes[name] for name in action_axes)
+    flat = (states, count := math.prod(actions))
+    mask = _joint_mask(axes, available, action_axes)
+    used = availability.in_use(mask, shape[2]).reshape(-1, states, *actions)
+    rewards = checks.finite(
+        "rewards", np.where(used, rewards.reshape(shape), 0).reshape(rewards.shape)
+    )
+    if one_step:
+        moves = np.empty((size, 0, *flat, states))
+    else:
+        moves = checks.numbers("transitions", transitions)
+        layout = f"models, [moves], {joint}, states"
+        steps = axes.numbers("transitions", moves, layout).shape[1]
+        used = availability.in_use(availability.moving_steps(mask), steps).reshape(
+            -1, states, *actions, 1
+        )
+        moves = np.where(used, moves, np.eye(1, states)[0]).reshape(moves.shape)
+        moves = axes.distributions("transitions", moves, layout)
+        moves = compact(moves.reshape(size, -1, *flat, states))
+    if policies is None:
+        uniform = availability.uniform_policy(mask.shape, mask)
+        # Where its joint action is not available, a policy plays uniformly.
+        always = np.where(
+            np.moveaxis(mask, -1, 0)[..., None], np.eye(count)[:, None, None], uniform
+        )
+        policies = compact(np.concatenate([uniform[None], always[mask.any(axis=(0, 1))]]))
+    elif not isinstance(policies, str):
+        table = axes.array("policies", policies, f"policies, [steps], {joint}")
+        policies = compact(table.reshape(len(table), -1, *flat))
+    allowed = None if available is None else compact(mask[None])[0]
+    mdp = tabular_mdp(moves, initial, None, policies, axes["steps"], available=allowed).enumerated()
+    rewards = filled_by_player(rewards.reshape(size, players, -1, *flat), mdp.available)
+    by_player = {f"player {number}'s rewards": rewards[:, number] for number in range(players)}
+    scale = checked_scale(by_player, mdp.planner(), rescale)
+    games = MarkovGame(mdp.replace(scale=scale), scale.apply(rewards), actions)
+    if scale.offset and any(
+        0 < finest_spread(table) < _IMPRECISE_SPREAD * (table.max() - scale.offset)
+        for table in by_player.values()
+    ):
+        games = games.replace(given_rewards=rewards)
+    return games.named(model_names, policy_names)
+
+
+def _joint_mask(
+    axes: Axes, available: Sequence[ArrayLike] | None, action_axes: list[str]
+) -> Bool[np.ndarray, "#steps states joint_actions"]:
+    """Returns which joint actions are available. `action_axes` names each player's axis."""
+    if available is None:
+        available = [np.ones((axes["states"], axes[name])) for name in action_axes]
+    if not isinstance(available, Sequence | np.ndarray) or len(available) != len(action_axes):
+        raise ValueError(
+            f"available must be a list of {len(action_axes)} masks, one for each player."
+        )
+    joint = np.ones((1, axes["states"], 1), bool)
+    for player, (given, actions) in enumerate(zip(available, action_axes, strict=True)):
+        name = f"available[{player}]"
+        mask = axes.array(name, given, f"[steps], states, {actions}") != 0
+        availability.checked_mask(given, mask.shape[1:], name)
+        joint = joint[..., None] & mask[:, :, None]
+        joint = joint.reshape(*joint.shape[:2], -1)
+    return joint

@@ -1,1 +1,0 @@
-"""Models whose rounds end in one of finitely many outcomes."""
