@@ -8,7 +8,7 @@ from scipy import integrate, stats
 
 import jaxdec as jd
 from jaxdec.analysis.batch_plans.splits import rounded
-from jaxdec.models.continuous import distributions as gamma
+from jaxdec.models.continuous import distributions
 from jaxdec.models.continuous.beta import BetaPosterior
 from tests.support import streams
 
@@ -145,9 +145,11 @@ def test_too_many_draws_are_refused_at_once():
 
 def test_many_gamma_draws_are_made_as_few_are(float64, monkeypatch):
     def draws(few):
-        monkeypatch.setattr(gamma, "_FEW_DRAWS", few)
+        monkeypatch.setattr(distributions, "_FEW_DRAWS", few)
         shapes = jnp.array([1, 1.2, 7.5])
-        return jax.jit(lambda key: gamma.log_gamma_draws(key, shapes, 80, below_one=False))(key)
+        return jax.jit(lambda key: distributions.log_gamma_draws(key, shapes, 80, below_one=False))(
+            key
+        )
 
     key = jax.random.key(0)
     np.testing.assert_allclose(draws(4), draws(256), rtol=1e-14)

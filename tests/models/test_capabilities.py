@@ -68,8 +68,8 @@ class Coins(Unstated):
     def l1_divergence_constant(self, divergence):
         return 1
 
-    def shown_reward_range(self):
-        return 1
+    def facts(self):
+        return jd.models.Facts(shown_reward_range=1)
 
 
 def arrays(size, arms):

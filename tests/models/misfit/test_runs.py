@@ -221,7 +221,7 @@ def test_the_other_fields_keep_their_bits(vectorise, monkeypatch):
     arguments = jd.learners.E2D([3, 30]), MODELS, OUTSIDER, 150, 3
     with pytest.warns(jd.MisfitWarning, match="6 of 6 runs"):
         tested = jd.run(*arguments, vectorise=vectorise)
-    monkeypatch.setattr(jobs, "may_lie_outside", lambda truth: False)
+    monkeypatch.setattr(FiniteTest, "of", lambda models: None)
     untested = jd.run(*arguments, vectorise=vectorise)
     assert tested.misfit_at.shape == (2, 3) and untested.misfit_at is None
     for name in vars(tested).keys() - {"misfit_at", "_guarantee"}:

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import jaxdec as jd
+from jaxdec.models.misfit.base import FiniteTest
 from jaxdec.runs import engine
-from jaxdec.runs import job as jobs
 from jaxdec.storage.journal import Journal
 from tests.models.misfit.test_runs import MODELS, OUTSIDER, linear
 from tests.samples import catalogue
@@ -58,11 +58,11 @@ def test_shards_fill_in_their_own_rounds(tmp_path):
 @pytest.mark.slow
 def test_runs_stored_without_a_test_start_one_where_they_resume(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(jobs, "may_lie_outside", lambda truth: False)
+        patch.setattr(FiniteTest, "of", lambda models: None)
         run(tmp_path, seeds=1)
     assert jd.load(tmp_path).misfit_at is run(tmp_path, seeds=1).misfit_at is None
     with monkeypatch.context() as patch:
-        patch.setattr(jobs, "may_lie_outside", lambda truth: False)
+        patch.setattr(FiniteTest, "of", lambda models: None)
         interrupt(tmp_path, monkeypatch, seeds=2)
     resumed, whole = run(tmp_path, seeds=3), run(seeds=3)
     np.testing.assert_array_equal(resumed.regret, whole.regret)
