@@ -15,7 +15,7 @@ from jaxdec.core.arithmetic import normalise, relative_rounding, weighted_sum_de
 from jaxdec.core.bits import largest
 from jaxdec.core.resources import spread_work
 from jaxdec.core.struct import STATIC, Struct
-from jaxdec.models.bandits.moments import Moments
+from jaxdec.models.bandits.base import Moments
 from jaxdec.models.base import ModelClass
 from jaxdec.models.chunks import is_large, sum_depth
 from jaxdec.models.expansion import Coefficients
