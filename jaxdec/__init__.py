@@ -81,6 +81,8 @@ _HOMES = {
     "dec": "complexity.dec",
     "dig_dec": "complexity.dig_dec",
     "optimistic_dec": "complexity.dig_dec",
+    "worst_case_dig_dec": "complexity.dig_dec",
+    "worst_case_optimistic_dec": "complexity.dig_dec",
     "Equilibrium": "complexity.equilibria",
     "equilibrium": "complexity.equilibria",
     "equilibrium_gap": "complexity.equilibria",
@@ -95,8 +97,6 @@ _HOMES = {
     "RevealingCoefficient": "complexity.revealing",
     "revealing_coefficient": "complexity.revealing",
     "worst_case_dec": "complexity.worst_case.dec",
-    "worst_case_dig_dec": "complexity.worst_case.model_free",
-    "worst_case_optimistic_dec": "complexity.worst_case.model_free",
     "WorstCase": "complexity.worst_case.search",
     "BestGamma": "complexity.worst_case.tuning",
     "SampleComplexity": "complexity.worst_case.tuning",
@@ -138,7 +138,12 @@ if TYPE_CHECKING:
     from jaxdec.analysis.off_policy.value import OffPolicyValue, off_policy_value
     from jaxdec.complexity.constrained.dec import ConstrainedDec, constrained_dec
     from jaxdec.complexity.dec import dec
-    from jaxdec.complexity.dig_dec import dig_dec, optimistic_dec
+    from jaxdec.complexity.dig_dec import (
+        dig_dec,
+        optimistic_dec,
+        worst_case_dig_dec,
+        worst_case_optimistic_dec,
+    )
     from jaxdec.complexity.equilibria import Equilibrium, equilibrium, equilibrium_gap
     from jaxdec.complexity.localised import (
         LocalisedDec,
@@ -150,10 +155,6 @@ if TYPE_CHECKING:
     from jaxdec.complexity.minimax.regret import MinimaxRegret, minimax_regret
     from jaxdec.complexity.revealing import RevealingCoefficient, revealing_coefficient
     from jaxdec.complexity.worst_case.dec import worst_case_dec
-    from jaxdec.complexity.worst_case.model_free import (
-        worst_case_dig_dec,
-        worst_case_optimistic_dec,
-    )
     from jaxdec.complexity.worst_case.search import WorstCase
     from jaxdec.complexity.worst_case.tuning import (
         BestGamma,

@@ -1,6 +1,5 @@
 """Measures of complexity other than the DECs. Each is exact, or a bracket with a witness."""
 
-from jaxdec.complexity.measures.bilinear import bilinear_rank
 from jaxdec.complexity.measures.disagreement import disagreement_coefficient
 from jaxdec.complexity.measures.functions import (
     IndependentSequence,
@@ -12,6 +11,7 @@ from jaxdec.complexity.measures.hellinger import hellinger_decoupling
 from jaxdec.complexity.measures.mdps import (
     bellman_eluder_dimension,
     bellman_rank,
+    bilinear_rank,
     coverability,
     occupancy_rank,
 )

@@ -17,8 +17,8 @@ from jaxdec.cli.results import drawing
 from jaxdec.cli.scales import Scales
 from jaxdec.complexity.all_policies.budget import Budget
 from jaxdec.complexity.all_policies.problem import ranges_over_all_policies
-from jaxdec.complexity.worst_case.cells import CLOSED_UP_TO
-from jaxdec.complexity.worst_case.search import MAX_STARTS
+from jaxdec.complexity.worst_case.ascent import MAX_STARTS
+from jaxdec.complexity.worst_case.search import CLOSED_UP_TO
 from jaxdec.core import checks
 from jaxdec.core.resources import Resources
 from jaxdec.measures import Measure

@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 from jaxdec.complexity.all_policies.budget import Budget
 from jaxdec.complexity.all_policies.dec import dec_over_all_policies
 from jaxdec.complexity.all_policies.problem import Problem, ranges_over_all_policies
-from jaxdec.complexity.continuous.dec import continuous_dec, is_continuous
-from jaxdec.complexity.evaluator import Evaluator
-from jaxdec.complexity.sampling_error import with_sampling_error
+from jaxdec.complexity.continuous.dec import continuous_problem, is_continuous
+from jaxdec.complexity.evaluator import DecOptions
+from jaxdec.complexity.sampling_error import GameMargins, with_sampling_error
 from jaxdec.core import checks
 from jaxdec.core.resources import Resources
 from jaxdec.core.types import Devices
@@ -19,8 +19,8 @@ from jaxdec.models.arguments import checked_class, reference_weights
 from jaxdec.models.base import ModelClass
 from jaxdec.models.continuous.base import ContinuousClass
 from jaxdec.objectives.dec import REGRET, checked_gamma
-from jaxdec.objectives.divergence import Divergence, checked_divergence
-from jaxdec.objectives.goals.base import Goal, checked_goal
+from jaxdec.objectives.divergence import Divergence
+from jaxdec.objectives.goals.base import Goal
 from jaxdec.solvers.eager import warn_if_wide
 from jaxdec.solvers.solution import Solution
 from jaxdec.solvers.solve import Settings, Solver
@@ -103,10 +103,7 @@ def dec(
             only a lower bound. That is the default for `from_prior` and `dirichlet_mdp`. For the
             latter, it bounds the DEC of a learner that is limited to the result's `policies`.
         seed: Decides those draws.
-        solver: A method's name or a function, as in `solve_game`.
-        atol: The absolute width of bracket at which a solve stops, as in `solve_game`.
-        rtol: The width allowed as a share of the value, as in `solve_game`.
-        max_steps: The most pivots or iterations for one game, 200,000 by default.
+        solver, atol, rtol, max_steps: How each game is solved, as in `solve_game`.
         device: None for JAX's default, `"cpu"`, `"gpu"`, a JAX device, a list of them, or `"all"`.
             Several devices of one process share out the models. Make N a multiple of their number,
             or each also stores the whole class.
@@ -137,26 +134,28 @@ def dec(
         >>> print(jd.dec(models, gamma=10, reference="uniform").value.round(4))
         -0.3167
     """
-    checked_goal(goal)
     gammas = checked_gamma("gamma", gamma)
-    divergence, mixture = checked_divergence(divergence), checks.flag("mixture", mixture)
     settings = Settings.checked(solver, atol, rtol, max_steps)
     resources = Resources.checked(device, memory, split="models", vectorise=vectorise)
+    options = DecOptions.checked(goal, divergence, mixture, resources)
     budget = Budget.checked(policies, search_budget)
     if is_continuous(models, policies, search_budget, norm_bound, draws):
-        shared = gammas, reference, goal, divergence, mixture, settings, resources
-        return continuous_dec(models, *shared, norm_bound=norm_bound, draws=draws, seed=seed)
+        if isinstance(reference, str):
+            raise ValueError(
+                f"reference is {reference!r}, but a continuous class has no list of models to name "
+                "or weigh. Pass one model's parameters."
+            )
+        continuous = continuous_problem(models, options, norm_bound, draws, seed)
+        return continuous.dec(gammas, reference, settings)
     models = checked_class("models", models, any_values=True)
     references = reference_weights("reference", reference, models)
     if ranges_over_all_policies(models, goal, divergence, mixture, policies, search_budget):
-        problem = Problem.checked(models, goal, divergence, mixture, resources)
+        problem = Problem.checked(models, options)
         return dec_over_all_policies(problem, gammas, references, settings, budget)
-    tasks = math.prod(checks.batch_shape(gamma=gammas.shape, reference=references.shape[:-1]))
-    with resources.in_use():
-        models = goal.decision_class(models)
-    reused = bool(tasks * np.mean(references > 0) > 1)
-    evaluator = Evaluator.of_goal(models, goal, divergence, mixture, reused, resources)
+    games = math.prod(checks.batch_shape(gamma=gammas.shape, reference=references.shape[:-1]))
+    evaluator = options.evaluator_for(options.decision_class(models), games, references)
     solution = warn_if_wide(evaluator.solve(gammas, references, settings), settings)
-    if not models.replicates():
+    if not evaluator.models.replicates():
         return solution
-    return with_sampling_error(evaluator, gammas, references, solution, settings)
+    margins = GameMargins.of(evaluator)
+    return with_sampling_error(evaluator, margins, gammas, references, solution, settings)

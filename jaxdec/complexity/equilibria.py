@@ -126,10 +126,8 @@ def equilibrium_gap(
     Markov one is among the best.
 
     Args:
-        game: A class from `jd.models.markov_game`.
-        model: The number or name of the game in which to measure.
+        game, model, kind: As in `equilibrium`.
         policy: The joint distribution of the actions, [H, S, A1, ..., Am].
-        kind: `"nash"`, `"ce"` for a correlated equilibrium, or `"cce"` for a coarse correlated one.
         relative: Whether to divide each player's gain by their stakes, which are the horizon times
             the range of their mean rewards. Otherwise gains are on the class's scale, where one
             player's large payoffs can hide another's gain, and a warning says when they do.
@@ -179,8 +177,7 @@ def equilibrium_gap(
 
 def checked_game(game: object) -> MarkovGame:
     """Returns `game`, after refusing anything but a class of Markov games."""
-    wanted = "a class from jd.models.markov_game"
-    return required_form("game", game, MarkovGame, wanted)
+    return required_form("game", game, MarkovGame, "a class from jd.models.markov_game")
 
 
 def _one_model(game: ModelClass, model: int | str) -> MarkovGame:

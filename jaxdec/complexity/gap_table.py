@@ -1,6 +1,8 @@
 """A class's gaps and distances as NumPy tables, with bounds on their rounding."""
 
+import itertools
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,7 +11,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Int
 
-from jaxdec.complexity.margins import ClassMargins
+from jaxdec.complexity.sampling_error import ClassMargins, divergences_to
 from jaxdec.core import checks
 from jaxdec.core.batching import Footprint, map_tasks, tree_bytes
 from jaxdec.core.resources import Resources
@@ -23,8 +25,8 @@ from jaxdec.solvers.padded import solve_padded
 from jaxdec.solvers.solution import Solution
 
 ULP = math.ulp(1)
-_RANK_TOLERANCE = 1e-9
-_TABLES_HELD = 32
+RANK_TOLERANCE = 1e-9  # a smaller singular value counts as zero
+_TABLES_HELD = 32  # about so many arrays of the values' shape exist at once
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,10 +58,8 @@ class GapTable:
             )
         with resources.in_use():
             models = goal.decision_class(models)
-            size, remedy = (
-                8.0 * _TABLES_HELD * math.prod(models.shape),
-                "Use fewer models or policies.",
-            )
+            remedy = "Use fewer models or policies."
+            size = 8.0 * _TABLES_HELD * math.prod(models.shape)
             checks.memory("The tables of gaps and divergences", size, remedy)
             values = checks.finite("models.values", models.values)
         error = ULP * (2 * models.value_roundings() + 4)
@@ -149,41 +149,20 @@ class GapTable:
         if models.structure().has_hidden_rewards:
             return math.inf
         variance = models.facts().shown_reward_range ** 2 / 4
-        if (
-            models.structure().shows_reward_alone
-            and (noise := models.reward_variance_proxy()) is not None
-        ):
+        noise = models.reward_variance_proxy() if models.structure().shows_reward_alone else None
+        if noise is not None:
             variance = min(variance, noise + np.ptp(self.values, axis=0).max() ** 2 / 4)
         return variance
 
     def value_dimension(self, policies: Int[np.ndarray, " chosen"]) -> tuple[int, float]:
-        """Returns the dimension in which these policies' values differ, and what it leaves out.
-
-        Shifting all of a model's values counts for nothing. The second number bounds what rounding
-        and the dropped dimensions add to a round's regret.
-        """
-        centred = self.values[:, policies] - self.values[:, policies].mean(axis=1, keepdims=True)
-        centred = centred - centred[0]
-        _, sizes, basis = np.linalg.svd(centred, full_matrices=False)
-        basis = basis[sizes > _RANK_TOLERANCE]
-        residual = np.abs(centred - centred @ basis.T @ basis).max()
+        """Returns `value_span`, and what rounding and the dropped axes add to a round's regret."""
+        dimension, residual = value_span([self.values], policies)
         residual += self.gap_error + 4 * ULP * len(policies)
-        return len(basis), 4 * residual * (math.sqrt(len(basis)) + 2)
+        return dimension, 4 * residual * (math.sqrt(dimension) + 2)
 
 
 def gaps_of(values: Float[np.ndarray, "*batch policies"]) -> Float[np.ndarray, "*batch policies"]:
     return values.max(axis=-1, keepdims=True) - values
-
-
-def point_masses(
-    numbers: Int[np.ndarray, " chosen"], size: int
-) -> Float[np.ndarray, "chosen models"]:
-    return (numbers[:, None] == np.arange(size)).astype(float)
-
-
-def evenly_spaced(size: int, count: int) -> Int[np.ndarray, " chosen"]:
-    """Returns at most `count` of the numbers below `size`, with the first and the last."""
-    return np.linspace(0, size - 1, min(count, size)).round().astype(int)
 
 
 def _to_mixture(models: ModelClass, weights: Array) -> Float[Array, "models policies"]:
@@ -191,5 +170,31 @@ def _to_mixture(models: ModelClass, weights: Array) -> Float[Array, "models poli
 
 
 def _to_model(models: ModelClass, weights: Array) -> Float[Array, "models policies"]:
-    model = models.take(jnp.argmax(weights)[None])
-    return average_divergence("hellinger", models, model, jnp.ones(1), mixture=False)
+    return divergences_to(models, jnp.argmax(weights), "hellinger")
+
+
+def value_span(
+    chunks: Iterable[Float[np.ndarray, "chunk policies"]], policies: Int[np.ndarray, " chosen"]
+) -> tuple[int, float]:
+    """Returns the dimension in which these policies' values differ, and the most that it misses.
+
+    Shifting all of a model's values counts for nothing. The first chunk of models picks the axes.
+    """
+    tables = (each[:, policies] - each[:, policies].mean(axis=1, keepdims=True) for each in chunks)
+    first = next(tables)
+    _, sizes, basis = np.linalg.svd(first - first[0], full_matrices=False)
+    basis = basis[sizes > RANK_TOLERANCE]
+    moves = (table - first[0] for table in itertools.chain([first], tables))
+    return len(basis), max(np.abs(move - move @ basis.T @ basis).max() for move in moves)
+
+
+def value_constant(
+    values: Float[np.ndarray, "models policies"],
+    divergences: Float[np.ndarray, "models models policies"],
+    rounding: float,
+) -> float:
+    """Returns the least c for which two models' values differ by at most sqrt(c * divergence)."""
+    differences = (np.abs(values - values[:, None]) - rounding).clip(0)
+    apart = differences > 0
+    with np.errstate(divide="ignore"):
+        return (differences[apart] ** 2 / divergences[apart]).max(initial=0)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -10,30 +11,31 @@ from jax import Array
 from jaxtyping import Bool, Float, Int
 from numpy.typing import ArrayLike
 
-from jaxdec.complexity.evaluator import Evaluator
-from jaxdec.complexity.margins import GameMargins
-from jaxdec.complexity.sampling_error import widened
+from jaxdec.complexity.evaluator import DecOptions, Evaluator
+from jaxdec.complexity.references import point_masses, reference_numbers
+from jaxdec.complexity.sampling_error import GameMargins, student_margin, with_sampling_error
 from jaxdec.core import checks
 from jaxdec.core.bracket import Bracket
 from jaxdec.core.resources import Resources
 from jaxdec.core.types import Devices
 from jaxdec.core.user_code import follows_user_code
 from jaxdec.core.warnings import warn
-from jaxdec.models.arguments import checked_class, model_number
+from jaxdec.models.arguments import checked_class
 from jaxdec.models.base import ModelClass
 from jaxdec.models.coverage import coverage
 from jaxdec.objectives.dec import REGRET, Objective, checked_gamma
-from jaxdec.objectives.divergence import Divergence, checked_divergence
-from jaxdec.objectives.goals.base import Goal, checked_goal
+from jaxdec.objectives.divergence import Divergence
+from jaxdec.objectives.goals.base import Goal
 from jaxdec.solvers.eager import solve_batch, solve_matrices, warn_if_wide, with_fallback_last
 from jaxdec.solvers.game import Game
 from jaxdec.solvers.solution import Solution
 from jaxdec.solvers.solve import DEFAULTS, Settings
 
 # A model this close to the radius counts as within it. A small radius has a smaller allowance.
-_TIE, _MIN_TIE = 1e-9, 1e-13
+_TIE = 1e-9
+_MIN_TIE = 1e-13
 _ACCURATE = Settings(atol=_TIE / 10)
-_MAX_ENTRIES = 2**33
+_MAX_ENTRIES = 2**33  # in all of one call's games
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,8 +122,7 @@ def localised_dec(
             all the models.
         goal: One of `jd.goals`.
         divergence: `"rl"`, `"hellinger"` or a function, as in `dec`.
-        device: The device to compute on, as in `run`.
-        memory: The memory budget, as in `dec`.
+        device, memory: The device, as in `run`, and the memory budget, as in `dec`.
 
     Returns:
         A `LocalisedDec`, with a certified bracket, the reference that attains it, and the models
@@ -137,41 +138,44 @@ def localised_dec(
         >>> print(jd.localised_dec(models, gamma=1, radius=0.5, reference=0).upper.round(4))
         0.0733
     """
-    models, goal = checked_class("models", models), checked_goal(goal)
+    options = DecOptions.checked(goal, divergence, False, Resources.checked(device, memory))
+    models, resources = checked_class("models", models), options.resources
     gammas, radii = checked_gamma("gamma", gamma), checks.non_negative("radius", radius)
     shape = checks.batch_shape(gamma=gammas.shape, radius=radii.shape)
-    size, divergence = len(models), checked_divergence(divergence)
-    references = (
-        range(size) if reference is None else [model_number("reference", reference, models)]
-    )
-    resources = Resources.checked(device, memory)
-    with resources.in_use():
-        models = goal.decision_class(models)
-    evaluator = Evaluator.of_goal(models, goal, divergence, False, False, resources)
+    size, references = len(models), reference_numbers(reference, models).tolist()
+    evaluator = options.evaluator(options.decision_class(models), reused=False)
+    margins, replicates = GameMargins.of(evaluator), evaluator.models.replicates()
     with resources.in_use():
         losses, blocks = _losses(evaluator, len(references) * math.prod(shape))
-        margins = GameMargins.of(evaluator.problem)
+        loss_margin = 0 if margins is None else margins.loss
+        if replicates and margins is None:
+            parts = (options.evaluator(part, reused=False).problem for part in replicates)
+            loss_margin = student_margin([_loss_matrix(part) for part in parts])
     attempts = with_fallback_last(evaluator.problem, DEFAULTS)
+
+    def against(near: Bool[np.ndarray, "... models"], index: int) -> Solution[np.ndarray]:
+        batched = {"gamma": (gammas, 0), "radius": (near, 1), "reference": (np.array(index), 0)}
+        solved = solve_batch(_solve, attempts, batched, evaluator.footprint, resources)
+        return warn_if_wide(solved).replace(covers=coverage(evaluator.models))
 
     lower, upper = np.full(shape, -np.inf), np.full(shape, -np.inf)
     best, members = np.zeros(shape, int), np.zeros((*shape, size), bool)
     converged = np.ones(shape, bool)
-    reach = radii + np.clip(1e-6 * radii, _MIN_TIE, _TIE)
+    reach = (radii + np.clip(1e-6 * radii, _MIN_TIE, _TIE))[..., None]
     for index in references:
-        distances = _distances(losses, blocks, index)
-        near = distances <= reach[..., None]
-        batched = {"gamma": (gammas, 0), "radius": (near, 1), "reference": (np.array(index), 0)}
-        solved = warn_if_wide(
-            solve_batch(_solve, attempts, batched, evaluator.footprint, resources)
-        )
-        solved = solved.replace(covers=coverage(models))
-        if models.replicates():
-            weights = np.eye(1, size, index)[0]
-            # Each of two models' scores may be off by the margin.
-            doubt = 0 if margins is None else 2 * margins.loss * (1 - weights)
-            sides = np.stack([distances + side * doubt <= reach[..., None] for side in (1, -1)])
-            solved = widened(evaluator, margins, gammas, weights, solved, DEFAULTS, sides)
-            near = np.broadcast_to(sides[0], members.shape)
+        distances, weights = _distances(losses, blocks, index), point_masses(index, size)
+        # In a Monte Carlo class, each of two models' scores may be off by the margin.
+        doubt = 2 * loss_margin * (1 - weights)
+        near, may_be_near = distances + doubt <= reach, distances - doubt <= reach
+        widened = partial(with_sampling_error, evaluator, margins, gammas, weights)
+        if margins is not None:
+            sides = np.stack([near, may_be_near])
+            solved = widened(against(distances <= reach, index), members=sides)
+        elif replicates:
+            hardest = widened(against(may_be_near, index))
+            solved = widened(against(near, index)).replace(upper=hardest.upper)
+        else:
+            solved = against(near, index)
         converged &= solved.converged
         better = solved.lower > lower
         lower, upper = np.maximum(lower, solved.lower), np.maximum(upper, solved.upper)
@@ -221,8 +225,7 @@ def minimax_lower_bound(
         goal: One of `jd.goals`.
         c0: The paper's "large absolute constant", which it does not give. It must be positive.
         reference: The number or name of :math:`\bar M`. By default every model is tried.
-        device: The device to compute on, as in `run`.
-        memory: The memory budget, as in `dec`.
+        device, memory: The device, as in `run`, and the memory budget, as in `dec`.
 
     Returns:
         A `MinimaxBound`. Its `conditional_bound` is one-sided, and holds if `c0` is large enough.

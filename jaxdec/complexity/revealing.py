@@ -18,7 +18,7 @@ from jaxdec.solvers.eager import solve_game
 from jaxdec.solvers.working_set import MAX_COLUMNS
 
 _ACCURACY = 1e-7
-_PENALTIES = (1e1, 1e3, 1e5)
+_PENALTIES = (1e1, 1e3, 1e5)  # tried in turn, since a larger one is tighter but rounds more
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,8 +78,7 @@ def revealing_coefficient(models: ModelClass, steps: int = 1) -> RevealingCoeffi
         >>> jd.revealing_coefficient(noisy).lower.round(6).tolist()
         [0.8]
     """
-    example = "a class from jd.models.pomdp"
-    models = required_form("models", models, POMDP, example)
+    models = required_form("models", models, POMDP, "a class from jd.models.pomdp")
     (horizon, observations, actions), states = models.layout, models.emissions.shape[2]
     steps = checks.integer("steps", steps, least=1, most=horizon)
     columns = 2 * states * observations**steps * actions ** (steps - 1)
@@ -96,11 +95,8 @@ def revealing_coefficient(models: ModelClass, steps: int = 1) -> RevealingCoeffi
     lower, upper = np.zeros(matrices.shape[:2]), np.full(matrices.shape[:2], np.inf)
     for penalty in _PENALTIES:
         if (wide := upper - lower > _ACCURACY).any():
-            found = _bracket(matrices[wide], penalty, steps)
-            lower[wide], upper[wide] = (
-                np.maximum(lower[wide], found[0]),
-                np.minimum(upper[wide], found[1]),
-            )
+            least, most = _bracket(matrices[wide], penalty, steps)
+            lower[wide], upper[wide] = np.maximum(lower[wide], least), np.minimum(upper[wide], most)
     lower, upper = lower.min(axis=1), upper.min(axis=1)
     warn_if_unconverged(converged := upper - lower <= _ACCURACY, upper - lower)
     return RevealingCoefficient(lower, upper, converged=converged, covers=FINITE_CLASS)
@@ -113,13 +109,11 @@ def _emission_action(
     size, states = len(models), models.emissions.shape[2]
     later = np.ones((size, states, 1))
     for step in reversed(range(first, first + steps)):
-        later = (
-            step_of(np.asarray(models.emissions), step)[..., None] * later[:, :, None]
-        ).reshape(size, states, -1)
+        emissions = step_of(np.asarray(models.emissions), step)
+        later = (emissions[..., None] * later[:, :, None]).reshape(size, states, -1)
         if step > first:
-            later = (step_of(np.asarray(models.transitions), step - 1) @ later[:, None]).reshape(
-                size, states, -1
-            )
+            moves = step_of(np.asarray(models.transitions), step - 1)
+            later = (moves @ later[:, None]).reshape(size, states, -1)
     return later.swapaxes(1, 2)
 
 

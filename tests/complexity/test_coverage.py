@@ -203,6 +203,35 @@ def test_a_users_estimates_get_an_approximate_margin():
 
 
 @pytest.mark.slow
+def test_a_users_estimates_leave_in_doubt_which_models_are_within_the_radius():
+    given, values = control(16_384), true_control_tables()[0]
+    own = OwnEstimates(**{field.name: getattr(given, field.name) for field in fields(given)})
+    gaps = values.max(axis=1, keepdims=True) - values
+    # The coefficient jumps at the true distance, and the estimate lies on one side of that.
+    radii = np.abs(gaps[1] - gaps[0]).max() + np.array([-1e-6, 1e-6])
+    truth, found = (jd.localised_dec(m, 0.05, radii, 0) for m in (TrueControl(np.arange(3)), own))
+    assert truth.lower[1] > truth.upper[0] + 0.01
+    assert np.all((found.lower <= truth.upper + 1e-9) & (truth.lower - 1e-9 <= found.upper))
+    assert "about 95%" in found.covers
+
+
+class OwnMixtures(OwnEstimates):
+    """Its divergence to a mixture is a quarter of the average, so gamma can make up for it."""
+
+    def hellinger_divergence(self, others, weights, *, mixture):
+        return super().hellinger_divergence(others, weights, mixture=False) / (4 if mixture else 1)
+
+
+@pytest.mark.slow
+def test_a_standard_error_is_that_of_the_game_with_the_mixture():
+    given = control(256)
+    own = OwnMixtures(**{field.name: getattr(given, field.name) for field in fields(given)})
+    mixed, averaged = jd.dec(own, 4, "uniform", mixture=True), jd.dec(own, 1, "uniform")
+    assert mixed.value == pytest.approx(averaged.value)
+    assert mixed.standard_error == pytest.approx(averaged.standard_error)
+
+
+@pytest.mark.slow
 def test_runs_say_what_they_cover(tmp_path):
     played = {
         "finite class": jd.models.bernoulli_bandit(BANDIT),

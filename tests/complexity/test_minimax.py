@@ -13,8 +13,8 @@ from matplotlib.figure import Figure
 import jaxdec as jd
 from jaxdec.complexity.gap_table import GapTable
 from jaxdec.complexity.minimax.algorithms import upper_bounds
-from jaxdec.complexity.minimax.change_of_measure import ChangeOfMeasure
 from jaxdec.complexity.minimax.dynamic_programming import CountTree
+from jaxdec.complexity.minimax.lower_bounds import ChangeOfMeasure
 from jaxdec.core.resources import Resources
 from tests.support.oracles import regrets
 

@@ -9,7 +9,7 @@ import scipy.optimize
 import jaxdec as jd
 from jaxdec import measures
 from jaxdec.complexity.measures import quadratic
-from jaxdec.complexity.measures.bilinear import least_rank
+from jaxdec.complexity.measures.mdps import least_rank
 from tests.complexity.test_measures import bellman_matrices, occupancies
 from tests.complexity.test_worst_case import grid
 from tests.support.classes import bandit_means, hybrid_arrays, mdp_arrays, shared_start_arrays

@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 
 import jaxdec as jd
+from jaxdec.complexity.evaluator import DecOptions
 from jaxdec.complexity.worst_case import structure
 from jaxdec.complexity.worst_case.ascent import Ascent
 from jaxdec.complexity.worst_case.dec import dec_search
+from jaxdec.core.resources import Resources
 from jaxdec.objectives.dec import Objective
 from tests.support.classes import bandit_means, mdp_arrays, preferences, shared_start_arrays
 from tests.support.oracles import bandit_dec, game_value, regrets
@@ -160,7 +162,8 @@ def test_the_heaviest_model_bounds_dense_grids(goal, divergence):
         means = bandit_means(seed)
         means[4] = means[0] + 0.02 * (means[4] - 0.5) if seed % 2 else means[4]
         models = jd.models.bernoulli_bandit(means)
-        search = dec_search(models, goal, divergence, False, Ascent(1, 0, 0), 1e-3, None, None)
+        options = DecOptions(goal, divergence, False, Resources.checked())
+        search = dec_search(models, options, Ascent(1, 0, 0), 1e-3)
         proofs = structure.Structure(search.evaluator)
         for gamma in gammas:
             corners = search.evaluator.solve(gamma, np.eye(5))

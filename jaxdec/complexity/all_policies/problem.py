@@ -14,6 +14,8 @@ from jaxtyping import Bool, Float, Int
 from jaxdec.complexity.all_policies import recursions
 from jaxdec.complexity.all_policies.best_reply import BestReply
 from jaxdec.complexity.all_policies.recursions import Recursions
+from jaxdec.complexity.evaluator import DecOptions
+from jaxdec.complexity.references import point_masses
 from jaxdec.core import checks
 from jaxdec.core.resources import Resources
 from jaxdec.models.base import ModelClass
@@ -31,10 +33,13 @@ from jaxdec.solvers.certificate import Certifier
 from jaxdec.solvers.solution import Solution
 from jaxdec.solvers.solve import Settings
 
+# The search cannot serve a goal that overrides these methods.
 _OUTPUT_HOOKS = "decision_class", "output", "planning_rewards"
 _PAYOFF_HOOKS = "losses", "prepare", "game", "lower_tables"
 # Each shape compiles, so policies are evaluated in chunks, and lists are padded to a few lengths.
-CHUNK, _SHORTEST_LIST, _LIST_GROWTH = 16, 64, 4
+CHUNK = 16
+_SHORTEST_LIST = 64
+_LIST_GROWTH = 4
 # The game on a list may use this share of the width that the whole bracket is allowed.
 _LIST_SHARE = 0.25
 # If planning in every model computes more entries, a class keeps to its list unless asked.
@@ -75,16 +80,10 @@ class Problem:
     resources: Resources
 
     @classmethod
-    def checked(
-        cls,
-        models: ModelClass,
-        goal: Goal,
-        divergence: Divergence,
-        mixture: bool,
-        resources: Resources,
-    ) -> "Problem":
+    def checked(cls, models: ModelClass, options: DecOptions) -> "Problem":
         """Refuses what the search cannot serve, and plans in each model."""
-        if fault := _obstacle(models, goal, divergence, mixture):
+        goal, divergence, resources = options.goal, options.divergence, options.resources
+        if fault := _obstacle(models, goal, divergence, options.mixture):
             raise ValueError(
                 f"The search over all policies {fault}. Leave out policies and search_budget, to "
                 "use the class's list."
@@ -116,7 +115,7 @@ class Problem:
         """
         if np.flatnonzero(reference).tolist() == [model]:
             return 0.0
-        price, others = np.eye(1, len(reference), model)[0], np.flatnonzero(reference)
+        price, others = point_masses(model, len(reference)), np.flatnonzero(reference)
         size = max(_ENTRIES_AT_ONCE // recursions.term_size(self.models), 1)
         total = 0.0
         for first in range(0, len(others), size):

@@ -13,12 +13,10 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxdec.complexity.all_policies.budget import Budget
-from jaxdec.complexity.all_policies.dec import new_policies, reported
-from jaxdec.complexity.all_policies.generation import Generated, generate
+from jaxdec.complexity.all_policies.dec import Generated, generate, new_policies, reported
 from jaxdec.complexity.all_policies.problem import Problem
-from jaxdec.complexity.worst_case.cells import CLOSED_UP_TO
-from jaxdec.complexity.worst_case.search import Search, WorstCase
-from jaxdec.core.warnings import ConvergenceWarning, warn
+from jaxdec.complexity.references import evenly_spaced, point_masses
+from jaxdec.complexity.worst_case.search import CLOSED_UP_TO, Search, WorstCase, warn_of_width
 from jaxdec.models.base import ModelClass
 from jaxdec.solvers.solve import Settings
 
@@ -27,9 +25,11 @@ _MAX_POINT_MASSES = 16
 _GAMES_FOR_A_GAMMA = 4
 # Each list compiles a search of its own, which after the second counts as so much work.
 _LIST_WORK = 8e7
-_MAX_LISTS = {True: 12, False: 3}  # by whether the bracket can close
+_MAX_LISTS = 3
+_MAX_LISTS_TO_CONVERGE = 12  # on a class so small that the bracket can
 # The shares of atol for the search on a list, and for one game over all policies.
-_LIST_SHARE, _GAME_SHARE = 0.5, 0.01
+_LIST_SHARE = 0.5
+_GAME_SHARE = 0.01
 
 
 def worst_case_over_all_policies(
@@ -43,8 +43,8 @@ def worst_case_over_all_policies(
     prices, positions = np.unique(gammas, return_inverse=True)
     witnesses = [_Witness(problem, price, atol, budget, len(prices)) for price in prices.tolist()]
     upper, names = np.full(len(prices), math.inf), np.full(len(prices), "")
-    models, can_close = problem.models, len(problem.models) <= CLOSED_UP_TO
-    for turn in range(_MAX_LISTS[can_close]):
+    models, can_converge = problem.models, len(problem.models) <= CLOSED_UP_TO
+    for turn in range(_MAX_LISTS_TO_CONVERGE if can_converge else _MAX_LISTS):
         search = replace(search_on(models), atol=_LIST_SHARE * atol)
         # The first list overstates too much for an ascent on it to be worth compiling.
         listed = (search if turn else replace(search, climb=None)).without_warnings(prices)
@@ -62,20 +62,18 @@ def worst_case_over_all_policies(
         can_improve = overstates and longer.shape != models.shape
         if np.all(upper - lower <= atol) or (turn and not can_improve):
             break
-        if turn and budget.left < _LIST_WORK:
-            break
-        models, budget.spent = longer, budget.spent + _LIST_WORK * bool(turn)
+        if turn:
+            if budget.left < _LIST_WORK:
+                break
+            budget.spent += _LIST_WORK
+        models = longer
 
     positions = positions.reshape(gammas.shape)
     games = [witnesses[position].game for position in positions.flat]
     solution = reported(problem, games, gammas.shape, budget)
     gaps = upper[positions] - solution.lower
-    if can_close and solution.converged.all() and np.any(gaps > atol):
-        warn(
-            f"The search stopped with a bracket of width {gaps.max():.3g}, over atol. It still "
-            "holds, and `converged` marks it. Raise atol or search_budget.",
-            ConvergenceWarning,
-        )
+    if can_converge and solution.converged.all() and np.any(gaps > atol):
+        warn_of_width(gaps.max(), "Raise atol or search_budget.")
     references = np.array([witness.reference for witness in witnesses])[positions]
     return WorstCase.of(solution, upper[positions], references, names[positions], atol)
 
@@ -107,8 +105,7 @@ class _Witness:
     def consider_point_masses(self) -> None:
         """Shares one game's budget among evenly spaced point masses, and considers the hardest."""
         size = len(self._problem.models)
-        tried = np.linspace(0, size - 1, min(size, _MAX_POINT_MASSES)).round()
-        masses = (tried[:, None] == np.arange(size)).astype(float)
+        masses = point_masses(evenly_spaced(size, _MAX_POINT_MASSES), size)
         work = self._budget.share(self._games) / len(masses)
         games = [self._generate(mass, work) for mass in masses]
         self.consider(masses[np.argmax([game.solution.lower for game in games])])

@@ -13,21 +13,103 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from jaxdec.complexity.constrained.problems import Problems
-from jaxdec.complexity.gap_table import ULP
+from jaxdec.complexity.gap_table import ULP, GapTable, gaps_of
 from jaxdec.solvers.padded import padded_height, solve_padded
 
-WIDTH = 1e-7
-_UNDECIDED, _KEPT, _RULED_OUT = 0, 1, 2
-_PENALTY = 100
-_MAX_REPEATS = 4
-_ENTRIES_AT_ONCE, _MAX_NODES_AT_ONCE = 2**19, 64
+WIDTH = 1e-7  # of a bracket that has converged
+_UNDECIDED, _KEPT, _RULED_OUT = range(3)
+_PENALTY = 100  # the multiple of its excess that a ruled-out model pays, on the scale of the gaps
+_MAX_REPEATS = 4  # of a node that has no row to branch on
+_ENTRIES_AT_ONCE = 2**19
+_MAX_NODES_AT_ONCE = 64
 # Prices of information, as multiples of the minimax loss over the squared radius.
 _PRICES = np.array([0, *2.0 ** np.arange(-9, 2)])
-_AMBITIONS = np.array([0.5, 0.8, 0.95, 1])
-_POLISHES, _LEVELS = 4, 10
+# Local search aims at each of these shares of the best value so far, and does that four times.
+_TARGET_SHARES = np.tile([0.5, 0.8, 0.95, 1], 4)
+_BISECTIONS = 10
 # On so few rows, branching alone is quicker than any help.
 _FEW_ROWS = 8
+
+
+class Problems(NamedTuple):
+    """A batch of constrained DECs.
+
+    A strategy is one distribution over the policies, or for PAC learning two, end to end. It rules
+    a row out if its product with `excess` is positive, and its value is the largest product with
+    `gaps` of the other rows, or zero. For regret, the last rows are the reference's own.
+
+    Attributes:
+        gaps: Upper bounds on the gaps, which are zero in the columns that only explore.
+        excess: Lower bounds on the squared distance less the squared radius. They are zero in the
+            columns that only recommend.
+        most_excess: Upper bounds on the same.
+        gap_error: The most by which `gaps` is too large.
+        blocks: The sizes of a strategy's distributions.
+    """
+
+    gaps: Float[np.ndarray, "problems rows columns"]
+    excess: Float[np.ndarray, "problems rows columns"]
+    most_excess: Float[np.ndarray, "problems rows columns"]
+    gap_error: float
+    blocks: tuple[int, ...]
+
+    @classmethod
+    def of(
+        cls,
+        table: GapTable,
+        radii: Float[np.ndarray, " problems"],
+        distances: Float[np.ndarray, "2 #problems models policies"],
+        references: Float[np.ndarray, "#problems corners models"],
+    ) -> "Problems":
+        """Builds the problems from bounds on the squared distances to their references.
+
+        For regret, each of a problem's `references` gets a row that cannot be ruled out.
+        """
+        count, (size, policies) = len(radii), table.gaps.shape
+        gaps = np.broadcast_to(table.gaps, (count, size, policies))
+        distances = np.broadcast_to(distances, (2, *gaps.shape))
+        error = table.gap_error + 2 * ULP * np.count_nonzero(references, axis=-1).max()
+        if not table.is_pac:
+            mixed = gaps_of(references @ table.values)
+            mixed = np.broadcast_to(mixed, (count, *mixed.shape[1:]))
+            gaps = np.concatenate([gaps, mixed], axis=1)
+            distances = np.concatenate([distances, np.zeros((2, *mixed.shape))], axis=2)
+        # No squared distance exceeds 2. The margins also cover the rounding of later products.
+        squares, margin = np.minimum(radii, 2)[:, None, None] ** 2, 4 * ULP * (policies + 8)
+        least = distances[0] * (1 - margin) - squares * (1 + margin)
+        most = distances[1] * (1 + margin) - squares * (1 - margin)
+        error, nothing = error + margin, np.zeros_like(gaps)
+        return cls(
+            table.columns(nothing, gaps + error),
+            table.columns(least, nothing),
+            table.columns(most, nothing),
+            3 * error,
+            table.blocks,
+        )
+
+    @property
+    def played(self) -> Bool[np.ndarray, " columns"]:
+        """Which columns are the distribution that is played."""
+        return np.arange(sum(self.blocks)) < self.blocks[0]
+
+    def part(self, which: Int[np.ndarray, " chosen"]) -> "Problems":
+        return self._replace(
+            gaps=self.gaps[which], excess=self.excess[which], most_excess=self.most_excess[which]
+        )
+
+    def products(
+        self, strategies: Float[np.ndarray, "problems columns"]
+    ) -> tuple[Float[np.ndarray, "problems rows"], Float[np.ndarray, "problems rows"]]:
+        """Returns each row's expected gap and expected excess, under its problem's strategy."""
+        column = strategies[..., None]
+        return (self.gaps @ column)[..., 0], (self.excess @ column)[..., 0]
+
+    def values(
+        self, strategies: Float[np.ndarray, "problems columns"]
+    ) -> Float[np.ndarray, " problems"]:
+        """Returns the upper bound that each problem's strategy proves."""
+        gaps, excess = self.products(strategies)
+        return np.where(excess > 0, 0, gaps).max(axis=1)
 
 
 @dataclass
@@ -78,10 +160,10 @@ def good_strategies(problems: Problems) -> Brackets:
         if rows <= _FEW_ROWS:
             return found
         loss = loss if index else offset.upper
-    for ambition in np.tile(_AMBITIONS, _POLISHES):
+    for share in _TARGET_SHARES:
         # Each row goes to the side that it is nearer to: a gap below the target, or ruled out.
         gaps, excess = problems.products(found.strategies)
-        target = ambition * found.upper[:, None]
+        target = share * found.upper[:, None]
         nearer = -excess * target < (gaps - target) * squares[:, None]
         choices = np.where(nearer & (problems.excess.max(axis=2) > 0), _RULED_OUT, _KEPT)
         found.offer(problems, every, _solve_choices(problems, choices, found.upper)[0])
@@ -176,7 +258,7 @@ def _relaxed_bounds(
     # Each product of a row may round, and so may the sum with one.
     leaving += 4 * ULP
     low, high, level = np.zeros_like(upper), upper.copy(), (upper - WIDTH / 4).clip(0)
-    for _ in range(_LEVELS):
+    for _ in range(_BISECTIONS):
         room = largest - level[:, None, None]
         staying = (largest - gaps) / room.clip(ULP**2)
         if len(problems.blocks) == 1:

@@ -12,7 +12,8 @@ import numpy as np
 from jaxtyping import Float
 
 _EPS = math.ulp(1)
-_MAX_STEPS, _CLOSE_ENOUGH = 100, 1e-4
+_MAX_STEPS = 100
+_CLOSE_ENOUGH = 1e-4  # every step gives a valid bound, so this only saves time
 
 
 def box_worst_case(arms: int, gamma: float, hellinger: bool) -> tuple[float, float]:
@@ -87,8 +88,8 @@ def effective_dimension_bound(
             abs(centred) + (abs(centred) @ abs(axes.T) * shares) @ abs(axes)
         )
         # The axes are orthonormal only up to rounding.
-        segment = 1 + np.linalg.norm(axes @ axes.T - np.eye(len(axes))) + len(axes) * rounding
-        bound = segment**2 * (shares @ shares) / (4 * gamma) + radius * (left + errors).max()
+        skew = 1 + np.linalg.norm(axes @ axes.T - np.eye(len(axes))) + len(axes) * rounding
+        bound = skew**2 * (shares @ shares) / (4 * gamma) + radius * (left + errors).max()
         best, typical = min(best, bound * (1 + 2 * rounding)), _lengths(np.sqrt(weights) * left)
         unsettled = radius * (left.max() - typical + abs(typical - 2 * radius * ridge))
         if not typical or unsettled <= _CLOSE_ENOUGH * best:

@@ -1,66 +1,34 @@
-"""The DEC of a continuous class at given references."""
+"""The DEC of a continuous class, on a sample wherever the whole class cannot be solved."""
 
+from dataclasses import dataclass
+from operator import itemgetter
 from typing import TypeGuard
 
+import jax
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int, PyTree
 
-from jaxdec.complexity.continuous.draws import Sample
 from jaxdec.complexity.continuous.whole import WholeClass
-from jaxdec.core.resources import Resources
+from jaxdec.complexity.evaluator import DecOptions, Evaluator
+from jaxdec.complexity.references import point_masses
+from jaxdec.complexity.worst_case.ascent import Ascent
+from jaxdec.complexity.worst_case.search import Search, WorstCase
+from jaxdec.complexity.worst_case.supremum import Finding
+from jaxdec.core import checks
+from jaxdec.core.batching import task_indices, tree_bytes
+from jaxdec.core.labels import in_order
+from jaxdec.models.arguments import checked_class
+from jaxdec.models.base import ModelClass
 from jaxdec.models.continuous.base import ContinuousClass
-from jaxdec.objectives.divergence import Divergence
-from jaxdec.objectives.goals.base import Goal
+from jaxdec.objectives.continuous.dec import require_goal
+from jaxdec.objectives.dec import Objective
 from jaxdec.solvers.eager import warn_if_wide
 from jaxdec.solvers.solution import Solution
 from jaxdec.solvers.solve import Settings
 
-
-def continuous_dec(
-    models: ContinuousClass,
-    gammas: Float[np.ndarray, "..."],
-    reference: object,
-    goal: Goal,
-    divergence: Divergence,
-    mixture: bool,
-    settings: Settings,
-    resources: Resources,
-    *,
-    norm_bound: object = None,
-    draws: object = None,
-    seed: int = 0,
-) -> Solution[np.ndarray]:
-    """Brackets the DEC of the whole class, or bounds it from below if it is solved on draws.
-
-    It is solved on draws if `draws` is given, or if it has no region. `reference` holds one model's
-    parameters, after the axes of any batch. So `mixture` changes nothing but a user's divergence.
-    """
-    if isinstance(reference, str):
-        raise ValueError(
-            f"reference is {reference!r}, but a continuous class has no list of models to name or "
-            "weigh. Pass one model's parameters."
-        )
-    if draws is not None or models.region() is None:
-        sample = Sample.checked(
-            models,
-            goal,
-            divergence,
-            mixture,
-            resources,
-            norm_bound=norm_bound,
-            draws=draws,
-            seed=seed,
-        )
-        return sample.dec(gammas, reference, settings)
-    if settings.solver not in ("auto", "interior_point"):
-        raise ValueError(
-            f"solver is {settings.solver!r}, which needs a finite game. A whole continuous class "
-            "is solved by an interior-point method: leave solver out."
-        )
-    whole = WholeClass.checked(models, goal, divergence, norm_bound, resources)
-    return warn_if_wide(
-        whole.solve(gammas, whole.checked_references(reference), settings), settings
-    )
+_DEFAULT_DRAWS = 1000
+_DEFAULT_DRAWS_WITH_POLICIES = 32  # where each draw adds a policy, the cost is cubic
+_MAX_POINT_MASSES = 256
 
 
 def is_continuous(
@@ -78,3 +46,118 @@ def is_continuous(
         if value is not None:
             raise ValueError(f"{name} is for a continuous class, and models is finite. Drop it.")
     return False
+
+
+def continuous_problem(
+    models: ContinuousClass, options: DecOptions, norm_bound: object, draws: object, seed: int
+) -> "Sample | WholeClass":
+    """Returns the whole class, or a sample of it if `draws` is given or it has no region."""
+    if draws is None and models.region() is not None:
+        return WholeClass.checked(models, options, norm_bound)
+    require_goal(options.goal)
+    if norm_bound is not None:
+        raise ValueError(
+            "norm_bound limits the whole class of linear_gaussian, and does not apply to draws "
+            "from a prior. Leave it out."
+        )
+    if draws is None:
+        draws = _DEFAULT_DRAWS if models.fixed_policies else _DEFAULT_DRAWS_WITH_POLICIES
+    with options.resources.in_use():
+        return Sample(models, models.draws(checks.integer("draws", draws, least=1), seed), options)
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Bounds a continuous class's DEC from below, by the finite game on draws from its prior.
+
+    The draws belong to the class, so whatever the adversary can force with them, it can force
+    there. For MDPs that holds only against the listed policies: a learner with all of them may do
+    better.
+    """
+
+    models: ContinuousClass
+    draws: ModelClass
+    options: DecOptions
+
+    def dec(
+        self, gammas: Float[np.ndarray, "..."], reference: object, settings: Settings
+    ) -> Solution[np.ndarray]:
+        """Each reference is solved with the draws alone, and comes last among the adversary's."""
+        shape, references = _split_references(self.models, reference)
+        batch = checks.batch_shape(gamma=gammas.shape, reference=shape)
+        owners, prices = task_indices(shape, batch), np.broadcast_to(gammas, batch).ravel()
+        last, parts, policies = point_masses(len(self.draws), len(self.draws) + 1), [], []
+        for index, parameters in enumerate(references):
+            with self.options.resources.in_use():
+                model = self.models.model_at("reference", parameters)
+                joined = self.models.joined(self.draws, model)
+            part = self._evaluator(joined, False).solve(prices[owners == index], last, settings)
+            with self.options.resources.in_use():
+                size = 2.0 * len(references) * tree_bytes(part)
+                checks.memory(f"{len(prices):,} solutions", size, "Split the batch.")
+            parts.append(part.replace(policies=None))
+            policies.append(part.policies)
+        places = np.argsort(np.argsort(owners, kind="stable")).reshape(batch)
+        solution = jax.tree.map(lambda *pieces: np.concatenate(pieces)[places], *parts)
+        listed = jax.tree.map(lambda *each: np.reshape(each, shape + each[0].shape), *policies)
+        return self._labelled(warn_if_wide(solution.replace(policies=listed), settings))
+
+    def worst_case(
+        self, gammas: Float[np.ndarray, " *batch"], ascent: Ascent, atol: float
+    ) -> WorstCase:
+        """Returns the bound at the hardest weights on the draws that a search finds."""
+        evaluator = self._evaluator(self.draws, True)
+        # The allowance for rounding in a mixture of models is for values in [0, 1].
+        climb = None if self.draws.structure().has_unbounded_values else ascent.on(evaluator)
+        search = _SampleSearch(evaluator, lambda *_: {"none": np.inf}, climb, atol)
+        found = search.without_warnings(gammas)
+        solution = self._labelled(warn_if_wide(found.solution))
+        return WorstCase.of(solution, found.upper, found.reference, found.upper_from, atol)
+
+    def _evaluator(self, finite: ModelClass, reused: bool) -> Evaluator[Objective]:
+        return self.options.evaluator(checked_class("models", finite, any_values=True), reused)
+
+    def _labelled(self, solution: Solution[np.ndarray]) -> Solution[np.ndarray]:
+        covers = "draws" if self.models.fixed_policies else "draws and listed policies"
+        upper, converged = np.full_like(solution.lower, np.inf), np.zeros_like(solution.converged)
+        return solution.replace(upper=upper[()], converged=converged[()], covers=covers)
+
+
+class _SampleSearch(Search):
+    """Looks only for a witness, since an upper bound on a sample says nothing of its class."""
+
+    tries_uniform = False
+
+    def tried_models(self) -> Int[np.ndarray, " tried"]:
+        return np.arange(min(self.evaluator.size, _MAX_POINT_MASSES))
+
+    def narrowed(self, price: float, finding: Finding) -> Finding:
+        return finding
+
+
+def _split_references(
+    models: ContinuousClass, reference: object
+) -> tuple[tuple[int, ...], list[PyTree]]:
+    """Returns the batch's shape, and each model's parameters. All arrays lead with that shape."""
+    arrays = _as_arrays(in_order("reference", reference, "parameters", models.parameter_names()))
+    shapes = [leaf.shape for leaf in jax.tree.leaves(arrays)] or [()]
+    for rank in range(min(map(len, shapes)) + 1):
+        batches = {shape[:rank] for shape in shapes}
+        if len(batches) == 1 and models.is_one_model([shape[rank:] for shape in shapes]):
+            (batch,) = batches
+            return batch, [jax.tree.map(itemgetter(at), arrays) for at in np.ndindex(batch)]
+    return (), [arrays]  # the class says what is wrong with it
+
+
+def _as_arrays(parameters: PyTree) -> PyTree:
+    """Each rectangular list becomes one array, so that its first axis can be a batch."""
+
+    def convert(node: object) -> PyTree:
+        try:
+            return checks.array("reference", node)
+        except ValueError:
+            if not isinstance(node, list):
+                raise
+            return [_as_arrays(entry) for entry in node]
+
+    return jax.tree.map(convert, parameters, is_leaf=lambda node: isinstance(node, list))

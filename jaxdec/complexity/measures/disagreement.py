@@ -11,8 +11,13 @@ from jaxdec.complexity.measures.measure import TIE, Measure, largest, numerical_
 from jaxdec.core import checks
 from jaxdec.solvers.padded import minimax_strategies
 
-_MAX_FUNCTIONS, _MAX_POINTS, _MAX_GAMES = 10, 16, 1000
-_STARTS, _TURNS = 6, 3
+# The limits of the exact search.
+_MAX_FUNCTIONS = 10
+_MAX_POINTS = 16
+_MAX_GAMES = 1000
+# Past them, local search takes so many turns from each of so many starts.
+_TURNS = 3
+_STARTS = 6
 
 
 def disagreement_coefficient(
@@ -43,8 +48,7 @@ def disagreement_coefficient(
         radius: The positive number :math:`\varepsilon_0`.
         distribution: The distribution :math:`\rho`, [X]. By default the coefficient is the largest
             over all distributions, as in Lemma F.11.
-        centred: Whether to subtract one of the functions from all, and return the largest result
-            over that choice.
+        centred: As in `decoupling_dimension`.
 
     Returns:
         A `Measure`, whose witness is the distribution, [X]. It is exact for a given `distribution`.

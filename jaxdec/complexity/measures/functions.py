@@ -9,13 +9,16 @@ from numpy.typing import ArrayLike
 
 from jaxdec.complexity.measures.measure import TIE, Measure, at_each, largest
 from jaxdec.complexity.measures.quadratic import Quadratic
+from jaxdec.complexity.references import evenly_spaced
 from jaxdec.core import checks
 
 _MAX_ENTRIES = 2**26
-# For one table: the operations of a search for sequences, and the sets that it keeps at a length.
-_MAX_OPERATIONS = 2**27
-_MIN_SETS, _MAX_SETS = 4, 4096
-_MAX_SCALES = {True: 4096, False: 12}  # by whether every set of points can be kept
+_MAX_OPERATIONS = 2**27  # of the search for sequences in one table
+# That search keeps so many sets of points at each length.
+_MIN_SETS = 4
+_MAX_SETS = 4096
+_MAX_SCALES = 12
+_MAX_SCALES_IF_SMALL = 4096  # if every set of points can be kept
 
 
 class IndependentSequence(NamedTuple):
@@ -122,8 +125,7 @@ def eluder_dimension(
     Args:
         functions: The values of F functions at X points, [F, X], such as a class's `values`.
         scale: The least :math:`\Delta`, a positive number.
-        centred: Whether to subtract one of the functions from all, and return the largest result
-            over that choice.
+        centred: As in `decoupling_dimension`.
 
     Returns:
         A `Measure`, whose witness is an `IndependentSequence`. It is exact for up to about a dozen
@@ -153,14 +155,10 @@ def star_number(
     Coefficients". It is never above the `eluder_dimension`.
 
     Args:
-        functions: The values of F functions at X points, [F, X], such as a class's `values`.
-        scale: The least :math:`\Delta`, a positive number.
-        centred: Whether to subtract one of the functions from all, and return the largest result
-            over that choice.
+        functions, scale, centred: As in `eluder_dimension`.
 
     Returns:
-        A `Measure`, whose witness is an `IndependentSequence`. It is exact for up to about a dozen
-        points, or when the sequence found meets the upper bound. Otherwise it is a bracket.
+        A `Measure`, as for `eluder_dimension`.
 
     Example:
         >>> import jaxdec as jd
@@ -220,8 +218,8 @@ def longest(
     ceilings = np.minimum(
         *(len(top) - np.sort(top).searchsorted(levels) for top in (sizes.max(0), sizes.max(1)))
     )
-    most = _MAX_SCALES[2 ** sizes.shape[1] * sizes.size <= _MAX_OPERATIONS // 64]
-    chosen = np.unique(np.linspace(0, len(levels) - 1, min(most, len(levels))).round().astype(int))
+    is_small = 2 ** sizes.shape[1] * sizes.size <= _MAX_OPERATIONS // 64
+    chosen = evenly_spaced(len(levels), _MAX_SCALES_IF_SMALL if is_small else _MAX_SCALES)
     work = max(min(len(chosen), 64), 1) * sizes.size * min(sizes.shape) * (8 if star else 1)
     width = int(np.clip(_MAX_OPERATIONS // work, _MIN_SETS, _MAX_SETS))
     best = IndependentSequence(np.zeros(0, int), np.zeros(0, int), scale)

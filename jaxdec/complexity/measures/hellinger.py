@@ -7,24 +7,20 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jaxdec.complexity.measures import mdps
-from jaxdec.complexity.measures.measure import (
-    Measure,
-    largest,
-    over_listed_policies,
-    reference_numbers,
-)
+from jaxdec.complexity.measures.measure import Measure, largest
 from jaxdec.complexity.measures.quadratic import Faces, Quadratic
+from jaxdec.complexity.references import reference_numbers
 from jaxdec.core import checks
 from jaxdec.models.base import ModelClass
+from jaxdec.models.coverage import coverage
 from jaxdec.models.episodic.planning import step_of
 from jaxdec.models.mdps.tabular import TabularMDP
 from jaxdec.objectives.model_free.infosets import best_policies
 
 _ROUNDING = 1e-13
-_TURNS = 4
+_TURNS = 4  # of local search, each at the gamma that the last one's ratio suggests
 
 
-@over_listed_policies
 def hellinger_decoupling(
     models: ModelClass,
     reference: int | str | None = None,
@@ -53,8 +49,7 @@ def hellinger_decoupling(
 
     Args:
         models: A class of MDPs with rewards.
-        reference: The reference model's number or name. By default the measure is the largest over
-            all the models, and the result's `reference` says which attains it.
+        reference: A model's number or name. By default the measure is the largest over them all.
         alpha: The exponent :math:`\alpha`, from 0.05 to 0.95. Above a half, the coefficient can be
             infinite unless `epsilon` is positive.
         epsilon: The slack :math:`\varepsilon`, which is not negative.
@@ -93,7 +88,7 @@ def hellinger_decoupling(
         lower = mean([float(step.lower) for step in found])
         upper = mean([float(step.upper) for step in found])
         witness = np.stack([step.witness for step in found])
-        return Measure(lower, upper, witness, int(references[index]))
+        return Measure(lower, upper, witness, int(references[index]), covers=coverage(models))
 
     indices = range(len(references))
     return largest([mean([ratio.ceiling() for ratio in ratios(i)]) for i in indices], search)

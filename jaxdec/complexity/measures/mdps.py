@@ -1,12 +1,13 @@
 """Measures of a class of MDPs: coverability, ranks and Bellman-eluder dimensions (Appendix F)."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
 from typing import TypeAlias
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from jaxdec.complexity.measures.functions import (
     IndependentSequence,
@@ -16,25 +17,35 @@ from jaxdec.complexity.measures.functions import (
 )
 from jaxdec.complexity.measures.measure import (
     Measure,
-    largest,
+    largest_over_steps,
+    largest_rank,
     numerical_rank,
-    over_listed_policies,
-    reference_numbers,
 )
+from jaxdec.complexity.references import reference_numbers
 from jaxdec.core import checks
 from jaxdec.models.arguments import checked_class, required_form
 from jaxdec.models.base import ModelClass
+from jaxdec.models.coverage import coverage
 from jaxdec.models.episodic.planning import first_best, step_of
+from jaxdec.models.mdps.hybrid import HybridMDP
 from jaxdec.models.mdps.tabular import TabularMDP
-from jaxdec.objectives.model_free.value_functions import optimal_values
+from jaxdec.objectives.model_free.value_functions import (
+    ValueFunctions,
+    kernel_models,
+    optimal_values,
+)
 
-_MAX_ENTRIES = 2**29
+_MAX_MEAN_ERRORS = 2**29  # over all references
 
 # From a reference model's number to its matrix at each step.
 Matrices: TypeAlias = Callable[[int], Float[np.ndarray, "steps rows columns"]]
 
+_MAX_FREE_SIGNS = 12  # every choice of so many signs is tried
+_MAX_SIGNED_ENTRIES = 2**22  # in all those choices together
+_LARGEST_MINOR = 4  # its free signs are always few enough
+_ROUNDING = 1e-13
 
-@over_listed_policies
+
 def coverability(
     models: ModelClass, reference: int | str | None = None
 ) -> Measure[Float[np.ndarray, "steps states actions"]]:
@@ -53,8 +64,7 @@ def coverability(
 
     Args:
         models: A class of MDPs.
-        reference: The reference model's number or name. By default the measure is the largest over
-            all the models, and the result's `reference` says which attains it.
+        reference: A model's number or name. By default the measure is the largest over them all.
 
     Returns:
         An exact `Measure`, whose witness is the covering distributions :math:`\mu_h`, [H, S, A].
@@ -74,10 +84,9 @@ def coverability(
     totals = peaks.sum(axis=(2, 3))
     index, step = np.unravel_index(totals.argmax(), totals.shape)
     value, laws = float(totals.max()), peaks[index] / totals[index, :, None, None]
-    return Measure(value, value, laws, int(references[index]), int(step))
+    return Measure(value, value, laws, int(references[index]), int(step), covers=coverage(models))
 
 
-@over_listed_policies
 def occupancy_rank(
     models: ModelClass, reference: int | str | None = None
 ) -> Measure[Float[np.ndarray, "policies states"]]:
@@ -93,8 +102,7 @@ def occupancy_rank(
 
     Args:
         models: A class of MDPs.
-        reference: The reference model's number or name. By default the measure is the largest over
-            all the models, and the result's `reference` says which attains it.
+        reference: A model's number or name. By default the measure is the largest over them all.
 
     Returns:
         An exact `Measure`, whose witness is the matrix [K, S] at its `step`. Singular values up to
@@ -106,10 +114,11 @@ def occupancy_rank(
         2
     """
     mdps = checked_mdps(models)
-    return _largest_rank(
+    found = largest_rank(
         reference_numbers(reference, mdps),
         lambda model: visits(mdps, model, np.asarray(mdps.policies)).sum(axis=-1).swapaxes(0, 1),
     )
+    return replace(found, covers=coverage(models))
 
 
 def bellman_rank(
@@ -133,8 +142,7 @@ def bellman_rank(
         models: A class of MDPs with rewards.
         kind: With `"q"`, the action at step h comes from :math:`\pi_j`, which reached the state.
             With `"v"` it comes from :math:`\pi_i`, as in the original definition.
-        reference: The reference model's number or name. By default the measure is the largest over
-            all the models, and the result's `reference` says which attains it.
+        reference: A model's number or name. By default the measure is the largest over them all.
 
     Returns:
         An exact `Measure`, whose witness is the matrix [N, N] at its `step`. Singular values up to
@@ -146,7 +154,7 @@ def bellman_rank(
         >>> jd.measures.bellman_rank(locks, "q").value
         2
     """
-    return _largest_rank(*mean_errors(models, kind, reference))
+    return largest_rank(*mean_errors(models, kind, reference))
 
 
 def bellman_eluder_dimension(
@@ -158,11 +166,8 @@ def bellman_eluder_dimension(
     A function is a model's optimal Q-function, and a point is a model's greedy policy.
 
     Args:
-        models: A class of MDPs with rewards.
+        models, kind, reference: As in `bellman_rank`.
         scale: The least size of an error that counts, as in `eluder_dimension`.
-        kind: `"q"` or `"v"`, as in `bellman_rank`.
-        reference: The reference model's number or name. By default the measure is the largest over
-            all the models, and the result's `reference` says which attains it.
 
     Returns:
         A `Measure`, whose witness is an `IndependentSequence` of models' numbers. It is exact for
@@ -177,16 +182,10 @@ def bellman_eluder_dimension(
     """
     scale = checked_scale(scale)
     references, matrices = mean_errors(models, kind, reference)
-    ceilings = np.array(
-        [[length_ceiling(matrix, scale) for matrix in matrices(model)] for model in references]
+    ceilings = [[length_ceiling(each, scale) for each in matrices(model)] for model in references]
+    return largest_over_steps(
+        references, ceilings, lambda model, step: longest(matrices(model)[step], scale, star=False)
     )
-
-    def search(index: int) -> Measure[IndependentSequence]:
-        place, step = divmod(index, ceilings.shape[1])
-        found = longest(matrices(references[place])[step], scale, star=False)
-        return replace(found, reference=int(references[place]), step=step)
-
-    return largest(ceilings.ravel(), search)
 
 
 def checked_mdps(models: object) -> TabularMDP:
@@ -201,10 +200,10 @@ def require_few_pairs(models: TabularMDP, references: int, columns: int) -> None
     checks.memory(
         "One reference", 32.0 * models.horizon * len(models) * columns, "Use fewer models."
     )
-    if references * models.horizon * len(models) * columns > _MAX_ENTRIES:
+    if references * models.horizon * len(models) * columns > _MAX_MEAN_ERRORS:
         raise ValueError(
             f"models has {len(models):,} models of {models.horizon} steps, which makes over "
-            f"{_MAX_ENTRIES:,} mean errors. Name a reference, or use fewer models."
+            f"{_MAX_MEAN_ERRORS:,} mean errors. Name a reference, or use fewer models."
         )
 
 
@@ -250,11 +249,127 @@ def by_step(
     return tables.reshape(*tables.shape[:2], -1).swapaxes(0, 1)
 
 
-def _largest_rank(
-    references: Int[np.ndarray, " references"], matrices: Matrices
+def bilinear_rank(
+    models: ModelClass, reference: int | str | None = None, *, on_policy: bool = True
+) -> Measure[Float[np.ndarray, "functions policies"]]:
+    r"""Computes the rank of a class of MDPs as a bilinear class, or as a hybrid bilinear class.
+
+    It is the least d for which, in the reference model and at each step h, there are vectors
+    :math:`X_h` and :math:`W_h` of d entries with
+
+    .. math::
+
+        \big| \langle X_h(\phi'), W_h(\phi) \rangle \big|
+        = \big| \mathbb{E}^{\pi_{\phi'}} [ f_\phi(s_h, a_h) - r_h - f_\phi(s_{h+1}) ] \big|
+
+    for all infosets :math:`\phi` and :math:`\phi'`. An infoset has a model's optimal Q-function
+    :math:`f_\phi`, and its greedy policy. In a class from `jd.models.hybrid_mdp`, it has a listed
+    policy and that policy's Q-function under one transition, and there is a :math:`W_h` for each of
+    the class's rewards.
+
+    These are Assumptions 7 and 8 of the paper that `jd.dig_dec` cites, with the Bellman residual as
+    the discrepancy. Another discrepancy may have a lower rank. The signs are free, so the result
+    can be below the `bellman_rank`. The assumptions also need the models to share an initial law.
+
+    Args:
+        models: A class of MDPs with rewards.
+        reference: A model's number or name. By default the measure is the largest over them all.
+        on_policy: Whether the action at step h comes from :math:`\pi_{\phi'}`, which reached the
+            state. Otherwise it is uniform, and the residual is weighted by its chance under
+            :math:`\pi_\phi` over its uniform chance.
+
+    Returns:
+        A `Measure`, whose witness is the matrix of inner products at its `step`. That matrix has a
+        rank of at most `upper`, and the sizes of the mean residuals. Its rows and columns are the
+        models. In a hybrid class, a row is a policy, a transition and a reward, in that order, and
+        a column is a policy. The measure is exact if at most 12 signs matter, or if a lower bound
+        meets the rank. Otherwise it is a bracket.
+
+    Example:
+        >>> import jaxdec as jd
+        >>> jd.measures.bilinear_rank(jd.models.combination_lock(length=2, actions=3)).value
+        2
+    """
+    tabular, on_policy = checked_mdps(models), checks.flag("on_policy", on_policy)
+    if (hybrid := tabular.structure().form(HybridMDP)) is None:
+        references, matrices = mean_errors(tabular, "q" if on_policy else "v", reference)
+    else:
+        references, matrices = _hybrid_errors(hybrid, on_policy, reference)
+    ranks = [numerical_rank(matrices(model)) for model in references]
+    return largest_over_steps(
+        references, ranks, lambda model, step: least_rank(matrices(model)[step])
+    )
+
+
+def least_rank(
+    matrix: Float[np.ndarray, "rows columns"],
 ) -> Measure[Float[np.ndarray, "rows columns"]]:
-    """Returns the largest rank over the references and steps, with its matrix as the witness."""
-    ranks = np.array([numerical_rank(matrices(model)) for model in references])
-    index, step = np.unravel_index(ranks.argmax(), ranks.shape)
-    model, rank = int(references[index]), int(ranks.max())
-    return Measure(rank, rank, matrices(model)[step], model, int(step))
+    """Returns the least rank that changing the entries' signs can give, or a bracket on it."""
+    from scipy.linalg import qr
+
+    if (rank := int(numerical_rank(matrix))) <= 1:
+        return Measure(rank, rank, matrix)
+    if (best := _best_signs(matrix)) is not None:
+        least = int(numerical_rank(best))
+        return Measure(least, least, best)
+    # The squares do not depend on the signs, and a rank of d gives them at most d (d + 1) / 2.
+    squares = int(numerical_rank(matrix**2))
+    columns = qr(matrix, mode="r", pivoting=True)[1][:_LARGEST_MINOR]
+    rows = qr(matrix[:, columns].T, mode="r", pivoting=True)[1][:_LARGEST_MINOR]
+    minor = _best_signs(matrix[np.ix_(rows, columns)])
+    assert minor is not None
+    lower = max(math.ceil((math.sqrt(8 * squares + 1) - 1) / 2), int(numerical_rank(minor)))
+    return Measure(min(lower, rank), rank, matrix)
+
+
+def _best_signs(
+    matrix: Float[np.ndarray, "rows columns"],
+) -> Float[np.ndarray, "rows columns"] | None:
+    """Returns the matrix with the signs of least rank, or None if there are too many to try."""
+    free = _free_signs(np.abs(matrix) > _ROUNDING)
+    count = int(free.sum())
+    if count > _MAX_FREE_SIGNS or (count and 2**count * matrix.size > _MAX_SIGNED_ENTRIES):
+        return None
+    signed = np.tile(matrix, (2**count, 1, 1))
+    signed[:, free] *= 1 - 2 * ((np.arange(2**count)[:, None] >> np.arange(count)) % 2)
+    return signed[numerical_rank(signed).argmin()]
+
+
+def _free_signs(nonzero: Bool[np.ndarray, "rows columns"]) -> Bool[np.ndarray, "rows columns"]:
+    """Returns the entries whose signs matter. Negating rows and columns fixes a spanning forest."""
+    from scipy import sparse
+
+    height, width = nonzero.shape
+    rows, columns = (indices.astype(np.int32) for indices in np.nonzero(nonzero))
+    edges = np.ones(len(rows)), (rows, height + columns)
+    forest = sparse.csgraph.minimum_spanning_tree(sparse.csr_array(edges, (height + width,) * 2))
+    free, ends = nonzero.copy(), np.sort(forest.nonzero(), axis=0)
+    free[ends[0], ends[1] - height] = False
+    return free
+
+
+def _hybrid_errors(
+    models: HybridMDP, on_policy: bool, reference: int | str | None
+) -> tuple[Int[np.ndarray, " references"], Matrices]:
+    """Returns a model for each transition in question, and a function to its mean residuals."""
+    references = (
+        kernel_models(models) if reference is None else reference_numbers(reference, models)
+    )
+    policies = np.asarray(models.policies)
+    require_few_pairs(models, len(references), len(policies) ** 2)
+    rewards = np.asarray(models.rewards)[: models.reward_count]
+    rewards = np.moveaxis(np.broadcast_to(rewards, (len(rewards), *models.layout)), 0, -1)
+    functions = ValueFunctions.of(models.replace(features=rewards), models.values)
+    followed = policies.repeat(len(kernel_models(models)), axis=0)
+
+    @lru_cache(maxsize=1)
+    def matrices(model: int) -> Float[np.ndarray, "steps functions policies"]:
+        errors = np.asarray(functions.q - functions.backup(models, model))
+        laws = visits(models, model, policies)
+        if on_policy:
+            means = np.einsum("fhsar,phsa->hfrp", errors, laws, optimize=True)
+        else:
+            means = np.einsum("fhsar,fhsa,phsb->hfrp", errors, followed, laws, optimize=True)
+        return means.reshape(models.horizon, -1, len(policies))
+
+    return references, matrices

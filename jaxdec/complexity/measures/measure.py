@@ -1,24 +1,20 @@
 """What every measure returns, and how the largest of several is found."""
 
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Concatenate, Generic, ParamSpec, TypeVar
+from typing import Generic, TypeVar
 
 import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped
 
 from jaxdec.core.bracket import Bracket
-from jaxdec.models.arguments import model_number
-from jaxdec.models.base import ModelClass
-from jaxdec.models.coverage import FINITE_CLASS, coverage
+from jaxdec.models.coverage import FINITE_CLASS
 
 # Numbers this close, relative to their size, are equal but for rounding.
 TIE = 1e-9
-_MAX_SEARCHES = 64
+_MAX_SEARCHES = 64  # after so many give only a bracket, the other candidates keep their ceilings
 
 Witness = TypeVar("Witness")
-Rest = ParamSpec("Rest")
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +30,8 @@ class Measure(Bracket, Generic[Witness]):
         witness: The distribution, sequence or matrix that was found. Each function says what its
             witness is.
         reference: The number of the model or function that the witness is for, or None if the
-            measure has no reference.
+            measure has no reference. Where a function's own `reference` is left out, the measure is
+            the largest over all the models, and this says which attains it.
         step: The step that the witness is for, counted from 0, or None if the measure has no steps.
 
     Example:
@@ -70,18 +67,6 @@ class Measure(Bracket, Generic[Witness]):
                 f"and upper ({upper:g})."
             )
         return self.lower
-
-
-def over_listed_policies(
-    measure: Callable[Concatenate[ModelClass, Rest], Measure[Witness]],
-) -> Callable[Concatenate[ModelClass, Rest], Measure[Witness]]:
-    """Makes a measure that reads the class's list of policies say so in its `covers`."""
-
-    @functools.wraps(measure)
-    def covered(models: ModelClass, *rest: Rest.args, **named: Rest.kwargs) -> Measure[Witness]:
-        return replace(measure(models, *rest, **named), covers=coverage(models))
-
-    return covered
 
 
 def at_each(
@@ -126,13 +111,29 @@ def largest(
     return replace(best, upper=int(upper) if isinstance(best.upper, int) else float(upper))
 
 
-def reference_numbers(
-    reference: int | str | None, models: ModelClass
-) -> Int[np.ndarray, " references"]:
-    """Returns the number of the model named by `reference`, or of every model if it is None."""
-    if reference is None:
-        return np.arange(len(models))
-    return np.array([model_number("reference", reference, models)])
+def largest_over_steps(
+    references: Int[np.ndarray, " references"],
+    ceilings: Sequence[Sequence[float] | Shaped[np.ndarray, " steps"]],
+    search: Callable[[int, int], Measure[Witness]],
+) -> Measure[Witness]:
+    """Returns the `largest` of `search(model, step)`. Each reference has a row of ceilings."""
+
+    def at(index: int) -> Measure[Witness]:
+        place, step = divmod(index, len(ceilings[0]))
+        model = int(references[place])
+        return replace(search(model, step), reference=model, step=step)
+
+    return largest(np.array(ceilings).ravel(), at)
+
+
+def largest_rank(
+    references: Int[np.ndarray, " references"], matrices: Callable[[int], Iterable[np.ndarray]]
+) -> Measure[Float[np.ndarray, "rows columns"]]:
+    """Returns the largest rank of any reference's matrix at any step, with that as its witness."""
+    ranks = np.array([[numerical_rank(each) for each in matrices(model)] for model in references])
+    place, step = divmod(int(ranks.argmax()), ranks.shape[1])
+    model, rank = int(references[place]), int(ranks.max())
+    return Measure(rank, rank, list(matrices(model))[step], model, step)
 
 
 def numerical_rank(

@@ -12,14 +12,10 @@ from jax import Array
 from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 
-from jaxdec.complexity.margins import ClassMargins
-from jaxdec.complexity.measures.measure import (
-    Measure,
-    at_each,
-    largest,
-    reference_numbers,
-)
+from jaxdec.complexity.measures.measure import Measure, at_each, largest
 from jaxdec.complexity.measures.quadratic import Quadratic
+from jaxdec.complexity.references import reference_numbers
+from jaxdec.complexity.sampling_error import ClassMargins
 from jaxdec.core import checks
 from jaxdec.core.devices import double_precision
 from jaxdec.core.types import Tensor
@@ -30,8 +26,8 @@ from jaxdec.models.base import ModelClass
 from jaxdec.models.coverage import coverage
 from jaxdec.objectives.model_free.infosets import best_policies
 
-_MAX_PAIR_ENTRIES = 2**26
-_MAX_STATE_ENTRIES = 2**22
+_MAX_PAIR_ENTRIES = 2**26  # of the divergences from all references
+_MAX_STATE_ENTRIES = 2**22  # of the exact search for a sequence
 _LOADS_TRIED = 48
 
 Problems: TypeAlias = Callable[[int], Quadratic]
@@ -64,8 +60,7 @@ def psc(
     Args:
         models: The class, of N models and K policies.
         gamma: The price of a unit of divergence, a positive number or an array of them.
-        reference: The reference model's number or name. By default the measure is the largest over
-            all the models, and the result's `reference` says which attains it.
+        reference: A model's number or name. By default the measure is the largest over them all.
         exploration: The policy :math:`\pi^{\exp}_M` to play for each model, as policy numbers [N]
             or distributions [N, K]. The default is each model's best policy.
 
@@ -112,12 +107,8 @@ def mlec(
     Decision-Estimation Coefficients".
 
     Args:
-        models: The class, of N models and K policies.
-        gamma: The price of a unit of divergence, a positive number or an array of them.
+        models, gamma, reference, exploration: As in `psc`.
         length: The sequence's length L, from 1 to 100,000.
-        reference: The reference model's number or name. By default the measure is the largest over
-            all the models, and the result's `reference` says which attains it.
-        exploration: The policy to play for each model, as in `psc`.
 
     Returns:
         A `Measure`, whose witness is the models' numbers, [L]. It is exact for few models and a
@@ -139,19 +130,14 @@ def mlec(
 def _psc_at(
     references: Int[np.ndarray, " references"], problem: Problems, gamma: float
 ) -> Measure[Float[np.ndarray, " models"]]:
-    return largest(
-        [problem(model).ceiling(gamma) for model in references],
-        lambda index: replace(
-            problem(references[index]).maximum(gamma), reference=int(references[index])
-        ),
-    )
+    def search(index: int) -> Measure[Float[np.ndarray, " models"]]:
+        return replace(problem(references[index]).maximum(gamma), reference=int(references[index]))
+
+    return largest([problem(model).ceiling(gamma) for model in references], search)
 
 
 def _mlec_at(
-    references: Int[np.ndarray, " references"],
-    problem: Problems,
-    gamma: float,
-    length: int,
+    references: Int[np.ndarray, " references"], problem: Problems, gamma: float, length: int
 ) -> Measure[Int[np.ndarray, " length"]]:
     """Returns the largest MLEC over the references, at one gamma."""
 
@@ -198,7 +184,7 @@ def _measured(
     checks.memory("The ways to explore", 48.0 * size * len(kinds), "Use fewer models.")
     outputs = kinds[:, 0].astype(int)
     with double_precision():
-        pairs = np.asarray(divergences_from(models, references))
+        pairs = np.asarray(_divergences_from(models, references))
 
     def problem(model: int) -> Quadratic:
         divergences = pairs[np.searchsorted(references, model)]
@@ -252,7 +238,7 @@ def _extreme_problem(
 
 
 @jax.jit
-def divergences_from(
+def _divergences_from(
     models: ModelClass, references: Int[Tensor, " references"]
 ) -> Float[Array, "references models policies"]:
     """Returns D_RL from each reference to each model, with the reference first."""
@@ -300,7 +286,8 @@ def _greedy_sequence(
     """
     limits = _loads(gains, gamma, length)
     tasks, chosen = np.arange(len(limits)), []
-    loads, totals, peaks = np.zeros((len(limits), len(gains))), 0 * limits, 1 + 0 * limits
+    loads = np.zeros((len(limits), len(gains)))
+    totals, peaks = np.zeros_like(limits), np.ones_like(limits)
     for _ in range(length):
         allowed = loads <= limits[:, None]
         if not (going := allowed.any(axis=1)).any():

@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -10,10 +11,11 @@ from jaxtyping import Float, Int
 from jaxdec.complexity.measures.measure import (
     TIE,
     Measure,
-    largest,
+    largest_over_steps,
+    largest_rank,
     numerical_rank,
-    reference_numbers,
 )
+from jaxdec.complexity.references import reference_numbers
 from jaxdec.core import checks
 from jaxdec.models.arguments import checked_class, required_form
 from jaxdec.models.base import ModelClass
@@ -21,7 +23,9 @@ from jaxdec.models.pomdps.histories import HistoryPlanner
 from jaxdec.models.pomdps.process import Process
 from jaxdec.solvers.padded import solve_padded
 
-_MAX_TESTS, _MAX_CORNERS, _MAX_ROUNDS = 256, 512, 30
+_MAX_TESTS = 256
+_MAX_CORNERS = 512  # of the unit ball, at which the lower bound is tried
+_MAX_ROUNDS = 30  # of cutting planes
 # A taller game is not padded, so each round of cutting planes would compile its own.
 _MAX_PLANES = 1024
 _MAX_ENTRIES = 2**24
@@ -43,8 +47,7 @@ def psr_rank(
 
     Args:
         models: A class from `jd.models.pomdp` or `jd.models.psr`.
-        reference: A model's number or name. By default the measure is the largest over all the
-            models, and the result's `reference` says which attains it.
+        reference: A model's number or name. By default the measure is the largest over them all.
 
     Returns:
         An exact `Measure`, whose witness is the matrix at its `step`, with zeros for histories that
@@ -57,10 +60,7 @@ def psr_rank(
     """
     tree, references = _checked_tree(models), reference_numbers(reference, models)
     steps = range(tree.layout[0])
-    ranks = np.array([[numerical_rank(_given(tree, n, h)) for h in steps] for n in references])
-    index, step = np.unravel_index(ranks.argmax(), ranks.shape)
-    model, rank = int(references[index]), int(ranks.max())
-    return Measure(rank, rank, _given(tree, model, int(step)), model, int(step))
+    return largest_rank(references, lambda model: (_given(tree, model, step) for step in steps))
 
 
 def b_stability(
@@ -84,8 +84,7 @@ def b_stability(
     Args:
         models: A class from `jd.models.pomdp` or `jd.models.psr`, with O observations and A
             actions.
-        reference: A model's number or name. By default the measure is the largest over all the
-            models, and the result's `reference` says which attains it.
+        reference: A model's number or name. By default the measure is the largest over them all.
         steps: The number m of observations in a core test. There are :math:`O^m A^{m - 1}` tests,
             and may be at most 256.
 
@@ -113,15 +112,9 @@ def b_stability(
             "steps, or fewer observations."
         )
     checks.memory("The core tests", 32.0 * tests * tree.laws.shape[1], "Use fewer steps.")
-    places = list(itertools.product(map(int, references), range(horizon)))
-
-    def predictor(index: int) -> _Predictor:
-        return _Predictor.of(tree, *places[index], steps)
-
-    def search(index: int) -> Measure[Float[np.ndarray, " tests"]]:
-        return replace(predictor(index).norm(), reference=places[index][0], step=places[index][1])
-
-    return largest([predictor(index).ceiling() for index in range(len(places))], search)
+    predictor = partial(_Predictor.of, tree, steps=steps)
+    ceilings = [[predictor(model, h).ceiling() for h in range(horizon)] for model in references]
+    return largest_over_steps(references, ceilings, lambda model, h: predictor(model, h).norm())
 
 
 @dataclass(frozen=True, eq=False)

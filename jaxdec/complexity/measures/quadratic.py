@@ -8,11 +8,16 @@ from jaxtyping import Float, Int
 
 from jaxdec.complexity.measures.measure import TIE, Measure
 
-_ROUNDING, _FLAT = 1e-13, 1e-12
-_MAX_SUPPORTS = 40_000
+_ROUNDING = 1e-13
+_FLAT = 1e-12  # a smaller curvature, relative to the costs, counts as none
+# The exact search takes at most so many items, and so many sets of them.
 _MAX_ENUMERATED = 512
-_STARTS, _STEPS, _ENTRIES_SEARCHED = 24, 400, 2**25
-_MAX_SHIFTED = 2**18
+_MAX_SUPPORTS = 40_000
+# Local search takes so many steps from each start, and fewer starts if it would pass these entries.
+_STEPS = 400
+_STARTS = 24
+_ENTRIES_SEARCHED = 2**25
+_MAX_SHIFTED = 2**18  # with more gains, `grouped_bound` tries only two shifts
 
 
 class Faces(NamedTuple):

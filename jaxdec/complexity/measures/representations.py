@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from jaxdec.complexity.measures import mdps
 from jaxdec.complexity.measures.functions import decoupled, decoupling_dimension, decoupling_problem
-from jaxdec.complexity.measures.measure import TIE, Measure, at_each, largest
+from jaxdec.complexity.measures.measure import TIE, Measure, at_each, largest_over_steps
 from jaxdec.complexity.measures.quadratic import Quadratic
 from jaxdec.core import checks
 from jaxdec.core.devices import double_precision
@@ -97,9 +97,9 @@ class Representation:
         for step in range(models.horizon - 1):  # an episode ends with its last action
             moves = step_of(np.asarray(models.transitions), step)
             errors[:, step] = np.abs(moves - moves[model]).sum(axis=-1) / 2
-        return errors + (
-            0 if models.rewards is None else np.abs(models.rewards - models.rewards[model])
-        )
+        if models.rewards is None:
+            return errors
+        return errors + np.abs(models.rewards - models.rewards[model])
 
     def distributions(
         self, reference: int | str
@@ -149,26 +149,21 @@ class Representation:
 
         @lru_cache(maxsize=1)
         def problems(model: int) -> list[tuple[Quadratic, float]]:
-            steps = zip(
-                mdps.by_step(self.errors(model)),
-                mdps.by_step(self.distributions(model)),
-                strict=True,
-            )
+            errors, laws = mdps.by_step(self.errors(model)), mdps.by_step(self.distributions(model))
             return [
-                (decoupling_problem(errors, laws), laws.max(axis=0).sum()) for errors, laws in steps
+                (decoupling_problem(error, law), law.max(axis=0).sum())
+                for error, law in zip(errors, laws, strict=True)
             ]
 
-        def search(index: int) -> Measure:
-            model, step = divmod(index, self._models.horizon)
-            return replace(decoupled(problems(model)[step][0], gamma), reference=model, step=step)
+        def search(model: int, step: int) -> Measure:
+            return decoupled(problems(model)[step][0], gamma)
 
         # By Cauchy and Schwarz, Example F.6 holds with a quarter of the coverability.
         ceilings = [
-            min(gamma * problem.ceiling(gamma), covered / 4)
+            [min(gamma * each.ceiling(gamma), covered / 4) for each, covered in problems(model)]
             for model in range(size)
-            for problem, covered in problems(model)
         ]
-        return largest(ceilings, search)
+        return largest_over_steps(np.arange(size), ceilings, search)
 
     @follows_user_code
     def bound(self, gamma: ArrayLike, goal: Goal = REGRET) -> float | Float[np.ndarray, " *batch"]:
@@ -294,8 +289,7 @@ def _mdps_within(decisions: ModelClass) -> tuple[TabularMDP, TrajectoryDuels | N
     pairs = decisions.structure().form(Duels)
     duels = None if pairs is None else pairs.structure().form(TrajectoryDuels)
     played = decisions if duels is None else duels.mdp.replace(rewards=None)
-    example = "a class of MDPs"
-    return required_form("models", played, TabularMDP, example), duels
+    return required_form("models", played, TabularMDP, "a class of MDPs"), duels
 
 
 def _obstacle(models: TabularMDP) -> str | None:
@@ -304,10 +298,9 @@ def _obstacle(models: TabularMDP) -> str | None:
         return f"{type(models).__name__} redefines the values or divergences of an MDP"
     if np.ptp(models.initial, axis=0).any():
         return "its models have different initial laws. Add a first step that draws the state"
-    if (
-        models.rewards is not None
-        and models.planner().pooled().largest_totals(np.asarray(models.rewards)).max() > 1 + TIE
-    ):
+    if models.rewards is None:
+        return None
+    if models.planner().pooled().largest_totals(np.asarray(models.rewards)).max() > 1 + TIE:
         return "along one model's trajectory, another's rewards total over 1. Scale them down"
     return None
 

@@ -5,13 +5,19 @@ import math
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxdec.complexity.gap_table import ULP, GapTable, evenly_spaced
+from jaxdec.complexity.gap_table import ULP, GapTable, value_constant
+from jaxdec.complexity.references import evenly_spaced
 from jaxdec.solvers.padded import solve_padded
 
-_MAX_PAIR_ENTRIES, _MAX_PAIRS = 2**24, 2**20
-_HARDEST_PAIRS = 128
-_THRESHOLDS = np.geomspace(1e-6, 1, 25)
-_MAX_LENGTHS, _MIN_LENGTHS, _LENGTH_ENTRIES = 512, 24, 2**24
+# Past either limit, the bounds that compare all pairs of models are left out.
+_MAX_PAIRS = 2**20
+_MAX_PAIR_ENTRIES = 2**24
+_HARDEST_PAIRS = 128  # those that a design tries to separate
+_THRESHOLDS = np.geomspace(1e-6, 1, 25)  # of a mistake that is let go, as shares of the largest
+# The lengths of exploring that are tried take so many entries in all, within these limits.
+_LENGTH_ENTRIES = 2**24
+_MIN_LENGTHS = 24
+_MAX_LENGTHS = 512
 
 
 def upper_bounds(
@@ -34,7 +40,8 @@ def upper_bounds(
     distances = None
     if size**2 <= _MAX_PAIRS and size**2 * policies <= _MAX_PAIR_ENTRIES:
         distances = table.hellinger_bounds(np.eye(size))[0]
-        if (constant := _value_constant(table, distances, best)) < math.inf:
+        constant = value_constant(table.values[:, best], distances[..., best], table.gap_error)
+        if constant < math.inf:
             add("E2D", 2 * constant * dimension * math.log(size))
     # Recommending the average of what was played turns regret into a PAC bound.
     bounds = {name: total / rounds if table.is_pac else total for name, total in totals.items()}
@@ -43,19 +50,6 @@ def upper_bounds(
         if not table.is_pac:
             bounds["follow the likeliest"] = _follow_the_likeliest(table, distances, rounds)
     return {name: bound * (1 + ULP * (64 + 4 * size)) for name, bound in bounds.items()}
-
-
-def _value_constant(
-    table: GapTable,
-    distances: Float[np.ndarray, "models models policies"],
-    policies: Int[np.ndarray, " chosen"],
-) -> float:
-    """Returns a c for which two models' values differ by at most sqrt(c) times their distance."""
-    values = table.values[:, policies]
-    differences = (np.abs(values - values[:, None]) - table.gap_error).clip(0)
-    apart = differences > 0
-    with np.errstate(divide="ignore"):
-        return (differences[apart] ** 2 / distances[..., policies][apart]).max(initial=0)
 
 
 def _follow_the_likeliest(

@@ -18,9 +18,12 @@ from jaxdec.models.base import current_laws
 from jaxdec.models.observations import UnlistedError
 from jaxdec.solvers.padded import solve_padded
 
-_MAX_MODELS, _MAX_POLICIES = 16, 8
-_MAX_ENTRIES, _MAX_ROUNDS = 2**19, 200
-_MAX_PRIORS, _ACCURACY = 100, 1e-6
+_MAX_MODELS = 16
+_MAX_POLICIES = 8
+_MAX_ROUNDS = 200
+_MAX_ENTRIES = 2**19  # of the likelihoods of all tables of counts
+_MAX_PRIORS = 100
+_ACCURACY = 1e-6  # as a share of the value
 
 
 class ExactValue(NamedTuple):
@@ -54,7 +57,7 @@ class CountTree:
         while depth < min(rounds, _MAX_ROUNDS) and _fits(depth + 1, events, size):
             depth += 1
         # The last round's observation matters only to a recommendation.
-        self.most_rounds = depth and depth + (not table.is_pac)
+        self.most_rounds = depth if table.is_pac or not depth else depth + 1
         self.likelihoods, self.successors = [np.ones((1, size))], list[Int[np.ndarray, "_ _"]]()
         codes = np.zeros(1, np.int64)
         for _ in range(depth):

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from jaxdec.complexity.gap_table import ULP, GapTable
+from jaxdec.complexity.references import point_masses
 from jaxdec.core.bracket import Bracket
 from jaxdec.core.resources import Resources
 from jaxdec.core.types import Devices
@@ -74,8 +75,7 @@ def graves_lai(
     Args:
         models: A class of N models whose family has a KL divergence, as in `minimax_regret`.
         truth: The number or name of the true model.
-        device: The device to compute on, as in `run`.
-        memory: The memory budget, as in `dec`.
+        device, memory: The device, as in `run`, and the memory budget, as in `dec`.
 
     Returns:
         A `GravesLai`, with a certified bracket on the class's scale of values, and the allocation.
@@ -94,7 +94,7 @@ def graves_lai(
     """
     table = GapTable.checked(models, REGRET, Resources.checked(device, memory))
     truth, (size, policies) = model_number("truth", truth, table.models), table.gaps.shape
-    least, most = table.kl_from_blend(np.eye(1, size, truth)[0])
+    least, most = table.kl_from_blend(point_masses(truth, size))
     tie = max(_TIE, 2 * table.gap_error)
     is_best = table.gaps[truth] <= tie
     alternatives = np.all((least[:, is_best] == 0) & (table.gaps[:, is_best] > tie), axis=1)

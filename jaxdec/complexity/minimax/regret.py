@@ -8,13 +8,14 @@ from jaxtyping import Float, Int, Shaped
 from numpy.typing import ArrayLike
 
 from jaxdec.complexity.all_policies.budget import Budget
-from jaxdec.complexity.all_policies.generation import generate
+from jaxdec.complexity.all_policies.dec import generate
 from jaxdec.complexity.all_policies.problem import Problem, ranges_over_all_policies
+from jaxdec.complexity.evaluator import DecOptions
 from jaxdec.complexity.gap_table import ULP, GapTable
 from jaxdec.complexity.minimax.algorithms import upper_bounds
-from jaxdec.complexity.minimax.change_of_measure import ChangeOfMeasure
 from jaxdec.complexity.minimax.dynamic_programming import CountTree
-from jaxdec.complexity.minimax.two_points import hard_pairs
+from jaxdec.complexity.minimax.lower_bounds import ChangeOfMeasure, hard_pairs
+from jaxdec.complexity.references import point_masses
 from jaxdec.core import checks
 from jaxdec.core.bracket import Bracket
 from jaxdec.core.resources import Resources
@@ -26,9 +27,9 @@ from jaxdec.objectives.dec import REGRET
 from jaxdec.objectives.goals.base import Goal
 from jaxdec.solvers.solve import DEFAULTS
 
-_MAX_SOLVED = 24
-_CLOSED = 1e-3
-_MAX_LISTED = 256
+_MAX_SOLVED = 24  # horizons, from which the others get their bounds
+_CONVERGED_SHARE = 1e-3
+_MAX_LISTED = 256  # an MDP's deterministic policies are all listed if there are no more
 _TINY_GAMMA = 1e-12
 
 
@@ -129,8 +130,8 @@ def minimax_regret(
 
     The lower bound assumes no constant. It holds against any reference, in the class or not, and a
     search looks for the best one. The upper bound is the least of the proofs that `MinimaxRegret`
-    lists. On a tiny class with a short horizon, dynamic programming closes the bracket. That takes
-    at most 16 models and 8 policies, and reaches about 30 rounds on two models with two arms.
+    lists. On a tiny class with a short horizon, dynamic programming gives the exact value. That
+    takes at most 16 models and 8 policies, and reaches about 30 rounds on two models with two arms.
 
     Args:
         models: A class of N models whose family has a KL divergence, as bandits, finite outcomes,
@@ -141,8 +142,7 @@ def minimax_regret(
         policies: What algorithms may play on a class of MDPs: `"all"` Markov policies, or only the
             `"listed"` ones. The default is as in `dec`. With over 256 deterministic policies, the
             lower bound for all of them compares only two models, so it may be much weaker.
-        device: The device to compute on, as in `run`.
-        memory: The memory budget, as in `dec`.
+        device, memory: The device, as in `run`, and the memory budget, as in `dec`.
 
     Returns:
         A `MinimaxRegret`: a certified bracket with the shape of `rounds`, the witness of its lower
@@ -163,15 +163,12 @@ def minimax_regret(
     given = checks.integers("rounds", rounds, least=1, most=10**12)
     budget, covers = Budget.checked(policies, None), table.covers
     if ranges_over_all_policies(table.models, goal, "hellinger", False, policies):
-        problem = Problem.checked(table.models, goal, "hellinger", False, resources)
+        problem = Problem.checked(table.models, DecOptions(goal, "hellinger", False, resources))
         # A random Markov policy is a mixture of deterministic ones, and shows no more than they do.
         every = problem.models.planner().few_deterministic(_MAX_LISTED)
         listed = problem.models if every is None else problem.models.with_policies(every)
-        table, covers = (
-            GapTable.checked(listed.replace(policy_names=None), goal, resources),
-            ALL_POLICIES,
-        )
-        problem = problem if every is None else None
+        table = GapTable.checked(listed.replace(policy_names=None), goal, resources)
+        problem, covers = problem if every is None else None, ALL_POLICIES
     checks.memory("The witnesses", 32.0 * given.size * len(table.gaps), "Use fewer horizons.")
     horizons, positions = np.unique(given, return_inverse=True)
     solved = horizons
@@ -215,7 +212,7 @@ def minimax_regret(
         np.array(list(uppers))[upper_table.argmin(axis=0)[positions]],
         references,
         solved_at,
-        converged=lower >= (1 - _CLOSED) * upper - 1e-12 * given,
+        converged=lower >= (1 - _CONVERGED_SHARE) * upper - 1e-12 * given,
         covers=covers,
     )
 
@@ -227,10 +224,8 @@ def _bounds_for_all_policies(
     size = len(table.gaps)
     with problem.resources.in_use():
         # A DEC is at most the regret of a round that knows nothing, and nears it as gamma falls.
-        reference = np.eye(1, size)[0]
-        first = generate(
-            problem, _TINY_GAMMA, reference, DEFAULTS, budget, budget.share(2)
-        ).solution
+        reference, allowance = point_masses(0, size), budget.share(2)
+        first = generate(problem, _TINY_GAMMA, reference, DEFAULTS, budget, allowance).solution
         pairs = hard_pairs(problem, table, horizons)
     found = [_LowerBound(0 if table.is_pac else float(first.lower), 1, "first round", first.nu)]
     for rounds in horizons.tolist() if pairs else []:
@@ -246,7 +241,7 @@ def _changes_of_measure(
     upper: Float[np.ndarray, " horizons"],
     known: list[_LowerBound],
 ) -> list[_LowerBound]:
-    """Returns a bound at each horizon whose bracket is open, and at shorter ones that may help.
+    """Returns a bound at each horizon whose bracket is wide, and at shorter ones that may help.
 
     A finite class runs out of models that are hard to tell apart, so a shorter horizon may prove a
     larger total regret. Halving stops once even the minimax loss in every round would prove less.
@@ -258,7 +253,7 @@ def _changes_of_measure(
             bounds = [bound.at(horizons[[index]], table.is_pac)[0] for bound in known + found]
             proved, scale = max(bounds, default=0), 1 if table.is_pac else rounds
             most = min(upper[index], scale * table.blind_game.upper)
-            if bounds and proved >= (1 - _CLOSED) * most:
+            if bounds and proved >= (1 - _CONVERGED_SHARE) * most:
                 break
             witness = search.at(rounds, witness, proved / scale)
             total = scale * witness.loss

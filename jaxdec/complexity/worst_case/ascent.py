@@ -1,6 +1,8 @@
 """Gradient ascent on the reference, from many starts at once."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeAlias
 
 import jax
@@ -10,15 +12,20 @@ from jax import Array
 from jaxtyping import Float, Int, PyTree
 
 from jaxdec.complexity.evaluator import Evaluator
+from jaxdec.core import checks
 from jaxdec.core.batching import map_tasks
 from jaxdec.core.struct import select
 from jaxdec.objectives.coefficient import Coefficient
 from jaxdec.solvers.solve import DEFAULTS
 
+MAX_STARTS = 2**16
 # In logits. The value has kinks, which only short steps can settle on.
-_FIRST_RATE, _LAST_RATE = 0.6, 1e-3
-_MIN_WEIGHT = 1e-6
+_FIRST_RATE = 0.6
+_LAST_RATE = 1e-3
+_MIN_WEIGHT = 1e-6  # keeps every start's logits finite
 
+# From prices and their point masses, hardest first, to a reference for each price.
+Climb: TypeAlias = Callable[[np.ndarray, np.ndarray], np.ndarray]
 # The logits, Adam's moments, the solver's warm start, and the best bound so far with its reference.
 _State: TypeAlias = tuple[Array, PyTree, PyTree, tuple[Array, Array]]
 
@@ -30,6 +37,15 @@ class Ascent:
     starts: int
     steps: int
     seed: int
+
+    @classmethod
+    def checked(cls, starts: object, steps: object, seed: object) -> "Ascent":
+        count = checks.integer("starts", starts, least=1, most=MAX_STARTS)
+        return cls(count, checks.integer("steps", steps), checks.integer("seed", seed))
+
+    def on(self, evaluator: Evaluator[Coefficient]) -> Climb | None:
+        """Returns `best` for this coefficient, or None if there are no steps to take."""
+        return partial(self.best, evaluator) if self.steps else None
 
     def best(
         self,
@@ -53,8 +69,8 @@ class Ascent:
         noise = rng.dirichlet(np.full(size, min(2 / size, 0.5)), self.starts)
         shares = np.resize([0.02, 0.5, 1, 0.2], self.starts)[:, None]
         weights = shares * noise
-        point_masses = np.resize(ranked, self.starts)[np.arange(self.starts) // 2]
-        weights[np.arange(self.starts), point_masses] += 1 - shares[:, 0]
+        anchors = np.resize(ranked, self.starts)[np.arange(self.starts) // 2]
+        weights[np.arange(self.starts), anchors] += 1 - shares[:, 0]
         weights[-1] = 1 / size
         return weights + _MIN_WEIGHT / size
 

@@ -1,7 +1,8 @@
 """What a class's structure proves of its DEC at every reference."""
 
+import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,13 +10,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
-from jaxdec.complexity.evaluator import Evaluator
+from jaxdec.complexity.evaluator import Evaluator, upper_value
+from jaxdec.complexity.gap_table import RANK_TOLERANCE, ULP, value_constant, value_span
 from jaxdec.complexity.measures.representations import coverability_constant
-from jaxdec.complexity.worst_case.cells import CLOSED_UP_TO
-from jaxdec.complexity.worst_case.heaviest import HeaviestModel
-from jaxdec.complexity.worst_case.tiny import upper_value
+from jaxdec.complexity.references import point_masses
+from jaxdec.complexity.worst_case.search import CLOSED_UP_TO
 from jaxdec.core.arithmetic import dot
 from jaxdec.models.arguments import subclass
 from jaxdec.models.bandits.moments import has_moments
@@ -23,12 +24,19 @@ from jaxdec.models.base import ModelClass
 from jaxdec.objectives.dec import Objective
 from jaxdec.objectives.divergence import average_divergence
 from jaxdec.objectives.model_free.infosets import best_policies
+from jaxdec.solvers.padded import minimax_strategies
 from jaxdec.solvers.solution import Solution
 
-_MAX_PAIR_ENTRIES = 2**22
+_MAX_PAIR_ENTRIES = 2**22  # of a table of the divergences between all models
 _MAX_VALUES_AT_ONCE = 2**22
-_MAX_ANCHORS = 2048
-_RANK_TOLERANCE = 1e-9
+_MAX_ANCHORS = 2048  # the most models for `HeaviestModel`
+
+# The ends of the ranges of the anchor's weight. The bound is tightest near one.
+_WEIGHTS = np.concatenate([[1], 1 - np.geomspace(0.004, 0.3, 9), 0.6 * 0.8 ** np.arange(14), [0]])
+_MIN_CHANCE = 1e-12  # of exploring uniformly, in a blend of two strategies
+_BISECTIONS = 13
+_ANCHORS_AT_ONCE = 32
+_MAX_GAMES = 24  # solved for one bound, where a blend is not good enough
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,17 +62,15 @@ class Structure:
 
     @cached_property
     def _minimax_loss(self) -> float:
-        return abs(float(self.evaluator.solve(0, np.eye(1, self.evaluator.size)[0]).upper))
+        return abs(float(self.evaluator.solve(0, point_masses(0, self.evaluator.size)).upper))
 
     @cached_property
     def _rounding(self) -> float:
         """A bound on the error of a difference of losses, and of a divergence's root."""
         models, divergence = self.evaluator.models, self.objective.divergence
         with self.evaluator.resources.in_use():
-            count = models.value_roundings() + float(
-                np.max(models.divergence_roundings(divergence))
-            )
-        return 4 * math.ulp(1) * (count + 64)
+            in_divergence = float(np.max(models.divergence_roundings(divergence)))
+        return 4 * ULP * (models.value_roundings() + in_divergence + 64)
 
     @cached_property
     def _pairs(self) -> Float[np.ndarray, "references models policies"] | None:
@@ -100,10 +106,7 @@ class Structure:
         known = math.inf if callable(divergence) else models.value_divergence_constant(divergence)
         if self._pairs is None:
             return known
-        values = models.values
-        gaps = (np.abs(values - values[:, None]) - self._rounding).clip(0)
-        with np.errstate(divide="ignore"):
-            return min(known, (gaps[gaps > 0] ** 2 / self._pairs[gaps > 0]).max(initial=0))
+        return min(known, value_constant(models.values, self._pairs, self._rounding))
 
     def _plug_in(
         self,
@@ -134,7 +137,7 @@ class Structure:
             tables = jax.device_get(_mean_divergences(self.objective, strategies[:, :policies]))
         if not all(np.all(np.isfinite(table) & (table >= 0)) for table in tables):
             return math.inf
-        rounding = self._rounding + 4 * math.ulp(1) * (size + strategies.shape[1])
+        rounding = self._rounding + 4 * ULP * (size + strategies.shape[1])
         to_anchor, from_anchor, uniform = (gamma * _lowered(table, rounding) for table in tables)
 
         def policy_information(anchor: int) -> Float[np.ndarray, "2 models policies"]:
@@ -215,29 +218,16 @@ def _losses(
 
 
 def _value_dimension(models: ModelClass, linear: bool) -> tuple[int, float]:
-    """Returns the dimension in which the best policies' values differ, and the residual error.
+    """Returns `value_span` for the policies that are best in some model.
 
-    Shifting all of a model's values counts for nothing. Unless a reference's values are `linear`
-    in its weights, only the number of those policies limits the dimension.
+    Unless a reference's values are `linear` in its weights, only their number limits the dimension.
     """
     best = np.unique(np.concatenate([best_policies(chunk) for chunk in _value_chunks(models)]))
-    if not linear:
-        return len(best) - 1, 0
-    tables = (
-        chunk[:, best] - chunk[:, best].mean(axis=1, keepdims=True)
-        for chunk in _value_chunks(models)
-    )
-    first = next(tables)
-    _, sizes, basis = np.linalg.svd(first - first[0], full_matrices=False)
-    basis = basis[sizes > _RANK_TOLERANCE]
-
-    def residual(table: Float[np.ndarray, "models policies"]) -> float:
-        return np.abs((table - first[0]) - (table - first[0]) @ basis.T @ basis).max()
-
-    error = 2 * max(residual(first), max(map(residual, tables), default=0))
-    if len(basis) >= len(best) - 1 or error > _RANK_TOLERANCE:
-        return len(best) - 1, 0
-    return len(basis), error
+    if linear:
+        dimension, residual = value_span(_value_chunks(models), best)
+        if dimension < len(best) - 1 and 2 * residual <= RANK_TOLERANCE:
+            return dimension, 2 * residual
+    return len(best) - 1, 0
 
 
 def _value_chunks(models: ModelClass) -> Iterator[Float[np.ndarray, "chunk policies"]]:
@@ -248,3 +238,117 @@ def _value_chunks(models: ModelClass) -> Iterator[Float[np.ndarray, "chunk polic
     length = max(_MAX_VALUES_AT_ONCE // policies, 1)
     for first in range(0, size, length):
         yield subclass(models, np.arange(first, first + length).clip(max=size - 1)).values
+
+
+@dataclass(frozen=True, eq=False)
+class HeaviestModel:
+    """An upper bound for classes whose models are apart, from the reference's heaviest model.
+
+    Call the model with the largest weight the anchor. If that weight is near one, the solution at
+    the anchor's point mass is nearly right. If it is not, the reference disagrees with every model,
+    and exploring pays. Each anchor and range of its weight gets one strategy. The manual has the
+    proof.
+
+    Information is gamma times a lower bound on a mean divergence.
+
+    Attributes:
+        losses: Each model's loss under each anchor's solution.
+        policy_losses: Each model's loss under each policy, or None if exploring is free.
+        information: That from each model to the anchor, under the anchor's solution.
+        least_information: The least from the anchor to another model, under the anchor's solution.
+        uniform_information: That from each model to each reference model, under uniform play.
+        policy_information: Takes an anchor, and returns two tables [models, policies]. They hold
+            the information from each model to the anchor, and from the anchor to each model.
+    """
+
+    losses: Float[np.ndarray, "anchors models"]
+    policy_losses: Float[np.ndarray, "models policies"] | None
+    information: Float[np.ndarray, "anchors models"]
+    least_information: Float[np.ndarray, " anchors"]
+    uniform_information: Float[np.ndarray, "references models"]
+    policy_information: Callable[[int], Float[np.ndarray, "2 models policies"]]
+
+    def bound(self, to_beat: float) -> float:
+        """Returns a bound on the DEC at every reference, or infinity if it is above `to_beat`."""
+        size, nearest = len(self.losses), np.sort(self.uniform_information, axis=0)
+        uniform_losses = self.losses
+        if self.policy_losses is not None:
+            uniform_losses = np.broadcast_to(self.policy_losses.mean(axis=1), self.losses.shape)
+        at_point_masses = (self.losses - self.information).max(axis=1)
+        bound, games = float(at_point_masses.max()), 0
+        batches = np.array_split(np.argsort(-at_point_masses), math.ceil(size / _ANCHORS_AT_ONCE))
+        ranges = [(high, low) for high, low in itertools.pairwise(_WEIGHTS) if high * size >= 1]
+        # A bound that is no help usually shows it at a small weight, so those come first.
+        for high, low in reversed(ranges):
+            whole, rest = (_fill(size, mass, high) @ nearest for mass in (1, 1 - low))
+            if (uniform_losses.max(axis=0) - whole).max() <= bound:
+                continue
+            for anchors in batches:
+                solved = self._solution_payoffs(anchors, low, high)
+                learnt = np.maximum(whole, low * self.uniform_information[anchors] + rest)
+                uniform = uniform_losses[anchors] - learnt
+                values = _best_blends(solved, uniform, bound)
+                for place in np.argsort(-values):
+                    value = values[place]
+                    # A game is worth solving only where a blend would clearly raise the bound.
+                    if value > 1.02 * bound and (games := games + 1) <= _MAX_GAMES:
+                        known = np.column_stack([solved[place], uniform[place]])
+                        value = min(value, self._game_value(anchors[place], low, high, known))
+                    if (bound := max(bound, float(value))) >= to_beat:
+                        return math.inf
+        return bound
+
+    def _solution_payoffs(
+        self, anchors: Int[np.ndarray, " anchors"], low: float, high: float
+    ) -> Float[np.ndarray, "anchors models"]:
+        """Bounds each model's payoff against each anchor's solution, in one range of the weight."""
+        payoffs = self.losses[anchors] - low * self.information[anchors]
+        at_anchors = self.losses[anchors, anchors] - (1 - high) * self.least_information[anchors]
+        payoffs[np.arange(len(anchors)), anchors] = at_anchors
+        return payoffs
+
+    def _game_value(
+        self, anchor: int, low: float, high: float, known: Float[np.ndarray, "models 2"]
+    ) -> float:
+        """Returns the bound from the best mixture of the policies and two `known` strategies.
+
+        The game has a row for each other model as the adversary's, and one for each as the rest of
+        the reference when the adversary picks the anchor.
+        """
+        losses = self.losses[anchor, :, None] if self.policy_losses is None else self.policy_losses
+        to_anchor, from_anchor = self.policy_information(anchor)
+        others = np.arange(len(known)) != anchor
+        against_others = np.hstack([losses - low * to_anchor, known])
+        repeated = np.tile(known[anchor], (len(known), 1))
+        against_anchor = np.hstack([losses[anchor] - (1 - high) * from_anchor, repeated])
+        payoff = np.vstack([against_others[others], against_anchor[others]])
+        return float((payoff @ minimax_strategies(payoff)[0]).max())
+
+
+def _fill(size: int, mass: float, cap: float) -> Float[np.ndarray, " size"]:
+    """Returns the weights that put `mass` as early as possible, with at most `cap` on each."""
+    return np.diff(np.minimum(cap * np.arange(size + 1), mass))
+
+
+def _best_blends(
+    first: Float[np.ndarray, "anchors models"],
+    second: Float[np.ndarray, "anchors models"],
+    enough: float,
+) -> Float[np.ndarray, " anchors"]:
+    """Blends each anchor's two rows to lower their largest entry, and returns that entry.
+
+    It is convex in the chance of the second row, which is bisected on a logarithmic scale until the
+    entry is at most `enough`.
+    """
+    best = np.minimum(first.max(axis=1), second.max(axis=1))
+    small, large = np.full(len(best), _MIN_CHANCE), np.ones(len(best))
+    for _ in range(_BISECTIONS):
+        if not len(rows := np.flatnonzero(best > enough)):
+            break
+        chances = np.sqrt(small[rows] * large[rows])
+        payoffs = (1 - chances[:, None]) * first[rows] + chances[:, None] * second[rows]
+        worst = payoffs.argmax(axis=1)
+        best[rows] = np.minimum(best[rows], payoffs[np.arange(len(rows)), worst])
+        rising = second[rows, worst] > first[rows, worst]
+        large[rows[rising]], small[rows[~rising]] = chances[rising], chances[~rising]
+    return best

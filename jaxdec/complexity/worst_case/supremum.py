@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Shaped
 
 
 class Finding(NamedTuple):
@@ -41,6 +41,16 @@ class Finding(NamedTuple):
         return self._replace(upper=upper, upper_from=name) if upper < self.upper else self
 
 
+class Findings(NamedTuple):
+    """A `Finding` for each of a batch of prices, stacked field by field."""
+
+    lower: Float[np.ndarray, " *batch"]
+    upper: Float[np.ndarray, " *batch"]
+    reference: Float[np.ndarray, "*batch weights"]
+    upper_from: Shaped[np.ndarray, " *batch"]
+    strategy: Shaped[np.ndarray, "..."]
+
+
 class Supremum(ABC):
     """A coefficient that is monotone in its price, such as gamma or a radius."""
 
@@ -56,17 +66,16 @@ class Supremum(ABC):
         """Returns the finding after any branch and bound."""
         return finding
 
-    def search(self, prices: Float[np.ndarray, " *batch"]) -> Finding:
-        """Returns a finding whose fields are arrays, with the axes of `prices` first."""
+    def search(self, prices: Float[np.ndarray, " *batch"]) -> Findings:
+        """Returns what is found at each price, with the help of the other prices."""
         # From the hardest price to the easiest, so that each upper bound holds for those after it.
         sign = -1 if self.grows_with_price else 1
         distinct, positions = np.unique(sign * prices, return_inverse=True)
         found = self.first_findings(sign * distinct)
         for index, price in enumerate(sign * distinct):
             if index:
-                found[index] = found[index].at_most(
-                    found[index - 1].upper, found[index - 1].upper_from
-                )
+                harder = found[index - 1]
+                found[index] = found[index].at_most(harder.upper, harder.upper_from)
             found[index] = self.narrowed(price, found[index])
         # Each witness in turn holds for the prices before it.
         for index in reversed(range(len(found) - 1)):
@@ -74,7 +83,7 @@ class Supremum(ABC):
             if easier.lower > here.lower:
                 found[index] = easier._replace(upper=here.upper, upper_from=here.upper_from)
         positions = positions.reshape(prices.shape)
-        return Finding._make(np.array(column)[positions] for column in zip(*found, strict=True))
+        return Findings._make(np.array(column)[positions] for column in zip(*found, strict=True))
 
 
 class Cells:
@@ -103,11 +112,8 @@ class Cells:
         self.bounds = np.concatenate([self.bounds, bounds])
 
     def keep(self, which: np.ndarray) -> None:
-        self._cells, self._edges, self.bounds = (
-            self._cells[which],
-            self._edges[which],
-            self.bounds[which],
-        )
+        self._cells, self._edges = self._cells[which], self._edges[which]
+        self.bounds = self.bounds[which]
 
     def halve(
         self, count: int
@@ -118,9 +124,8 @@ class Cells:
         ends = np.sort(np.take_along_axis(cells, edges, axis=1), axis=1)
         distinct, which = np.unique(ends, axis=0, return_inverse=True)
         middles, self.fresh = self.points[distinct].mean(axis=1), np.tile(cells, (2, 1))
-        self.fresh[np.arange(len(self.fresh)), edges.T.ravel()] = np.tile(
-            len(self.points) + which, 2
-        )
+        numbers = np.tile(len(self.points) + which, 2)
+        self.fresh[np.arange(len(self.fresh)), edges.T.ravel()] = numbers
         self.points = np.concatenate([self.points, middles])
         self.keep(kept)
         return middles, np.tile(bounds, 2)

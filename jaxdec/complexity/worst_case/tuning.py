@@ -2,16 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 
-from jaxdec.complexity.sampling_error import worst_case_with_sampling_error
-from jaxdec.complexity.worst_case.dec import dec_search
-from jaxdec.complexity.worst_case.search import Search, checked_ascent
+from jaxdec.complexity.evaluator import DecOptions
+from jaxdec.complexity.worst_case.ascent import Ascent
+from jaxdec.complexity.worst_case.dec import dec_search, worst_case_with_sampling_error
+from jaxdec.complexity.worst_case.search import Search
 from jaxdec.core import checks
 from jaxdec.core.bracket import Bracket
+from jaxdec.core.resources import Resources
 from jaxdec.core.types import Devices
 from jaxdec.core.user_code import follows_user_code
 from jaxdec.core.warnings import warn
@@ -22,7 +25,9 @@ from jaxdec.objectives.dec import REGRET
 from jaxdec.objectives.goals.base import Goal
 
 _FIRST_GAMMAS = np.logspace(-3, 12, 16)
-_ROUNDS, _POINTS = 4, 3  # each round cuts an interval in four, so the last spans under 1%
+# Each round adds so many gammas inside an interval, so that the last one spans under 1%.
+_POINTS = 3
+_ROUNDS = 4
 _THEOREM_9_CONSTANT = 10
 
 
@@ -79,6 +84,14 @@ class BestGamma:
     estimated_bound: Float[np.ndarray, " *batch"]
 
 
+class _Curve(NamedTuple):
+    """Bounds on the worst-case DEC at rising gammas."""
+
+    gammas: Float[np.ndarray, " gammas"]
+    lower: Float[np.ndarray, " gammas"]
+    upper: Float[np.ndarray, " gammas"]
+
+
 @follows_user_code
 def sample_complexity(
     models: ModelClass,
@@ -109,11 +122,7 @@ def sample_complexity(
         models: A class of N models.
         epsilon: The accuracy: a positive number, or an array of them.
         goal: One of `jd.goals`.
-        starts: The number of starting references for the gradient ascent, as in `worst_case_dec`.
-        steps: The number of steps from each start. Zero skips the ascent.
-        seed: The seed that draws the starts.
-        device: The device to compute on, as in `run`.
-        memory: The memory budget, as in `dec`.
+        starts, steps, seed, device, memory: As in `worst_case_dec`.
 
     Returns:
         A `SampleComplexity`: a certified bracket with the shape of `epsilon`.
@@ -128,9 +137,10 @@ def sample_complexity(
         >>> print(found.lower.round(1), found.upper.round(1))
         2.8 2.8
     """
-    epsilons, ascent = checks.positive("epsilon", epsilon), checked_ascent(starts, steps, seed)
+    epsilons, ascent = checks.positive("epsilon", epsilon), Ascent.checked(starts, steps, seed)
     atol = float(np.clip(epsilons.min() / 100, 1e-6, 1e-3))
-    search = dec_search(models, goal, "rl", False, ascent, atol, device, memory)
+    options = DecOptions.checked(goal, "rl", False, Resources.checked(device, memory))
+    search = dec_search(models, options, ascent, atol)
     if of_sample := is_sample(models):
         warn(
             f"models is a sample of {len(models):,} from an infinite class, and the bracket is for "
@@ -139,22 +149,19 @@ def sample_complexity(
             UserWarning,
         )
 
-    def ends(
-        gammas: Float[np.ndarray, " gammas"],
-        lower: Float[np.ndarray, " gammas"],
-        upper: Float[np.ndarray, " gammas"],
-    ) -> Int[np.ndarray, "2 ..."]:
+    def ends(curve: _Curve) -> Int[np.ndarray, "2 ..."]:
         """Returns the positions of the last gamma proved too small, and the first enough."""
-        short = np.where(lower > epsilons[..., None], np.arange(len(gammas)), -1).max(axis=-1)
-        return np.stack([short, (upper > epsilons[..., None]).sum(axis=-1)])
+        places = np.arange(len(curve.gammas))
+        short = np.where(curve.lower > epsilons[..., None], places, -1).max(axis=-1)
+        return np.stack([short, (curve.upper > epsilons[..., None]).sum(axis=-1)])
 
-    def intervals(*curve: Float[np.ndarray, " gammas"]) -> Int[np.ndarray, " intervals"]:
-        short, enough = ends(*curve)
+    def intervals(curve: _Curve) -> Int[np.ndarray, " intervals"]:
+        short, enough = ends(curve)
         return np.append(short, enough - 1)
 
     curve, covers = _zoomed(search, intervals)
-    short, enough = ends(*curve)
-    gammas = np.concatenate([[0], curve[0], [np.inf]])
+    short, enough = ends(curve)
+    gammas = np.concatenate([[0], curve.gammas, [np.inf]])
     free = search.upper_bounds(np.inf, None)["minimax loss"] <= epsilons
     free &= not search.evaluator.models.replicates()  # that loss leaves out the sampling error
     upper = np.where(free, 0, gammas[enough + 1])[()]
@@ -195,11 +202,7 @@ def best_gamma(
         rounds: The horizon :math:`T`: a whole number from 1 to 1e12, or an array of them.
         goal: One of `jd.goals`.
         delta: The probability with which the guarantee may fail.
-        starts: The number of starting references for the gradient ascent, as in `worst_case_dec`.
-        steps: The number of steps from each start. Zero skips the ascent.
-        seed: The seed that draws the starts.
-        device: The device to compute on, as in `run`.
-        memory: The memory budget, as in `dec`.
+        starts, steps, seed, device, memory: As in `worst_case_dec`.
 
     Returns:
         A `BestGamma`, with the shape of `rounds`. Its `bound` is a proved upper bound.
@@ -217,8 +220,9 @@ def best_gamma(
     """
     horizons = checks.integers("rounds", rounds, least=1, most=10**12)
     delta = checks.number("delta", checks.probability("delta", delta))
-    ascent = checked_ascent(starts, steps, seed)
-    search = dec_search(models, goal, "rl", False, ascent, 1e-3, device, memory)
+    ascent = Ascent.checked(starts, steps, seed)
+    options = DecOptions.checked(goal, "rl", False, Resources.checked(device, memory))
+    search = dec_search(models, options, ascent, 1e-3)
     try:
         constant = E2D(1, goal=goal).estimation_price(search.evaluator.models)
     except ValueError as obstacle:
@@ -228,45 +232,35 @@ def best_gamma(
         ) from None
     price = max(float(constant), _THEOREM_9_CONSTANT) * np.log(search.evaluator.size / delta)
 
-    def bounds(
-        gammas: Float[np.ndarray, " gammas"],
-        lower: Float[np.ndarray, " gammas"],
-        upper: Float[np.ndarray, " gammas"],
-    ) -> Float[np.ndarray, "2 *batch gammas"]:
+    def bounds(curve: _Curve) -> Float[np.ndarray, "2 *batch gammas"]:
         """Returns the theorem's bound from the upper bounds, and then from the lower."""
-        return np.stack(
-            [horizons[..., None] * dec + price * gammas for dec in (upper, lower.clip(0))]
-        )
+        decs = curve.upper, curve.lower.clip(0)
+        return np.stack([horizons[..., None] * dec + price * curve.gammas for dec in decs])
 
-    def intervals(*curve: Float[np.ndarray, " gammas"]) -> Int[np.ndarray, " intervals"]:
-        best = bounds(*curve).argmin(axis=-1)
+    def intervals(curve: _Curve) -> Int[np.ndarray, " intervals"]:
+        best = bounds(curve).argmin(axis=-1)
         return np.append(best - 1, best)
 
     curve, _ = _zoomed(search, intervals, rounds=2)
-    found = bounds(*curve)
-    gammas, least = curve[0][found.argmin(axis=-1)], found.min(axis=-1)
+    found = bounds(curve)
+    gammas, least = curve.gammas[found.argmin(axis=-1)], found.min(axis=-1)
     least = least / horizons if goal.separate_output else least
     return BestGamma(gammas[0], least[0], gammas[1], least[1])
 
 
 def _zoomed(
-    search: Search, intervals: Callable[..., np.ndarray], rounds: int = _ROUNDS
-) -> tuple[Float[np.ndarray, "3 gammas"], str | None]:
-    """Returns rows of gammas in order, of lower and of upper bounds, and what those cover.
-
-    `intervals` takes those rows, and returns the positions after which to look closer.
-    """
+    search: Search, intervals: Callable[[_Curve], np.ndarray], rounds: int = _ROUNDS
+) -> tuple[_Curve, str | None]:
+    """Returns the curve, and what it covers. `intervals` says after which gammas to look closer."""
     curve, fresh = np.zeros((3, 0)), _FIRST_GAMMAS
     for _ in range(rounds + 1):
-        found = search.without_warnings(fresh)
-        if search.evaluator.models.replicates():
-            found = worst_case_with_sampling_error(search, fresh, found)
+        found = worst_case_with_sampling_error(search, fresh, search.without_warnings(fresh))
         curve = np.hstack([curve, [fresh, found.lower, found.upper]])
         curve = curve[:, curve[0].argsort()]
         curve[1] = np.maximum.accumulate(curve[1, ::-1])[::-1]
         curve[2] = np.minimum.accumulate(curve[2])
-        after = np.intersect1d(intervals(*curve), np.arange(curve.shape[1] - 1))
+        after = np.intersect1d(intervals(_Curve(*curve)), np.arange(curve.shape[1] - 1))
         if not len(after):
             break
         fresh = np.geomspace(curve[0, after], curve[0, after + 1], _POINTS + 2)[1:-1].ravel()
-    return curve, found.covers
+    return _Curve(*curve), found.covers

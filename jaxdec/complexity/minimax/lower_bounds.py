@@ -1,34 +1,40 @@
-"""A lower bound for every algorithm, from Donsker and Varadhan's inequality.
+"""Lower bounds on the minimax regret, from a change of measure or from two models."""
 
-Let p be an algorithm's average play over T rounds under a reference R, and let g be model M's gaps,
-cut off at a cap c. If its expected regret on M is at most T q, then for every slope s > 0,
-
-    s E_p[g] / c - T E_p[KL(R, M)] <= log(1 + (e^s - 1) q / c).
-
-The right side is concave in q, so its tangent at any level bounds it. That turns each (M, c, s)
-into a linear lower bound on q, and a row of one game. Any set of rows gives a valid bound. The
-search adds the rows that the current p violates, and moves the level to the game's value. It then
-moves R to the blend that the adversary's weights favour, which raises every column's payoff.
-"""
-
+import itertools
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from jaxdec.complexity.gap_table import ULP, GapTable, evenly_spaced, point_masses
+from jaxdec.complexity.all_policies import recursions
+from jaxdec.complexity.all_policies.problem import Problem
+from jaxdec.complexity.gap_table import ULP, GapTable
+from jaxdec.complexity.references import evenly_spaced, point_masses
 from jaxdec.solvers.padded import solve_padded
 
-_CAP_QUANTILES = (0, 0.25, 0.5, 1)
-_MIN_SLOPE, _MAX_SLOPE = 1e-3, 64
-_POOL, _MAX_TURNS, _TURNS_BEFORE_MOVING = 128, 48, 10
-_ACCURACY = 2e-3
-# A search stops once it is this far below a bound that is already known.
-_HOPELESS = 0.02
-_MIN_LEVEL, _LARGEST_KL = 1e-30, 1e100
-_SCREENED_ENTRIES, _MIN_SCREENED, _MAX_SCREENED, _STARTS = 2**21, 4, 128, 2
-_EXPLORATION = np.geomspace(1e-9, 1, 10)
+_CAP_QUANTILES = (0, 0.25, 0.5, 1)  # of a model's positive gaps
+_MIN_SLOPE = 1e-3
+_MAX_SLOPE = 64
+_POOL = 128  # the rows of a game, half of which are replaced in each turn
+_MAX_TURNS = 48
+_TURNS_BEFORE_MOVING = 10
+_ACCURACY = 2e-3  # as a share of the level
+_HOPELESS = 0.02  # a search stops at this share of a bound that is already known
+_MIN_LEVEL = 1e-30
+_LARGEST_KL = 1e100
+# The point masses that get a quick look have so many entries in all, within these limits.
+_SCREENED_ENTRIES = 2**21
+_MIN_SCREENED = 4
+_MAX_SCREENED = 128
+_STARTS = 2  # the search starts from so many of them
+_EXPLORATION = np.geomspace(1e-9, 1, 10)  # the shares of uniform play by which they are judged
+
+_MAX_REFERENCES = 64  # the models that may come first in a pair
+_MAX_PAIRS = 32
+_BEAM_ENTRIES = 2**16
+_BLOCKS = 2048  # of rounds, over which a pair's loss is summed
 
 
 class Witness(NamedTuple):
@@ -45,7 +51,20 @@ class _Rows(NamedTuple):
 
 
 class ChangeOfMeasure:
-    """Searches for the reference and the rows that prove most, at one horizon after another."""
+    """Searches for the best bound from Donsker and Varadhan's inequality, horizon by horizon.
+
+    Let p be an algorithm's average play over T rounds under a reference R, and let g be model M's
+    gaps, cut off at a cap c. If its expected regret on M is at most T q, then for every slope s >
+    0,
+
+        s E_p[g] / c - T E_p[KL(R, M)] <= log(1 + (e^s - 1) q / c).
+
+    The right side is concave in q, so its tangent at any level bounds it. That turns each (M, c, s)
+    into a linear lower bound on q, and a row of one game. Any set of rows gives a valid bound. The
+    search adds the rows that the current p violates, and moves the level to the game's value. It
+    then moves R to the blend that the adversary's weights favour, which raises every column's
+    payoff.
+    """
 
     def __init__(self, table: GapTable) -> None:
         self.table, (size, policies) = table, table.gaps.shape
@@ -173,3 +192,71 @@ class ChangeOfMeasure:
 def _logit(shares: Float[np.ndarray, " *shape"]) -> Float[np.ndarray, " *shape"]:
     shares = shares.clip(_MIN_LEVEL, 1 - 1e-6)
     return np.log(shares) - np.log1p(-shares)
+
+
+class Pair(NamedTuple):
+    """Two models, the least total of a policy's gaps in them, and the most that it can show.
+
+    They give Le Cam's bound, which holds for all Markov policies of MDPs. Let every policy's gaps
+    in two models total at least d, and let every episode have an affinity of at least a between
+    them. After t episodes, the two laws of the history are within sqrt(1 - a^(2t)) in total
+    variation. So whatever is chosen next loses at least d (1 - sqrt(1 - a^(2t))) / 2 on average
+    over the two models.
+    """
+
+    models: tuple[int, int]
+    gaps: float
+    squared_hellinger: float
+
+    def loss(self, rounds: int, is_pac: bool) -> float:
+        """Returns the bound on the total regret, or on the recommendation's gap."""
+        if is_pac:
+            return float(self._next_loss(np.array(rounds)))
+        # A round loses no less than any later one, so each block is counted at its last round.
+        ends = np.unique(np.geomspace(1, rounds, _BLOCKS).round().clip(max=rounds))
+        return float(np.diff(ends, prepend=0) @ self._next_loss(ends - 1))
+
+    def _next_loss(self, seen: Float[np.ndarray, "..."]) -> Float[np.ndarray, "..."]:
+        overlap = np.exp(2 * seen * math.log1p(-min(self.squared_hellinger / 2, 1 - ULP)))
+        # What is left of the affinity at the cap is rounding, so it is taken off.
+        overlap = (overlap - (seen > 0) * 8 * ULP).clip(0)
+        return self.gaps / 2 * overlap / (1 + np.sqrt(1 - overlap)) * (1 - 1e-9)
+
+
+def hard_pairs(
+    problem: Problem, table: GapTable, horizons: Int[np.ndarray, " horizons"]
+) -> list[Pair]:
+    """Returns the pairs that look hardest on the list, with bounds that hold for all policies."""
+    chosen: dict[tuple[int, int], None] = {}
+    for pair in itertools.chain(*zip(*_rankings(table, horizons), strict=True)):
+        if len(chosen) < _MAX_PAIRS and pair[0] != pair[1]:
+            chosen[min(pair), max(pair)] = None
+    return [_certified(problem, *pair) for pair in chosen]
+
+
+def _rankings(
+    table: GapTable, horizons: Int[np.ndarray, " horizons"]
+) -> Iterator[list[tuple[int, int]]]:
+    """Yields the pairs for each horizon, hardest first."""
+    size = len(table.gaps)
+    references = evenly_spaced(size, _MAX_REFERENCES)
+    distances = table.hellinger_bounds(point_masses(references, size))[1].max(axis=-1)
+    gaps = np.array([(table.gaps + table.gaps[model]).min(axis=1) for model in references])
+    for rounds in horizons.astype(float):
+        scores = (
+            gaps * np.exp(-rounds * distances) if table.is_pac else gaps / (1 / rounds + distances)
+        )
+        rows, columns = np.divmod(np.argsort(-scores, axis=None)[: 2 * _MAX_PAIRS], size)
+        yield list(zip(references[rows].tolist(), columns.tolist(), strict=True))
+
+
+def _certified(problem: Problem, first: int, second: int) -> Pair:
+    models, masses = problem.models, point_masses(np.array([first, second]), len(problem.models))
+    # With one pair there is one recursion, whose best policy is found by planning.
+    distance = problem.search_for(recursions.divergences(models, "hellinger", *masses), 2).ceiling
+    values = recursions.values(models, np.asarray(models.rewards), masses.sum(axis=0))
+    search = problem.search_for([values], 2)
+    starts = np.asarray(models.policies[:1]).argmax(axis=-1)
+    reply = search.search(0, starts, max(_BEAM_ENTRIES // search.node_size, 1))
+    gaps = problem.optima[[first, second]].sum() - 2 * problem.optimum_error - reply.bound
+    return Pair((first, second), max(float(gaps), 0), distance)
