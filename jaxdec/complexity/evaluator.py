@@ -176,7 +176,7 @@ class TinyEvaluator(Evaluator[Objective]):
             outputs = np.array([self.problem.goal.output(x, policies) for x in found.p])
         found = found.replace(p=found.p[:, :policies], output=outputs)
         found = jax.tree.map(lambda leaf: leaf.reshape(shape + leaf.shape[1:])[()], found)
-        return found.replace(policies=self.models.policy_list())
+        return found.replace(policies=self.models.policy_list(), covers=coverage(self.models))
 
 
 def upper_value(payoff: Float[np.ndarray, "rows columns"], resources: Resources) -> float:
