@@ -221,7 +221,8 @@ def _dig_evaluator(
         models = air.decision_class(checked_class("models", models), divergence, off_policy)
         groups = air.infosets_for(models, infosets, divergence)
         tables = air.DigDecTables.of(models, groups, error, divergence, checked_bound(bound))
-    return Evaluator(tables, models, Footprint(0, tables.solver_bytes()), resources), groups
+    footprint = Footprint(0, tables.solver_bytes())
+    return Evaluator(tables, models, tables.reference_size, footprint, resources), groups
 
 
 def _optimistic_evaluator(
@@ -236,7 +237,8 @@ def _optimistic_evaluator(
     with resources.in_use():
         models = air.decision_class(checked_class("models", models), "posterior", off_policy)
         tables = optimistic_dec_tables(models, infosets, error, residual_bound=bound)
-    return Evaluator(tables, models, Footprint(0, tables.solver_bytes()), resources)
+    footprint = Footprint(0, tables.solver_bytes())
+    return Evaluator(tables, models, tables.reference_size, footprint, resources)
 
 
 def _weights(reference: object, count: int) -> Float[np.ndarray, "*batch infosets"]:

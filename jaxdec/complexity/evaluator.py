@@ -46,19 +46,16 @@ class Evaluator(Generic[Problem]):
     Attributes:
         problem: The coefficient's tables.
         models: The class over the goal's decisions.
+        size: How many weights a reference has.
         footprint: The memory of one solve.
         resources: The devices and the memory budget.
     """
 
     problem: Problem
     models: ModelClass
+    size: int
     footprint: Footprint
     resources: Resources
-
-    @property
-    def size(self) -> int:
-        """How many weights a reference has."""
-        return self.problem.reference_size
 
     def solve(
         self,
@@ -116,7 +113,7 @@ class DecOptions:
             streamed = can_stream(models, self.goal, self.divergence)
             footprint = checked_footprint(models, layout, layout.solver_bytes(), streamed=streamed)
             objective = _prepare(self.resources.place_class(models), *settings)
-        return Evaluator(objective, models, footprint, self.resources)
+        return Evaluator(objective, models, len(models), footprint, self.resources)
 
     def evaluator_for(
         self, models: ModelClass, games: int, references: Float[np.ndarray, "... models"]

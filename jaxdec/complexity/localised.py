@@ -144,7 +144,8 @@ def localised_dec(
     shape = checks.batch_shape(gamma=gammas.shape, radius=radii.shape)
     size, references = len(models), reference_numbers(reference, models).tolist()
     evaluator = options.evaluator(options.decision_class(models), reused=False)
-    margins, replicates = GameMargins.of(evaluator), evaluator.models.replicates()
+    replicates = evaluator.models.replicates()
+    margins = GameMargins.of(evaluator) if replicates else None
     with resources.in_use():
         losses, blocks = _losses(evaluator, len(references) * math.prod(shape))
         loss_margin = 0 if margins is None else margins.loss

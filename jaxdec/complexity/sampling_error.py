@@ -55,14 +55,14 @@ class GameMargins(NamedTuple):
     @classmethod
     def of(cls, evaluator: Evaluator[Objective]) -> "GameMargins | None":
         """Returns None unless the ranges of the estimates' terms are known."""
-        objective = evaluator.problem
-        models, goal, sampling = objective.models, objective.goal, objective.models.facts().sampling
+        objective, models, goal = evaluator.problem, evaluator.models, evaluator.problem.goal
         # The margin of a root is for two models, and says nothing of a mixture.
-        is_between_models = not (callable(objective.divergence) or objective.mixture)
-        if sampling is None or not is_between_models or not goal.has_stable_losses():
+        if callable(objective.divergence) or objective.mixture or not goal.has_stable_losses():
             return None
-        root, control = _root_margin(models), models.structure().form(NonlinearControl)
         with evaluator.resources.in_use():
+            if (sampling := models.facts().sampling) is None:
+                return None
+            root, control = _root_margin(models), models.structure().form(NonlinearControl)
             if control is not None and goal.scores_value_gaps():
                 gaps = _gap_bounds(control)
                 return cls(float(abs(gaps - np.asarray(objective.tables)).max()), gaps, root)

@@ -70,7 +70,7 @@ class Structure:
         models, divergence = self.evaluator.models, self.objective.divergence
         with self.evaluator.resources.in_use():
             in_divergence = float(np.max(models.divergence_roundings(divergence)))
-        return 4 * ULP * (models.value_roundings() + in_divergence + 64)
+            return 4 * ULP * (models.value_roundings() + in_divergence + 64)
 
     @cached_property
     def _pairs(self) -> Float[np.ndarray, "references models policies"] | None:
