@@ -1,186 +1,93 @@
 """Certified Decision-Estimation Coefficients, and the learners built on them."""
 
+import ast
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from jaxdec.core.version import VERSION as __version__
+from jaxdec.core.version import VERSION as _VERSION
 
-__all__ = [
-    "Agent",
-    "BatchPlan",
-    "BestGamma",
-    "Bracket",
-    "Comparison",
-    "ConstrainedDec",
-    "ConvergenceWarning",
-    "Environment",
-    "Equilibrium",
-    "GravesLai",
-    "Infosets",
-    "LearnedEquilibria",
-    "LocalisedDec",
-    "MinimaxBound",
-    "MinimaxRegret",
-    "MisfitWarning",
-    "OffPolicyValue",
-    "RevealingCoefficient",
-    "RuledOutWarning",
-    "Runs",
-    "SampleComplexity",
-    "Solution",
-    "WorstCase",
-    "__version__",
-    "adversaries",
-    "best_gamma",
-    "check",
-    "compare",
-    "constrained_dec",
-    "dec",
-    "dig_dec",
-    "equilibrium",
-    "equilibrium_gap",
-    "estimators",
-    "goals",
-    "graves_lai",
-    "infosets",
-    "learn_equilibrium",
-    "learners",
-    "load",
-    "localised_dec",
-    "measures",
-    "minimax_lower_bound",
-    "minimax_regret",
-    "models",
-    "off_policy_value",
-    "optimistic_dec",
-    "oracles",
-    "plan_batch",
-    "plots",
-    "pure",
-    "revealing_coefficient",
-    "run",
-    "sample_complexity",
-    "solve_game",
-    "worst_case_dec",
-    "worst_case_dig_dec",
-    "worst_case_optimistic_dec",
-]
+__version__ = _VERSION
 
-# A name is imported when it is first used, so that the command line starts without JAX. The public
-# names that have no entry here are modules.
-_HOMES = {
-    "Agent": "agents.agent",
-    "BatchPlan": "analysis.batch_plans.plan",
-    "plan_batch": "analysis.batch_plans.plan",
-    "compare": "analysis.compare",
-    "Comparison": "analysis.comparison",
-    "OffPolicyValue": "analysis.off_policy.value",
-    "off_policy_value": "analysis.off_policy.value",
-    "ConstrainedDec": "complexity.constrained.dec",
-    "constrained_dec": "complexity.constrained.dec",
-    "dec": "complexity.dec",
-    "dig_dec": "complexity.dig_dec",
-    "optimistic_dec": "complexity.dig_dec",
-    "Equilibrium": "complexity.equilibria",
-    "equilibrium": "complexity.equilibria",
-    "equilibrium_gap": "complexity.equilibria",
-    "LocalisedDec": "complexity.localised",
-    "MinimaxBound": "complexity.localised",
-    "localised_dec": "complexity.localised",
-    "minimax_lower_bound": "complexity.localised",
-    "GravesLai": "complexity.minimax.graves_lai",
-    "graves_lai": "complexity.minimax.graves_lai",
-    "MinimaxRegret": "complexity.minimax.regret",
-    "minimax_regret": "complexity.minimax.regret",
-    "RevealingCoefficient": "complexity.revealing",
-    "revealing_coefficient": "complexity.revealing",
-    "worst_case_dec": "complexity.worst_case.dec",
-    "worst_case_dig_dec": "complexity.worst_case.model_free",
-    "worst_case_optimistic_dec": "complexity.worst_case.model_free",
-    "WorstCase": "complexity.worst_case.search",
-    "BestGamma": "complexity.worst_case.tuning",
-    "SampleComplexity": "complexity.worst_case.tuning",
-    "best_gamma": "complexity.worst_case.tuning",
-    "sample_complexity": "complexity.worst_case.tuning",
-    "check": "contracts.check",
-    "Bracket": "core.bracket",
-    "ConvergenceWarning": "core.warnings",
-    "MisfitWarning": "core.warnings",
-    "RuledOutWarning": "core.warnings",
-    "Infosets": "objectives.model_free.infosets",
-    "infosets": "objectives.model_free.infosets",
-    "Runs": "results.runs",
-    "Environment": "rounds.environment",
-    "LearnedEquilibria": "runs.equilibria",
-    "learn_equilibrium": "runs.equilibria",
-    "run": "runs.run",
-    "solve_game": "solvers.eager",
-    "Solution": "solvers.solution",
-    "load": "storage.loading",
-}
-
+# These are the public names. Type checkers read the imports as they stand. A program carries one
+# out only when it first uses the name, so that the command line starts without JAX.
 if TYPE_CHECKING:
-    from jaxdec import (
-        adversaries,
-        estimators,
-        goals,
-        learners,
-        measures,
-        models,
-        oracles,
-        plots,
-        pure,
-    )
-    from jaxdec.agents.agent import Agent
-    from jaxdec.analysis.batch_plans.plan import BatchPlan, plan_batch
-    from jaxdec.analysis.compare import compare
-    from jaxdec.analysis.comparison import Comparison
-    from jaxdec.analysis.off_policy.value import OffPolicyValue, off_policy_value
-    from jaxdec.complexity.constrained.dec import ConstrainedDec, constrained_dec
-    from jaxdec.complexity.dec import dec
-    from jaxdec.complexity.dig_dec import dig_dec, optimistic_dec
-    from jaxdec.complexity.equilibria import Equilibrium, equilibrium, equilibrium_gap
-    from jaxdec.complexity.localised import (
-        LocalisedDec,
-        MinimaxBound,
-        localised_dec,
-        minimax_lower_bound,
-    )
-    from jaxdec.complexity.minimax.graves_lai import GravesLai, graves_lai
-    from jaxdec.complexity.minimax.regret import MinimaxRegret, minimax_regret
-    from jaxdec.complexity.revealing import RevealingCoefficient, revealing_coefficient
-    from jaxdec.complexity.worst_case.dec import worst_case_dec
+    from jaxdec import adversaries as adversaries
+    from jaxdec import estimators as estimators
+    from jaxdec import goals as goals
+    from jaxdec import learners as learners
+    from jaxdec import measures as measures
+    from jaxdec import models as models
+    from jaxdec import oracles as oracles
+    from jaxdec import plots as plots
+    from jaxdec import pure as pure
+    from jaxdec.agents.agent import Agent as Agent
+    from jaxdec.analysis.batch_plan import BatchPlan as BatchPlan
+    from jaxdec.analysis.batch_plan import plan_batch as plan_batch
+    from jaxdec.analysis.compare import compare as compare
+    from jaxdec.analysis.comparison import Comparison as Comparison
+    from jaxdec.analysis.off_policy.value import OffPolicyValue as OffPolicyValue
+    from jaxdec.analysis.off_policy.value import off_policy_value as off_policy_value
+    from jaxdec.complexity.constrained.dec import ConstrainedDec as ConstrainedDec
+    from jaxdec.complexity.constrained.dec import constrained_dec as constrained_dec
+    from jaxdec.complexity.dec import dec as dec
+    from jaxdec.complexity.dig_dec import dig_dec as dig_dec
+    from jaxdec.complexity.dig_dec import optimistic_dec as optimistic_dec
+    from jaxdec.complexity.equilibria import Equilibrium as Equilibrium
+    from jaxdec.complexity.equilibria import equilibrium as equilibrium
+    from jaxdec.complexity.equilibria import equilibrium_gap as equilibrium_gap
+    from jaxdec.complexity.localised import LocalisedDec as LocalisedDec
+    from jaxdec.complexity.localised import MinimaxBound as MinimaxBound
+    from jaxdec.complexity.localised import localised_dec as localised_dec
+    from jaxdec.complexity.localised import minimax_lower_bound as minimax_lower_bound
+    from jaxdec.complexity.minimax.graves_lai import GravesLai as GravesLai
+    from jaxdec.complexity.minimax.graves_lai import graves_lai as graves_lai
+    from jaxdec.complexity.minimax.regret import MinimaxRegret as MinimaxRegret
+    from jaxdec.complexity.minimax.regret import minimax_regret as minimax_regret
+    from jaxdec.complexity.revealing import RevealingCoefficient as RevealingCoefficient
+    from jaxdec.complexity.revealing import revealing_coefficient as revealing_coefficient
+    from jaxdec.complexity.worst_case.dec import worst_case_dec as worst_case_dec
+    from jaxdec.complexity.worst_case.model_free import worst_case_dig_dec as worst_case_dig_dec
     from jaxdec.complexity.worst_case.model_free import (
-        worst_case_dig_dec,
-        worst_case_optimistic_dec,
+        worst_case_optimistic_dec as worst_case_optimistic_dec,
     )
-    from jaxdec.complexity.worst_case.search import WorstCase
-    from jaxdec.complexity.worst_case.tuning import (
-        BestGamma,
-        SampleComplexity,
-        best_gamma,
-        sample_complexity,
-    )
-    from jaxdec.contracts.check import check
-    from jaxdec.core.bracket import Bracket
-    from jaxdec.core.warnings import ConvergenceWarning, MisfitWarning, RuledOutWarning
-    from jaxdec.objectives.model_free.infosets import Infosets, infosets
-    from jaxdec.results.runs import Runs
-    from jaxdec.rounds.environment import Environment
-    from jaxdec.runs.equilibria import LearnedEquilibria, learn_equilibrium
-    from jaxdec.runs.run import run
-    from jaxdec.solvers.eager import solve_game
-    from jaxdec.solvers.solution import Solution
-    from jaxdec.storage.loading import load
+    from jaxdec.complexity.worst_case.search import WorstCase as WorstCase
+    from jaxdec.complexity.worst_case.tuning import BestGamma as BestGamma
+    from jaxdec.complexity.worst_case.tuning import SampleComplexity as SampleComplexity
+    from jaxdec.complexity.worst_case.tuning import best_gamma as best_gamma
+    from jaxdec.complexity.worst_case.tuning import sample_complexity as sample_complexity
+    from jaxdec.contracts.check import check as check
+    from jaxdec.core.bracket import Bracket as Bracket
+    from jaxdec.core.warnings import ConvergenceWarning as ConvergenceWarning
+    from jaxdec.core.warnings import MisfitWarning as MisfitWarning
+    from jaxdec.core.warnings import RuledOutWarning as RuledOutWarning
+    from jaxdec.objectives.model_free.infosets import Infosets as Infosets
+    from jaxdec.objectives.model_free.infosets import infosets as infosets
+    from jaxdec.results.runs import Runs as Runs
+    from jaxdec.rounds.environment import Environment as Environment
+    from jaxdec.runs.equilibria import LearnedEquilibria as LearnedEquilibria
+    from jaxdec.runs.equilibria import learn_equilibrium as learn_equilibrium
+    from jaxdec.runs.run import run as run
+    from jaxdec.solvers.eager import solve_game as solve_game
+    from jaxdec.solvers.solution import Solution as Solution
+    from jaxdec.storage.loading import load as load
 else:
 
+    def _read_homes() -> dict[str, str]:
+        """Returns the module of each name that is imported above."""
+        statements = ast.parse(Path(__file__).read_bytes()).body
+        imports = next(node.body for node in statements if isinstance(node, ast.If))
+        return {alias.name: node.module for node in imports for alias in node.names}
+
+    _HOMES = _read_homes()
+    __all__ = sorted([*_HOMES, "__version__"])
+
     def __getattr__(name: str) -> object:
-        if name in _HOMES:
-            globals()[name] = getattr(import_module(f"jaxdec.{_HOMES[name]}"), name)
-        elif name in __all__ and name not in globals():
-            import_module(f"jaxdec.{name}")
-        if name not in globals():
+        if name not in _HOMES:
             raise AttributeError(f"module 'jaxdec' has no attribute {name!r}")
+        if _HOMES[name] == "jaxdec":
+            return import_module(f"jaxdec.{name}")
+        globals()[name] = getattr(import_module(_HOMES[name]), name)
         return globals()[name]
 
     def __dir__() -> list[str]:

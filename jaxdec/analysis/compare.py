@@ -305,10 +305,11 @@ def _notes(
         "seeds may not.": any(pair.standard_error == 0 for pair in pairs),
         "Values are Monte Carlo estimates, and the intervals leave out that error.": is_sampled,
     }
+    noun = "seed" if seeds == "1" else "seeds"
     return (
         f"Mean difference in {_QUANTITIES[field]} at round {round:,}, learner minus baseline, "
-        f"paired over {seeds} seed{'s' * (seeds != '1')}. The learner wins a seed in which it has "
-        "less. Worst is the largest value in any seed. Of two numbers, the learner's is first.",
+        f"paired over {seeds} {noun}. The learner wins a seed in which it has less. Worst is the "
+        "largest value in any seed. Of two numbers, the learner's is first.",
         method,
         blind_spot,
         *(note for note, applies in cautions.items() if applies),

@@ -14,7 +14,8 @@ from typing import Any, get_args
 import jaxdec as jd
 from jaxdec import goals, models
 from jaxdec.cli.continuous import posterior_counts
-from jaxdec.cli.files import read_arrays, unread_format
+from jaxdec.cli.files import parsed_toml, read_arrays, read_text, unread_format
+from jaxdec.cli.options import ClassOptions
 from jaxdec.cli.tables.counts import read_counts
 from jaxdec.cli.tables.labelled import read_labelled
 from jaxdec.cli.tables.means import read_means
@@ -24,6 +25,7 @@ from jaxdec.models.covers.base import Cover
 
 Table = dict[str, Any]  # as TOML gives it: each constructor validates its values
 
+# Public names that no table can describe, as they are records or need a function.
 _NOT_KINDS = (
     "Decision",
     "History",
@@ -35,6 +37,33 @@ _NOT_KINDS = (
     "nonlinear_control",
 )
 _CONTINUOUS_KINDS = (models.beta_bernoulli, models.dirichlet_mdp, models.linear_gaussian)
+
+
+def read_class(options: ClassOptions) -> models.ModelClass | models.ContinuousClass:
+    """Returns the class in a command's file, as its options describe it."""
+    settings = options.class_settings()
+    if not options.is_toml:
+        return build_models(settings | {"file": str(options.file)}, Path(), from_command_line=True)
+    if not (misplaced := settings.keys() - {"size", "seed"}):
+        built = read_models(options.file)
+        if isinstance(built, models.ContinuousClass):
+            return _sampled(built, settings)
+        if not settings:
+            return built
+    key = min(misplaced or settings)
+    raise ValueError(
+        f"--{key.replace('_', '-')} does not apply to a TOML file. Put it under [models], as {key}."
+    )
+
+
+def read_models(path: Path) -> models.ModelClass | models.ContinuousClass:
+    """Returns the class in a TOML file's [models] table."""
+    text = read_text(path)
+    with located(str(path)):
+        table = parsed_toml(text).get("models")
+        checks.instance("[models]", table, dict, "a table")
+    with located(f"{path}: [models]"):
+        return build_models(dict(table or {}), path.parent)
 
 
 def build_models(
@@ -69,7 +98,7 @@ def build_problem(
     table["kind"] = table.get("kind") or _family_taking(set(table) - {"kind"})
     if _folded(table["kind"]) in (_folded(kind.__name__) for kind in _CONTINUOUS_KINDS):
         sample: Table = {key: table.pop(key) for key in ("size", "seed") if key in table}
-        return sampled(_build(models, table), sample)
+        return _sampled(_build(models, table), sample)
     built = _build(models, table)
     if not isinstance(built, Cover):
         return built
@@ -78,7 +107,7 @@ def build_problem(
     return built.build()
 
 
-def sampled(
+def _sampled(
     whole: models.ContinuousClass, sample: Table
 ) -> models.ModelClass | models.ContinuousClass:
     """Returns the draws that `sample`'s size and seed ask for, or without them the whole class."""
@@ -181,9 +210,14 @@ def _kinds(module: ModuleType) -> dict[str, Callable[..., object]]:
     return {name: kind for name, kind in public.items() if not inspect.isabstract(kind)}
 
 
-def _required(kind: Callable[..., object]) -> list[str]:
+def _keys(kind: Callable[..., object]) -> dict[str, inspect.Parameter]:
+    """Returns the arguments that a table may give to a constructor, which are its public ones."""
     parameters = inspect.signature(kind).parameters
-    return [name for name, about in parameters.items() if about.default is about.empty]
+    return {name: about for name, about in parameters.items() if not name.startswith("_")}
+
+
+def _required(kind: Callable[..., object]) -> list[str]:
+    return [name for name, about in _keys(kind).items() if about.default is about.empty]
 
 
 def _family_taking(keys: set[str]) -> str:
@@ -212,14 +246,14 @@ def _build(module: ModuleType, table: Table | str) -> Any:
         raise ValueError(f"kind is missing. Give one of {', '.join(kinds)}.")
     asked, spellings = arguments.pop("kind"), {_folded(name): name for name in kinds}
     name = checks.choice("kind", spellings.get(_folded(asked), asked), list(kinds))
-    accepted = list(inspect.signature(kinds[name]).parameters)
+    accepted = _keys(kinds[name])
     for key in arguments:
         if key not in accepted:
             listed = f" It takes {', '.join(accepted) or 'no arguments'}."
             raise ValueError(f"{name} has no key {key!r}.{checks.hint(key, accepted) or listed}")
     for key in _required(kinds[name]):
         # TOML has no None.
-        if type(None) in get_args(inspect.signature(kinds[name]).parameters[key].annotation):
+        if type(None) in get_args(accepted[key].annotation):
             arguments.setdefault(key, None)
         if key not in arguments:
             raise ValueError(f"{key} is missing, and {name} needs it.")

@@ -1,220 +1,109 @@
-"""The commands that measure a class.
+"""`jaxdec dec` and `jaxdec dig-dec`: a coefficient's brackets at one reference."""
 
-Each imports what it needs when it runs, so that --help loads no JAX. The options that describe the
-class reach `read_class` through the context.
-"""
-
+import json
+import math
 import sys
+import textwrap
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
 
-import typer
+import numpy as np
+from jaxtyping import Float
 
 import jaxdec as jd
-from jaxdec.cli import options
+from jaxdec.cli import output
+from jaxdec.cli.builders import build_goal, read_class
+from jaxdec.cli.cache import use_compilation_cache
+from jaxdec.cli.continuous import finite_class, reference_parameters
+from jaxdec.cli.options import Dec, DigDec, given, numbers
+from jaxdec.goals import Goal
+from jaxdec.models import ContinuousClass, ModelClass
+from jaxdec.models.bandits.duels import Duels, pair_names
+from jaxdec.models.coverage import ALL_POLICIES
+from jaxdec.objectives.model_free.air import infosets_for
+from jaxdec.solvers.solution import Solution
+
+Names = tuple[str, ...] | None
+
+_DIGITS = 10
+_POLICIES_SHOWN = 3
+_PLAYED = "p (heaviest policies)"
+_NEGATIVE_NOTE = (
+    "A negative value is no error. At a spread-out reference every model is far from most of the "
+    "others, so the information gained outweighs the regret. The papers' dec(M) is the largest "
+    "value over all references and is never negative. For a point mass, try --reference 0."
+)
 
 
-@options.also_takes(options.TABLE_OPTIONS, options.COUNT_OPTIONS)
-def dec(
-    context: typer.Context,
-    file: options.ClassFile,
-    gamma: options.Numbers,
-    reference: Annotated[
-        str | None,
-        typer.Option(
-            help="'uniform' (the default), or a model's number or name. For a continuous class, "
-            "'mean' (the default), or a model's parameters with commas."
-        ),
-    ] = None,
-    json: Annotated[bool, typer.Option("--json", help="Print an object for each gamma.")] = False,
-    goal: Annotated[
-        str, typer.Option(help="regret, pac, reward-free, model-estimation or preference.")
-    ] = "regret",
-    reward_class: options.RewardClass = None,
-    comparison: options.Comparison = None,
-    horizon: options.Horizon = None,
-    rescale: options.Rescale = False,
-    divergence: Annotated[str, typer.Option(help="'rl' or 'hellinger'.")] = "rl",
-    mixture: Annotated[
-        bool, typer.Option("--mixture", help="Measure to the reference's mixture.")
-    ] = False,
-    policies: options.Policies = None,
-    search_budget: options.SearchBudget = None,
-    norm_bound: options.NormBound = None,
-    solver: Annotated[
-        str, typer.Option(help="auto, pivoting, interior_point or (plain_)mirror_descent.")
-    ] = "auto",
-    atol: Annotated[float | None, typer.Option(help="The widest bracket to accept.")] = None,
-    rtol: Annotated[float | None, typer.Option(help="The same, as a share of the value.")] = None,
-    max_steps: Annotated[int | None, typer.Option(help="The most steps for one game.")] = None,
-    device: options.Device = None,
-    memory: options.Memory = None,
-    sigma: options.Sigma = None,
-    **reading: Any,
-) -> None:
-    """Bracket the DEC of the class in FILE."""
-    from jaxdec.cli import continuous, output
-    from jaxdec.cli.builders import build_goal
-    from jaxdec.cli.cache import use_compilation_cache
-    from jaxdec.cli.experiment import read_class
-
+def dec(options: Dec) -> None:
     use_compilation_cache()
-    gammas = options.numbers("--gamma", gamma)
-    models = read_class(file, context.params)
-    goal_settings = options.given(kind=goal, comparison=comparison)
-    built_goal = build_goal(goal_settings | options.reward_settings(reward_class, rescale), Path())
-    if policies == "all":
-        continuous.finite_class(models, "--policies all")
-    if not built_goal.scores_value_gaps():
-        continuous.finite_class(models, f"--goal {goal}")
+    gammas, models = numbers("--gamma", options.gamma), read_class(options)
+    goal_settings = given(kind=options.goal, comparison=options.comparison)
+    goal = build_goal(goal_settings | options.reward_settings(), Path())
+    if options.policies == "all":
+        finite_class(models, "--policies all")
+    if not goal.scores_value_gaps():
+        finite_class(models, f"--goal {options.goal}")
     solve = partial(
         jd.dec,
-        goal=built_goal,
-        divergence=divergence,
-        mixture=mixture,
-        norm_bound=norm_bound,
-        policies=policies,
-        search_budget=search_budget,
-        solver=solver,
-        atol=atol,
-        rtol=rtol,
-        max_steps=max_steps,
-        device=device,
-        memory=memory,
+        goal=goal,
+        divergence=options.divergence,
+        mixture=options.mixture,
+        norm_bound=options.norm_bound,
+        policies=options.policies,
+        search_budget=options.search_budget,
+        solver=options.solver,
+        atol=options.atol,
+        rtol=options.rtol,
+        max_steps=options.max_steps,
+        device=options.device,
+        memory=options.memory,
     )
-    if isinstance(models, jd.models.ContinuousClass):
-        parameters = continuous.reference_parameters(reference, models)
-        solution, at_mean = solve(models, gammas, parameters), reference in (None, "mean")
-        if json:
-            print(output.dec_as_json("gamma", gammas, parameters.tolist(), solution))
-        else:
-            print(output.continuous_dec_as_text(models, built_goal, gammas, at_mean, solution))
+    if isinstance(models, ContinuousClass):
+        parameters = reference_parameters(options.reference, models)
+        solution = solve(models, gammas, parameters)
+        if options.json:
+            print(_as_json("gamma", gammas, parameters.tolist(), solution))
+            return
+        used = "the mean model" if options.reference in (None, "mean") else "the model given"
+        print(f"A continuous class, {solution.p.shape[-1]:,} policies. Reference: {used}.\n")
+        columns = _play_columns(solution, goal, models.policy_names, models.policy_names)
+        print(_brackets("gamma", gammas, solution, columns))
         return
-    chosen = _reference("uniform" if reference is None else reference, models)
-    solution = solve(models, gammas, chosen)
-    if json:
-        print(output.dec_as_json("gamma", gammas, chosen, solution))
+    reference = _reference("uniform" if options.reference is None else options.reference, models)
+    solution = solve(models, gammas, reference)
+    if options.json:
+        print(_as_json("gamma", gammas, reference, solution))
     else:
-        decisions = built_goal.decision_class(models)
-        print(output.dec_as_text(decisions, built_goal, gammas, chosen, solution))
-    _print_note(output.sample_note(models), json)
+        _print_dec(goal.decision_class(models), goal, gammas, reference, solution)
+    _print_note(output.sample_note(models), options.json)
 
 
-@options.also_takes(options.TABLE_OPTIONS, options.COUNT_OPTIONS)
-def dig_dec(
-    context: typer.Context,
-    file: options.ClassFile,
-    eta: options.Numbers,
-    reference: Annotated[str, typer.Option(help="'uniform', or an infoset's number.")] = "uniform",
-    json: Annotated[bool, typer.Option("--json", help="Print an object for each eta.")] = False,
-    infosets: Annotated[
-        str | None, typer.Option(help="value_function (the default), best_policy or model.")
-    ] = None,
-    error: Annotated[str, typer.Option(help="average, squared or none.")] = "average",
-    divergence: Annotated[
-        str, typer.Option(help="posterior, kl_only or full_information.")
-    ] = "posterior",
-    device: Annotated[str | None, typer.Option(help="cpu or gpu.")] = None,
-    **reading: Any,
-) -> None:
-    """Bracket the Dig-DEC of the class in FILE. Other settings of a class go in a TOML file."""
-    from jaxdec.cli import output
-    from jaxdec.cli.cache import use_compilation_cache
-    from jaxdec.cli.continuous import finite_class
-    from jaxdec.cli.experiment import read_class
-    from jaxdec.objectives.model_free.air import infosets_for
-
+def dig_dec(options: DigDec) -> None:
     use_compilation_cache()
-    etas = options.numbers("--eta", eta)
-    models = finite_class(read_class(file, context.params), "dig-dec")
-    chosen = int(reference) if reference.isdecimal() else reference
+    etas, models = numbers("--eta", options.eta), finite_class(read_class(options), "dig-dec")
+    reference = int(options.reference) if options.reference.isdecimal() else options.reference
+    infosets, error, divergence = options.infosets, options.error, options.divergence
     solution = jd.dig_dec(
-        models, etas, chosen, infosets, error, divergence=divergence, device=device
+        models, etas, reference, infosets, error, divergence=divergence, device=options.device
     )
-    if json:
-        print(output.dec_as_json("eta", etas, chosen, solution))
+    if options.json:
+        print(_as_json("eta", etas, reference, solution))
     else:
-        groups = infosets_for(models, infosets, divergence)
-        print(output.dig_dec_as_text(models, groups, error != "none", etas, chosen, solution))
-    _print_note(output.sample_note(models, can_be_whole=False), json)
+        groups, (size, policies) = infosets_for(models, infosets, divergence), models.shape
+        heading = f"{size:,} models, {policies:,} listed policies, {len(groups):,} infosets"
+        if error != "none":
+            heading += f", {'' if groups.bellman_complete else 'not '}Bellman complete"
+        used = "uniform over the infosets" if reference == "uniform" else f"infoset {reference}"
+        print(f"{heading}. Reference: {used}.\n")
+        columns = {_PLAYED: [_heaviest(p, models.policy_names) for p in solution.p]}
+        print(_brackets("eta", etas, solution, columns))
+        if np.any(solution.upper < 0):
+            print("\n" + textwrap.fill(_NEGATIVE_NOTE.replace("dec(M)", "dig-dec"), output.WIDTH))
+    _print_note(output.sample_note(models, can_be_whole=False), options.json)
 
 
-@options.also_takes(options.TABLE_OPTIONS, options.COUNT_OPTIONS)
-def report(
-    context: typer.Context,
-    file: options.ClassFile,
-    gamma: Annotated[
-        list[str] | None, typer.Option(help="As for dec. By default, five that suit the class.")
-    ] = None,
-    constrained: Annotated[
-        bool, typer.Option("--constrained", help="Add the constrained DEC, for regret and pac.")
-    ] = False,
-    epsilon: Annotated[
-        list[str] | None,
-        typer.Option(help="Add it at these radii, instead of five that suit the class."),
-    ] = None,
-    json: Annotated[bool, typer.Option("--json", help="Print one object.")] = False,
-    goal: Annotated[
-        list[str] | None, typer.Option(help="As for dec. Repeat it; by default, all that apply.")
-    ] = None,
-    scale: Annotated[
-        float | None,
-        typer.Option(help="For eluder dimensions and the like. By default it suits the class."),
-    ] = None,
-    plot: Annotated[Path, typer.Option(help="Where to save the plot.")] = Path("jaxdec-report.png"),
-    starts: Annotated[int, typer.Option(help="The search's starts, for each gamma.")] = 8,
-    steps: Annotated[
-        int | None,
-        typer.Option(help="Steps from each: 60, or none on up to four models. 0 finds less."),
-    ] = None,
-    policies: options.Policies = None,
-    search_budget: options.SearchBudget = None,
-    norm_bound: options.NormBound = None,
-    reward_class: options.RewardClass = None,
-    comparison: options.Comparison = None,
-    horizon: options.Horizon = None,
-    rescale: options.Rescale = False,
-    device: options.Device = None,
-    memory: options.Memory = None,
-    sigma: options.Sigma = None,
-    **reading: Any,
-) -> None:
-    """Print the worst-case DECs and other measures of the class in FILE, and plot the DECs."""
-    from jaxdec.cli.cache import use_compilation_cache
-    from jaxdec.cli.experiment import read_class
-    from jaxdec.cli.report import Report, SearchOptions, chosen_goals, default_steps
-    from jaxdec.cli.scales import Scales
-
-    use_compilation_cache()
-    gammas, plot = options.numbers("--gamma", gamma or []), options.plot_path(plot)
-    radii = options.numbers("--epsilon", epsilon or [])
-    models = read_class(file, context.params)
-    kinds = [kind for text in goal or [] for kind in text.split(",")]
-    goals = chosen_goals(models, kinds, options.reward_settings(reward_class, rescale), comparison)
-    steps = default_steps(models) if steps is None else steps
-    search = SearchOptions(
-        starts=starts,
-        steps=steps,
-        policies=policies,
-        search_budget=search_budget,
-        norm_bound=norm_bound,
-        device=device,
-        memory=memory,
-    )
-    scales = Scales.chosen(models, gammas, radii, scale)
-    Report(models, scales, search, json).show(
-        goals, plot, asked=bool(kinds), with_constrained=constrained or bool(radii)
-    )
-
-
-def _print_note(note: str | None, json: bool) -> None:
-    """Prints a note after the results, or beside them if they must stay valid JSON."""
-    if note:
-        print(note if json else f"\n{note}", file=sys.stderr if json else sys.stdout)
-
-
-def _reference(text: str, models: "jd.models.ModelClass") -> int | str:
+def _reference(text: str, models: ModelClass) -> int | str:
     """Returns the model's number or name that --reference stands for."""
     names = models.model_names or ()
     if not text.removeprefix("-").isdecimal():
@@ -227,3 +116,107 @@ def _reference(text: str, models: "jd.models.ModelClass") -> int | str:
             "from 0. Give the models names that are not numbers, or number them from 0."
         )
     return text
+
+
+def _as_json(
+    price_name: str,
+    prices: list[float],
+    reference: int | str | list[float],
+    solution: Solution[np.ndarray],
+) -> str:
+    errors = solution.standard_error
+    entries = [
+        {price_name: price, "reference": reference}
+        | {
+            name: output.finite(getattr(solution, name)[index])
+            for name in ("value", "lower", "upper")
+        }
+        | {"converged": bool(solution.converged[index]), "p": solution.p[index].tolist()}
+        | {"output": solution.output[index].tolist()}
+        | ({} if solution.policies is None else {"policies": solution.policies.tolist()})
+        | ({} if errors is None else {"standard_error": output.finite(errors[index])})
+        | {"covers": solution.covers}
+        for index, price in enumerate(prices)
+    ]
+    return json.dumps(entries, indent=1, allow_nan=False)
+
+
+def _print_dec(
+    models: ModelClass,
+    goal: Goal,
+    gammas: list[float],
+    reference: int | str,
+    solution: Solution[np.ndarray],
+) -> None:
+    size, policies = models.shape
+    names, listed = models.policy_names, f"{policies:,} listed policies"
+    if solution.covers == ALL_POLICIES:
+        count = solution.p.shape[-1]
+        listed += f" and {count - policies:,} more found"
+        names = names and names + tuple(f"policy {k}" for k in range(policies, count))
+    if models.structure().form(Duels) is not None:
+        listed = f"{policies:,} ordered pairs of policies"
+        names = names or pair_names(tuple(f"policy {k}" for k in range(math.isqrt(policies))))
+    outputs = names
+    if goal.outputs_model_weights:
+        outputs = models.model_names or tuple(f"model {n}" for n in range(size))
+    columns = _play_columns(solution, goal, names, outputs)
+    if (errors := solution.standard_error) is not None:
+        columns = {"standard error": [f"{error:.2g}" for error in errors]} | columns
+    used = "uniform over the models" if reference == "uniform" else f"model {reference!r}"
+    print(f"{size:,} models, {listed}. Reference: {used}.\n")
+    print(_brackets("gamma", gammas, solution, columns))
+    if solution.policies is not None:
+        print("Rewards total at most 1. To see the policies, add --json.")
+    if np.any(solution.upper < 0):
+        print(
+            "\n" + textwrap.fill(f"{_NEGATIVE_NOTE} For dec(M), use jaxdec report.", output.WIDTH)
+        )
+
+
+def _play_columns(
+    solution: Solution[np.ndarray], goal: Goal, policies: Names, outputs: Names
+) -> dict[str, list[str]]:
+    """Returns the columns that show what is played, and what is output if that differs."""
+    columns = {_PLAYED: [_heaviest(p, policies) for p in solution.p]}
+    if goal.separate_output and solution.output.ndim == 2:
+        columns["output"] = [_heaviest(weights, outputs) for weights in solution.output]
+    return columns
+
+
+def _brackets(
+    price_name: str,
+    prices: list[float],
+    solution: Solution[np.ndarray],
+    columns: dict[str, list[str]],
+) -> str:
+    """Returns a table with these further columns, and a note on what its brackets hold for."""
+    rows = [
+        [
+            f"{price:g}",
+            f"{solution.value[index]:.{_DIGITS}g}",
+            *output.outwards(solution.lower[index], solution.upper[index], _DIGITS),
+            "yes" if solution.converged[index] else "NO",
+            *(column[index] for column in columns.values()),
+        ]
+        for index, price in enumerate(prices)
+    ]
+    header = [price_name, "value", "lower", "upper", "converged", *columns]
+    return f"{output.table(header, rows)}\n\n{output.covers_note(solution.covers)}"
+
+
+def _heaviest(p: Float[np.ndarray, " policies"], names: Names) -> str:
+    """Returns the names and probabilities of the likeliest few policies, as text."""
+    support = [policy for policy in np.argsort(-p, kind="stable") if p[policy] > 1e-6]
+    shown = []
+    for policy in support[:_POLICIES_SHOWN]:
+        name = f"policy {policy}" if names is None else " ".join(names[policy].split())
+        shown.append(f"{name if len(name) <= 28 else name[:25] + '...'}: {p[policy]:.3f}")
+    rest = len(support) - len(shown)
+    return ", ".join(shown) + (f" and {rest} more" if rest else "")
+
+
+def _print_note(note: str | None, as_json: bool) -> None:
+    """Prints a note after the results, or beside them if they must stay valid JSON."""
+    if note:
+        print(note if as_json else f"\n{note}", file=sys.stderr if as_json else sys.stdout)

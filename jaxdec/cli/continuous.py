@@ -15,7 +15,9 @@ from jaxdec.models.continuous.dirichlet import DirichletMDP
 from jaxdec.models.continuous.linear import LinearGaussian
 from jaxdec.models.continuous.weak_prior import weak_beta_prior
 
-_MIN_COUNT, _MAX_COUNT = 1e-6, 1e11
+# The range of a prior's successes, and of its failures.
+_MIN_COUNT = 1e-6
+_MAX_COUNT = 1e11
 
 
 def posterior_counts(
@@ -67,18 +69,12 @@ def reference_parameters(text: str | None, models: ContinuousClass) -> Float[np.
 
 def finite_class(models: ModelClass | ContinuousClass, needed_by: str) -> ModelClass:
     """Returns `models` if it is finite, and otherwise raises an error that names a remedy."""
-    if isinstance(models, ContinuousClass):
-        raise ValueError(
-            f"{needed_by} needs a finite class, but this one is continuous. {remedy(models)}"
-        )
-    return models
-
-
-def remedy(models: ContinuousClass) -> str:
-    """Returns a sentence that says how to get a finite class in place of `models`."""
+    if not isinstance(models, ContinuousClass):
+        return models
+    remedy = "Add --size 1000 to measure a sample of it."
     if models.template().structure().has_unbounded_values:
-        return "Give a table of some models' means, scaled into [0, 1], with --sigma."
-    return "Add --size 1000 to measure a sample of it."
+        remedy = "Give a table of some models' means, scaled into [0, 1], with --sigma."
+    raise ValueError(f"{needed_by} needs a finite class, but this one is continuous. {remedy}")
 
 
 def _two_counts(name: str, prior: object) -> tuple[float, float]:

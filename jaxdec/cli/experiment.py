@@ -1,35 +1,48 @@
-"""Experiment files: from TOML to validated jobs."""
+"""`jaxdec run` and `jaxdec demo`: playing learners, as an experiment's TOML file describes."""
 
 import itertools
-import tomllib
+import math
+import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
+import jax
+import numpy as np
 import pydantic
 
 import jaxdec as jd
 from jaxdec.cli.builders import (
     Table,
     build_learner,
-    build_models,
     build_problem,
     build_truth,
     located,
-    sampled,
 )
-from jaxdec.cli.files import read_text
-from jaxdec.cli.options import COUNT_OPTIONS, TABLE_OPTIONS
+from jaxdec.cli.cache import use_compilation_cache
+from jaxdec.cli.files import parsed_toml, read_text
+from jaxdec.cli.options import Demo, Run, given
+from jaxdec.cli.results import plot_path, print_tables, save_plot
 from jaxdec.core import checks
 from jaxdec.core.resources import Resources
+from jaxdec.core.text import printable_lines
 from jaxdec.learners import Uniform
 from jaxdec.models import ContinuousClass, ModelClass, Stream
+from jaxdec.models.sampling_error import value_standard_error
+from jaxdec.results.summary import by_class
+from jaxdec.rounds.arguments import checked_shard
 from jaxdec.runs.job import Job
+from jaxdec.runs.processes import join_processes
 from jaxdec.runs.sweep import Sweep
+from jaxdec.storage.loading import UnfinishedError
 
 Built = TypeVar("Built")
 
 _RESOURCES = ("device", "memory", "split", "vectorise")
+# Values that differ by less than this are equal, but for rounding.
+_SAME_VALUE = 1e-9
+# A class with more values than this is not searched for the truth.
+_MAX_VALUES = 2**24
 
 
 class _Layout(pydantic.BaseModel, extra="forbid", strict=True):
@@ -50,6 +63,81 @@ class _Layout(pydantic.BaseModel, extra="forbid", strict=True):
     memory: object = None
     split: str = "seeds"
     vectorise: bool | None = None
+
+
+def demo(options: Demo) -> None:
+    use_compilation_cache()
+    plot, models = plot_path(options.plot), jd.models.revealing_bandit(6)
+    print(
+        "Each of 64 models has its own best arm. Six more arms pay nothing, but each hints at one\n"
+        "bit of the model's number. Thompson sampling never plays them; E2D does.\n",
+        flush=True,
+    )
+    learners = {
+        "AnytimeE2D": jd.learners.AnytimeE2D(),
+        "Thompson sampling": jd.learners.ThompsonSampling(),
+    }
+    results = {
+        name: jd.run(learner, models, None, rounds=1500, seeds=64, device=options.device)
+        for name, learner in learners.items()
+    }
+    print_tables({None: results})
+    save_plot({None: results}, plot, "regret")
+
+
+def run(options: Run) -> None:
+    use_compilation_cache()
+    shard, out = _shard(options.shard), options.out
+    if options.distributed:
+        join_processes()
+    device = "all" if options.distributed and options.device is None else options.device
+    sweep = read_sweep(options.experiment, given(device=device, memory=options.memory))
+    try:
+        sweep.run(out, shard, options.progress)
+    except (KeyboardInterrupt, SystemExit):
+        print(f"Stopped. Repeat the command to resume from {out}", file=sys.stderr)
+        raise
+    if jax.process_index() > 0:
+        return
+    try:
+        stored = by_class(jd.load(out))
+    except UnfinishedError:
+        print(f"Saved these seeds in {out}. Others are unfinished, so there is no plot yet.")
+        return
+    print(f"Saved the results in {out}")
+    for title, by_learner in sweep.jobs.items():
+        if note := _outside_note(next(iter(by_learner.values()))):
+            print(note if title is None else printable_lines(f"{title}: {note}"))
+    print_tables(stored)
+    save_plot(stored, out / "regret.png", "regret")
+    if any(job.learner.goal.separate_output for job in next(iter(sweep.jobs.values())).values()):
+        save_plot(stored, out / "suboptimality.png", "suboptimality")
+
+
+def _shard(text: str | None) -> tuple[int, int]:
+    if text is None:
+        return checked_shard(None)
+    index, _, count = text.partition("/")
+    if not (index.isdecimal() and count.isdecimal()):
+        raise ValueError(f"--shard is {text!r}, but must be I/N, such as 3/8.")
+    return checked_shard((int(index), int(count)))
+
+
+def _outside_note(job: Job) -> str | None:
+    """Returns a sentence if the job's truth is known to lie outside its finite class."""
+    if not job.problem.is_finite:
+        return None
+    if isinstance(job.outside, ContinuousClass):
+        return "The truths lie outside the class: each seed draws its own from a continuous one."
+    if not isinstance(job.outside, ModelClass) or math.prod(job.models.shape) > _MAX_VALUES:
+        return None
+    distance = np.abs(job.models.values - job.outside.values).max(axis=1).min()
+    if distance <= _SAME_VALUE or value_standard_error(job.models) is not None:
+        return None
+    return (
+        "The truth lies outside the class: every model is wrong about some policy's value by "
+        f"{distance * job.models.reward_scale():.3g} or more."
+    )
 
 
 def read_sweep(path: Path, overrides: Table) -> Sweep:
@@ -83,26 +171,9 @@ def read_sweep(path: Path, overrides: Table) -> Sweep:
     return Sweep(text, jobs, resources)
 
 
-def read_models(path: Path) -> ModelClass | ContinuousClass:
-    """Returns the class in a TOML file's [models] table."""
-    text = read_text(path)
-    with located(str(path)):
-        table = _parsed(text).get("models")
-        checks.instance("[models]", table, dict, "a table")
-    with located(f"{path}: [models]"):
-        return build_models(dict(table or {}), path.parent)
-
-
-def _parsed(text: str) -> Table:
-    try:
-        return tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
-        raise ValueError(f"not valid TOML: {error}.") from None
-
-
 def _validated(text: str) -> _Layout:
     try:
-        return _Layout.model_validate(_parsed(text))
+        return _Layout.model_validate(parsed_toml(text))
     except pydantic.ValidationError as error:
         # A misspelt key is the cause of the missing one, so it comes first.
         problem = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
@@ -117,17 +188,17 @@ def _validated(text: str) -> _Layout:
 
 
 def _classes(
-    given: object, folder: Path
+    models: object, folder: Path
 ) -> dict[str | None, ModelClass | ContinuousClass | Stream]:
     """Returns the classes by name. The name is None for a single [models] table."""
-    if isinstance(given, dict) and "sweep" not in given:
+    if isinstance(models, dict) and "sweep" not in models:
         with located("[models]"):
-            return {None: build_problem(given, folder)}
-    tables = [given] if isinstance(given, dict) else given
+            return {None: build_problem(models, folder)}
+    tables = [models] if isinstance(models, dict) else models
     if not (
         isinstance(tables, list) and tables and all(isinstance(table, dict) for table in tables)
     ):
-        raise ValueError(f"models is {given!r:.60}. Start each class with [[models]].")
+        raise ValueError(f"models is {models!r:.60}. Start each class with [[models]].")
     return dict(_named("models", tables, build_problem, folder).items())
 
 
@@ -167,29 +238,3 @@ def _short(value: object) -> str:
         return str(value)
     settings = ", ".join(f"{key}={_short(item)}" for key, item in value.items() if key != "kind")
     return f"{value.get('kind')}({settings})"
-
-
-def read_class(
-    file: Path, options: dict[str, Any]
-) -> "jd.models.ModelClass | jd.models.ContinuousClass":
-    """Returns the class in `file`, as the command's options describe it."""
-    is_toml = file.suffix.lower() == ".toml"
-    reading = {
-        key: options[key]
-        for key in ("horizon", "sigma", *TABLE_OPTIONS, *COUNT_OPTIONS)
-        if options.get(key) not in (None, ())
-    }
-    if options.get("rescale") and not (options["reward_class"] and is_toml):
-        reading["rescale"] = True
-    if not is_toml:
-        return build_models(reading | {"file": str(file)}, Path(), from_command_line=True)
-    if not (misplaced := reading.keys() - {"size", "seed"}):
-        models = read_models(file)
-        if isinstance(models, jd.models.ContinuousClass):
-            return sampled(models, reading)
-        if not reading:
-            return models
-    key = min(misplaced or reading)
-    raise ValueError(
-        f"--{key.replace('_', '-')} does not apply to a TOML file. Put it under [models], as {key}."
-    )

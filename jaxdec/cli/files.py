@@ -4,9 +4,11 @@ import gzip
 import io
 import json
 import tokenize
+import tomllib
 import zipfile
 import zlib
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -99,3 +101,10 @@ def read_arrays(path: Path) -> np.ndarray | dict[str, np.ndarray]:
         ) from None
     checks.memory(str(path), size, "Save a smaller class.")
     return loaded
+
+
+def parsed_toml(text: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise ValueError(f"not valid TOML: {error}.") from None

@@ -1,4 +1,4 @@
-"""What `jaxdec report` computes, prints and draws."""
+"""`jaxdec report`: the worst-case DECs and other measures of a class, printed as they come."""
 
 import json
 import math
@@ -6,54 +6,52 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, TypedDict, TypeVar
+from typing import NamedTuple, TypeVar
+
+from matplotlib.figure import Figure
 
 import jaxdec as jd
-from jaxdec.cli import continuous, output
-from jaxdec.cli.builders import build_goal
-from jaxdec.cli.measures import SLOW_MEASURE, applicable_measures
-from jaxdec.cli.options import given
-from jaxdec.cli.results import drawing
-from jaxdec.cli.scales import Scales
+from jaxdec.cli import continuous, output, report_scope
+from jaxdec.cli.builders import read_class
+from jaxdec.cli.cache import use_compilation_cache
+from jaxdec.cli.options import Report, numbers
+from jaxdec.cli.report_scope import ALL_POLICY_GOALS, VALUE_GOALS, Scales, applicable_measures
+from jaxdec.cli.results import plot_path, save_figure
 from jaxdec.complexity.all_policies.budget import Budget
 from jaxdec.complexity.all_policies.problem import ranges_over_all_policies
 from jaxdec.complexity.worst_case.cells import CLOSED_UP_TO
-from jaxdec.complexity.worst_case.search import MAX_STARTS
-from jaxdec.core import checks
-from jaxdec.core.resources import Resources
 from jaxdec.measures import Measure
 from jaxdec.models import ContinuousClass, ModelClass
 from jaxdec.models.bandits.duels import Duels
 from jaxdec.models.coverage import ALL_POLICIES, coverage
-from jaxdec.models.mdps.tabular import TabularMDP
 from jaxdec.models.samples import is_sample
+from jaxdec.plots.coefficients import Panel, draw_coefficients
 
 _FORMAT = {"format": "jaxdec-report", "version": 1}
-_GOALS = ("regret", "pac", "reward-free", "model-estimation", "preference")
-_VALUE_GOALS = _GOALS[:2]
 _DIGITS = 4
+# The search's steps from each start, unless branch and bound closes the bracket without any.
 _STEPS = 60
 # Unless asked for, a goal that compares every two models or policies stops at so many entries.
 _MAX_ENTRIES = 2**18
+# The other measures stop at so many models times policies.
 _MAX_VALUES = 2**20
+_SLOW_MEASURE = "This is slow on so large a class. Call jd.measures from Python."
 _CONSTRAINED = "the constrained DEC"
 
 Result = TypeVar("Result")
 
 
-class SearchOptions(TypedDict):
-    """The keywords of `jd.worst_case_dec` that the command passes on."""
-
-    starts: int
-    steps: int
-    policies: str | None
-    search_budget: float | None
-    norm_bound: float | None
-    device: str | None
-    memory: str | None
+def report(options: Report) -> None:
+    use_compilation_cache()
+    gammas, plot = numbers("--gamma", options.gamma or []), plot_path(options.plot)
+    radii, models = numbers("--epsilon", options.epsilon or []), read_class(options)
+    goals = report_scope.chosen_goals(models, options)
+    scales = Scales.chosen(models, gammas, radii, options.scale)
+    report_scope.check_search(models, options)
+    _Reporter(models, goals, scales, options).show(plot)
 
 
-class Curves(NamedTuple):
+class _Curves(NamedTuple):
     """One coefficient's brackets for each goal, at `points` along the axis named `axis`."""
 
     title: str
@@ -88,89 +86,35 @@ class Curves(NamedTuple):
         }
 
 
-def default_steps(models: ModelClass | ContinuousClass) -> int:
-    """Returns the ascent's steps. On few models, branch and bound closes the bracket with none."""
-    return 0 if isinstance(models, ModelClass) and len(models) <= CLOSED_UP_TO else _STEPS
-
-
-def chosen_goals(
-    models: ModelClass | ContinuousClass,
-    asked: list[str],
-    rewards: dict[str, object],
-    comparison: str | None,
-) -> dict[str, jd.goals.Goal]:
-    """Returns the goals by the names to print. `rewards` has any settings for reward-free."""
-    kinds = [checks.choice("--goal", kind.lower(), _GOALS) for kind in asked]
-    if "reward-free" in kinds and not rewards:
-        raise ValueError("--goal is reward-free, which needs rewards. Give --reward-class FILE.")
-    if isinstance(models, ContinuousClass):
-        kinds = kinds or [*_VALUE_GOALS]
-    elif not kinds:
-        kinds = [*_GOALS[3:]] if models.structure().form(Duels) is not None else [*_GOALS]
-        kinds = [kind for kind in kinds if rewards or kind != "reward-free"]
-    settings = {"reward-free": rewards, "preference": given(comparison=comparison)}
-    for kind, option in (("reward-free", "--reward-class"), ("preference", "--comparison")):
-        if settings[kind] and kind not in kinds:
-            raise ValueError(f"{option} applies only to {kind}. Add --goal {kind}, or drop it.")
-    return {kind: build_goal({"kind": kind} | settings.get(kind, {}), Path()) for kind in kinds}
-
-
 @dataclass
-class Report:
-    """The worst-case DECs and other measures of one class.
+class _Reporter:
+    """Prints text as the work goes on, or with --json one object at the end.
 
     Attributes:
-        as_json: Whether to print one object at the end, instead of text as the work goes on.
         left_out: The names of what could not be computed, by the reason.
     """
 
     models: ModelClass | ContinuousClass
+    goals: dict[str, jd.goals.Goal]
     scales: Scales
-    search: SearchOptions
-    as_json: bool
+    options: Report
     left_out: dict[str, list[str]] = field(default_factory=dict)
 
-    def __post_init__(self) -> None:
-        """Validates the options now, since a later error means that a measure does not apply."""
-        models, search = self.models, self.search
-        checks.integer("--starts", search["starts"], least=1, most=MAX_STARTS)
-        checks.integer("--steps", search["steps"])
-        Resources.checked(search["device"], search["memory"])
-        if search["policies"] is not None:
-            checks.choice("--policies", search["policies"], ("listed", "all"))
-        if search["search_budget"] is not None and search["policies"] == "listed":
-            raise ValueError("--search-budget does not apply with --policies listed. Drop one.")
-        Budget.checked(search["policies"], search["search_budget"])
-        if isinstance(models, ContinuousClass) and models.region() is None:
-            continuous.finite_class(models, "A report on MDPs")
-        is_mdp = isinstance(models, ModelClass) and models.structure().form(TabularMDP) is not None
-        if search["policies"] == "all" and not is_mdp:
-            raise ValueError("--policies all needs a class of MDPs. Drop it.")
-        if search["search_budget"] is not None and not is_mdp:
-            raise ValueError("--search-budget needs a class of MDPs. Drop it.")
-        if search["norm_bound"] is not None:
-            checks.positive("--norm-bound", search["norm_bound"])
-            if isinstance(models, ModelClass) or models.arm_features() is None:
-                raise ValueError("--norm-bound applies only to a whole linear_gaussian. Drop it.")
-
-    def show(
-        self, goals: dict[str, jd.goals.Goal], plot: Path, *, asked: bool, with_constrained: bool
-    ) -> None:
-        """Prints the report and saves its plot. `asked` says that the user chose the goals."""
+    def show(self, plot: Path) -> None:
         self._say(self._heading())
-        worst = self._worst_cases(goals, asked)
-        constrained = self._constrained(goals, with_constrained)
+        worst = self._worst_cases()
+        constrained = self._constrained()
         measured = self._measures()
         for obstacle, names in self.left_out.items():
             self._say("\n" + output.paragraph(f"Left out: {', '.join(names)}. {obstacle}"))
         if panels := [curves for curves in (worst, constrained) if curves.by_goal]:
-            from jaxdec.plots.coefficients import Panel
-
-            drawing.save_dec_plot(
-                [Panel(p.points, p.by_goal, p.axis, p.title) for p in panels], plot
+            figure = Figure()
+            draw_coefficients(
+                [Panel(p.points, p.by_goal, p.axis, p.title) for p in panels], None, figure
             )
+            save_figure(figure, plot)
             self._say(f"\nSaved the plot as {plot}")
-        if self.as_json:
+        if self.options.json:
             contents = self._description(worst) | {
                 "worst_case_dec": worst.as_json(),
                 "constrained_dec": constrained.as_json(),
@@ -181,7 +125,7 @@ class Report:
             print(json.dumps(_FORMAT | contents, indent=1, allow_nan=False))
 
     def _say(self, text: str) -> None:
-        if not self.as_json:
+        if not self.options.json:
             print(text, flush=True)
 
     def _heading(self) -> str:
@@ -195,7 +139,7 @@ class Report:
         sizes = "Models: {:,}. Listed policies: {:,}.".format(*models.shape)
         return "\n".join(filter(None, [sizes, output.sample_note(models)]))
 
-    def _description(self, worst: Curves) -> dict[str, object]:
+    def _description(self, worst: _Curves) -> dict[str, object]:
         models = self.models
         finite = models.template() if isinstance(models, ContinuousClass) else models
         covered = {found.covers for found in worst.by_goal.values()}
@@ -204,17 +148,18 @@ class Report:
             "listed_policies": finite.shape[1],
             "policies": "all" if covered == {ALL_POLICIES} else "listed",
             "of_sample": is_sample(finite),
-            "norm_bound": self.search["norm_bound"],
+            "norm_bound": self.options.norm_bound,
         }
 
-    def _worst_cases(self, goals: dict[str, jd.goals.Goal], asked: bool) -> Curves:
-        curves = Curves("Worst-case DEC", "gamma", self.scales.gammas, {})
-        searching = [name for name, goal in goals.items() if self._searches_policies(name, goal)]
-        total = Budget.checked(self.search["policies"], self.search["search_budget"]).total
-        for name, goal in goals.items():
+    def _worst_cases(self) -> _Curves:
+        curves = _Curves("Worst-case DEC", "gamma", self.scales.gammas, {})
+        searching = [name for name in self.goals if self._searches_policies(name)]
+        total = Budget.checked(self.options.policies, self.options.search_budget).total
+        for name in self.goals:
             budget = max(total / len(searching), 1) if name in searching else None
-            compute = partial(self._worst_case, name, goal, asked, budget)
-            if found := compute() if asked else self._unless_refused(name, compute):
+            compute = partial(self._worst_case, name, budget)
+            # A goal that the user asked for is never left out.
+            if found := compute() if self.options.goal else self._unless_refused(name, compute):
                 curves.by_goal[name] = found
                 self._say(f"\n{curves.as_text(name)}")
         if curves.by_goal:
@@ -223,37 +168,48 @@ class Report:
             )
         return curves
 
-    def _searches_policies(self, name: str, goal: jd.goals.Goal) -> bool:
-        if name not in _GOALS[:3] or isinstance(self.models, ContinuousClass):
+    def _searches_policies(self, name: str) -> bool:
+        if name not in ALL_POLICY_GOALS or isinstance(self.models, ContinuousClass):
             return False
-        options = self.search["policies"], self.search["search_budget"]
-        return ranges_over_all_policies(self.models, goal, "rl", False, *options)
+        search = self.options.policies, self.options.search_budget
+        return ranges_over_all_policies(self.models, self.goals[name], "rl", False, *search)
 
-    def _worst_case(
-        self, name: str, goal: jd.goals.Goal, asked: bool, budget: float | None
-    ) -> jd.WorstCase:
-        if self.search["policies"] == "all" and name not in _GOALS[:3]:
+    def _worst_case(self, name: str, budget: float | None) -> jd.WorstCase:
+        models, goal, options = self.models, self.goals[name], self.options
+        if options.policies == "all" and name not in ALL_POLICY_GOALS:
             raise ValueError("--policies all serves only regret, pac and reward-free.")
-        if name not in _VALUE_GOALS:
-            models = continuous.finite_class(self.models, f"--goal {name}")
+        if name not in VALUE_GOALS:
+            models = continuous.finite_class(models, f"--goal {name}")
             others = goal.comparisons_per_value(models)
-            if not asked and others > 1 and math.prod(models.shape) * others > _MAX_ENTRIES:
+            if not options.goal and others > 1 and math.prod(models.shape) * others > _MAX_ENTRIES:
                 raise ValueError("This is slow on so large a class. Ask for it with --goal.")
-        search = self.search.copy()
-        search["search_budget"] = budget
-        return jd.worst_case_dec(self.models, self.scales.gammas, goal, **search)
+        usual_steps = (
+            0 if isinstance(models, ModelClass) and len(models) <= CLOSED_UP_TO else _STEPS
+        )
+        return jd.worst_case_dec(
+            models,
+            self.scales.gammas,
+            goal,
+            starts=options.starts,
+            steps=usual_steps if options.steps is None else options.steps,
+            policies=options.policies,
+            search_budget=budget,
+            norm_bound=options.norm_bound,
+            device=options.device,
+            memory=options.memory,
+        )
 
-    def _constrained(self, goals: dict[str, jd.goals.Goal], wanted: bool) -> Curves:
-        curves = Curves("Worst-case constrained DEC", "epsilon", self.scales.radii, {})
-        names = [name for name in goals if name in _VALUE_GOALS]
-        if not wanted:
+    def _constrained(self) -> _Curves:
+        curves = _Curves("Worst-case constrained DEC", "epsilon", self.scales.radii, {})
+        names = [name for name in self.goals if name in VALUE_GOALS]
+        if not (self.options.constrained or self.options.epsilon):
             if names and isinstance(self.models, ModelClass):
                 self._say("For the constrained DEC too, add --constrained.")
             return curves
         if not names:
             self.left_out["It is defined for regret and pac."] = [_CONSTRAINED]
         for name in names:
-            compute = partial(self._constrained_dec, goals[name])
+            compute = partial(self._constrained_dec, self.goals[name])
             if not (found := self._unless_refused(_CONSTRAINED, compute)):
                 break
             curves.by_goal[name] = found
@@ -262,7 +218,7 @@ class Report:
 
     def _constrained_dec(self, goal: jd.goals.Goal) -> "jd.ConstrainedDec":
         models = continuous.finite_class(self.models, "This")
-        device, memory = self.search["device"], self.search["memory"]
+        device, memory = self.options.device, self.options.memory
         return jd.constrained_dec(
             models, self.scales.radii, goal=goal, device=device, memory=memory
         )
@@ -283,7 +239,7 @@ class Report:
         entries: list[dict[str, object]] = []
         for measure in applicable_measures(models, self.scales):
             if measure.is_slow:
-                self.left_out.setdefault(SLOW_MEASURE, []).append(measure.name)
+                self.left_out.setdefault(_SLOW_MEASURE, []).append(measure.name)
             elif found := self._unless_refused(measure.label, measure.compute):
                 rows.append([measure.label, _shown(found)])
                 bounds = _bounds(float(found.lower), float(found.upper))

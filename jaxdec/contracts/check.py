@@ -16,7 +16,8 @@ from jaxdec.rounds.arguments import LARGEST_SEED, checked_learner, first_setting
 
 # Its numbers of models and arms differ, so that a swap of the two axes shows.
 _DEFAULT_MEANS = [[0.7, 0.3, 0.5], [0.4, 0.6, 0.5], [0.2, 0.4, 0.8], [0.5, 0.9, 0.1]]
-_MIN_SAMPLES, _MAX_SAMPLES = 1000, 10**6
+_MIN_SAMPLES = 1000
+_MAX_SAMPLES = 10**6
 
 
 @follows_user_code

@@ -21,7 +21,7 @@ from jaxdec.rounds.worlds import Means, Noise, World
 from jaxdec.runs.engine import take
 from jaxdec.runs.job import Job
 
-_UNDER_JIT, _UNDER_VMAP = " under jit", " under vmap"
+_UNDER_JIT = " under jit"
 
 
 def check_learner(learner: Learner, models: object, faults: Faults, seed: int, rounds: int) -> None:
@@ -111,7 +111,7 @@ def _require_vmap(learner: Learner, method: str, context: PyTree, *arguments: Py
         stacked = jax.tree.map(lambda leaf: jnp.stack([leaf, leaf]), arguments)
         return jax.vmap(lambda task: _call(method, learner, context, *task), axis_size=2)(stacked)
 
-    with calling(learner, method, _UNDER_VMAP):
+    with calling(learner, method, " under vmap"):
         jax.eval_shape(two_seeds, learner, context, *arguments)
 
 

@@ -1,21 +1,91 @@
 """Whether a family's samples agree with its likelihoods, mean rewards and values."""
 
 import itertools
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 from functools import partial
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Float, Int, Key, PyTree
+from jaxtyping import Bool, Float, Int, Key, PyTree
 
-from jaxdec.contracts.draws import Draws, Mean, recurring_outcomes
-from jaxdec.contracts.faults import Fault, Faults, calling, require
+from jaxdec.contracts.faults import ROUNDING, Fault, Faults, calling, require
 from jaxdec.core.shapes import checked_shape, method_name
 from jaxdec.models.base import ModelClass
 from jaxdec.models.records import Feedback
 from jaxdec.rounds.shape_checks import checked_feedback
+
+# A check makes fewer than a million comparisons, so it errs less than once in a billion times.
+_FALSE_ALARMS_PER_COMPARISON = 1e-15
+# An outcome that shows so many times among the first draws has a probability, not just a density.
+_MIN_REPEATS = 5
+_FIRST_DRAWS = 256
+# The other draws measure the probabilities of at most this many such outcomes.
+_MAX_OUTCOMES = 8
+
+
+class Draws(NamedTuple):
+    """Independent rounds of one policy. Each array's first axis is the model that was sampled.
+
+    Attributes:
+        policy: The policy's number.
+        feedback: What each round showed.
+        full: The log-likelihood of each round's feedback under every model.
+        observed: The log-likelihood of its observation alone.
+        means: The mean rewards under every model, given its observation.
+    """
+
+    policy: int
+    feedback: Feedback
+    full: Float[np.ndarray, "models draws models"] | None = None
+    observed: Float[np.ndarray, "models draws models"] | None = None
+    means: Float[np.ndarray, "models draws models *rewards"] | None = None
+
+
+class Mean(NamedTuple):
+    """An estimate of an expectation, and the margin within which the expectation must lie."""
+
+    value: float
+    margin: float
+
+    @classmethod
+    def of(cls, terms: Float[np.ndarray, " draws"], width: float = 1) -> "Mean":
+        """Uses Maurer and Pontil, "Empirical Bernstein Bounds and Sample Variance Penalization".
+
+        The terms must be independent, and lie in an interval of this `width`. If they are seen to
+        spread further, their own range takes its place.
+        """
+        terms = np.asarray(terms, float)
+        count, logarithm = len(terms), math.log(4 / _FALSE_ALARMS_PER_COMPARISON)
+        spread = math.sqrt(2 * terms.var(ddof=1) * logarithm / count)
+        tail = 7 * max(width, np.ptp(terms)) * logarithm / (3 * (count - 1))
+        return cls(float(terms.mean()), float(spread + tail + ROUNDING))
+
+    def allows(self, expected: float) -> bool:
+        return bool(abs(self.value - expected) <= self.margin)
+
+    def __str__(self) -> str:
+        return f"{self.value:.4g} +- {self.margin:.2g}"
+
+
+def _recurring_outcomes(
+    outcomes: PyTree, model: int, count: int
+) -> Iterator[tuple[int, Bool[np.ndarray, " draws"]]]:
+    """Yields a model's commonest outcomes, each as a draw that shows it and a mask of all such.
+
+    The mask leaves out the first draws, which chose the outcomes. So it is for the last ones.
+    """
+    leaves = [leaf[model].reshape(count, -1) for leaf in jax.tree.leaves(outcomes)]
+    rows = np.column_stack([np.zeros(count), *leaves])
+    _, firsts, repeats = np.unique(
+        rows[:_FIRST_DRAWS], axis=0, return_index=True, return_counts=True
+    )
+    for index in np.argsort(-repeats)[:_MAX_OUTCOMES]:
+        if repeats[index] >= _MIN_REPEATS:
+            yield firsts[index], (rows[_FIRST_DRAWS:] == rows[firsts[index]]).all(axis=1)
 
 
 class Sampler:
@@ -67,7 +137,7 @@ class Sampler:
         for model in range(len(logs)):
             if logs[model, :, model].min() == -np.inf:
                 raise self._disagreement(method, draws, model, "it rules out its own sample")
-            for first, shown in recurring_outcomes(outcomes, model, self._count):
+            for first, shown in _recurring_outcomes(outcomes, model, self._count):
                 chance, frequency = np.exp(logs[model, first, model]), Mean.of(shown)
                 if not frequency.allows(chance):
                     found = f"an outcome of probability {chance:.4g} has frequency {frequency}"
@@ -91,7 +161,7 @@ class Sampler:
         require(np.isfinite(means), source, means, "a mean reward must be finite")
         for model, rewards in enumerate(self._rewards(draws)):
             errors = rewards - means[model, :, model].reshape(rewards.shape)
-            recurring = recurring_outcomes(draws.feedback.observation, model, self._count)
+            recurring = _recurring_outcomes(draws.feedback.observation, model, self._count)
             conditional = (errors[-len(shown) :] * shown[:, None] for _, shown in recurring)
             for terms in itertools.chain(errors.T, *(table.T for table in conditional)):
                 if not (excess := Mean.of(terms, 2)).allows(0):

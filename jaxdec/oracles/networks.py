@@ -99,7 +99,9 @@ class TrainedNetwork(Oracle):
     ) -> _State:
         weight_key, replay_key = jax.random.split(jax.random.fold_in(state.key, state.seen))
         # Random weights make the members disagree where the data are few, as a bootstrap does.
-        weights = jax.random.exponential(weight_key, (self.ensemble,)) ** (self.ensemble > 1)
+        weights = jnp.ones(1)
+        if self.ensemble > 1:
+            weights = jax.random.exponential(weight_key, (self.ensemble,))
         place, latest = state.seen % self.memory, _Rounds(features, jnp.int32(arm), reward, weights)
         memory = jax.tree.map(lambda ring, new: ring.at[place].set(new), state.memory, latest)
         held = jnp.minimum(state.seen + 1, self.memory)
@@ -202,11 +204,7 @@ class MLP(TrainedNetwork):
 
     Args:
         widths: The number of units in each hidden layer.
-        optimiser: An optax optimiser. The default is `optax.adam(0.003)`.
-        ensemble: How many networks to train. E2D, LinUCB and Thompson sampling need two or more.
-        loss: "squared" or "log". `FastCB`'s theory calls for "log".
-        memory: How many of the latest rounds to keep for training.
-        minibatch: How many rounds each step uses.
+        optimiser, ensemble, loss, memory, minibatch: As in `Network`.
 
     Example:
         >>> import jaxdec as jd

@@ -17,7 +17,9 @@ from jaxdec.models.continuous.normal import NormalPosterior
 from jaxdec.oracles.base import Oracle
 
 # The typical lengths of the three parts of the expanded features. Stored runs rest on them.
-_INTERCEPT, _LINEAR, _COSINES = 0.5, 2.0, 1.0
+_INTERCEPT = 0.5
+_LINEAR = 2.0
+_COSINES = 1.0
 
 
 class _State(NamedTuple):

@@ -7,23 +7,22 @@ import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
-from jaxdec.complexity.constrained.dec import ConstrainedDec
-from jaxdec.complexity.localised import LocalisedDec
 from jaxdec.complexity.worst_case.search import WorstCase
 from jaxdec.core import checks
+from jaxdec.core.bracket import Bracket
 from jaxdec.plots import styles
-from jaxdec.solvers.solution import Solution
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
     from matplotlib.lines import Line2D
 
-Bracket = WorstCase | Solution | LocalisedDec | ConstrainedDec
-
 _HEADING = "Certified bounds: lower solid, upper dashed"
+# With more prices than this, only a few are marked.
 _MAX_MARKS = 15
+# An axis that is linear around zero shows at most so many powers of ten on either side.
 _MAX_DECADES = 6
+# A smaller bound is only rounding.
 _ZERO = 1e-8
 
 
@@ -87,8 +86,8 @@ def draw_coefficients(
     panels: Sequence[Panel], width: float | None, on: "Axes | Figure | None"
 ) -> "Axes":
     """Draws the panels on the axes or the empty figure given, or on a new one."""
+    from jaxdec.plots.layout import COLUMN
     from jaxdec.plots.page import Page
-    from jaxdec.plots.sizes import COLUMN
 
     bounds = list(map(_sorted_bounds, panels))
     page, axes = Page.opened(on, width, len(panels), COLUMN)
@@ -102,7 +101,7 @@ def draw_coefficients(
             lines[name] = _draw_bracket(ax, xs, bracket, number, rank, len(ends), colour)
             if name is not None:
                 lines[name].set_label(styles.line_label(str(name)))
-        page.label(ax, _HEADING * (ax is axes[0]), panel.xlabel, panel.ylabel)
+        page.label(ax, _HEADING if ax is axes[0] else "", panel.xlabel, panel.ylabel)
     entries = [(line, str(name)) for name, line in lines.items() if name is not None]
     page.name(axes[0] if is_alone else None, entries)
     page.fit()

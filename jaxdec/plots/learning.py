@@ -33,6 +33,7 @@ _AXIS_LABELS = {
     "upper": "Upper bound on the round's DEC",
 }
 _MAX_POINTS = 2000
+# A minimax bound at more horizons than this has no marks.
 _MAX_MARKS = 30
 # Relative to the largest value, a smaller fall is rounding.
 _ROUNDING = 1e-6
@@ -99,8 +100,8 @@ def draw_learning(
     on: "Axes | Figure | None",
 ) -> "Axes":
     """Draws a panel for each class, on the axes or the empty figure given, or on a new one."""
+    from jaxdec.plots.layout import COLUMN
     from jaxdec.plots.page import Page
-    from jaxdec.plots.sizes import COLUMN
 
     panels = {title: summarise(named, field) for title, named in stored.items()}
     if minimax is not None:
@@ -109,9 +110,9 @@ def draw_learning(
     bands = not is_crowded if bands is None else checks.flag("bands", bands)
     page, axes = Page.opened(on, width, len(panels), COLUMN * (2 / 3 if is_crowded else 1 / 2))
     every = [curve.setting for curves in panels.values() for curve in curves]
-    rescaled = field in SCORES and any(own.runs.reward_scale != 1 for own in every)
-    ylabel = _AXIS_LABELS[field] + rescaled * "\n(rewards in their own units)"
-    heading = _heading(every, bands)
+    heading, ylabel = _heading(every, bands), _AXIS_LABELS[field]
+    if field in SCORES and any(own.runs.reward_scale != 1 for own in every):
+        ylabel += "\n(rewards in their own units)"
 
     if len(panels) == 1:
         [ax], [(title, curves)] = axes, panels.items()
@@ -137,7 +138,7 @@ def draw_learning(
                 )
             stopped = sum(_stopped(curve.setting) for curve in curves)
             note = f" ({stopped:,} stopped)" if stopped else ""
-            page.label(ax, printable(str(title)) + note, "Round" * page.is_lowest(ax), "")
+            page.label(ax, printable(str(title)) + note, "Round" if page.is_lowest(ax) else "", "")
         labels = [_label([own for own in every if own.label == name]) for name in names]
         page.name(None, [(lines[number], label) for number, label in enumerate(labels)])
         page.label_all(heading, ylabel)
@@ -213,9 +214,8 @@ def _draw_minimax(ax: "Axes", minimax: MinimaxRegret, scale: float) -> "list[tup
         ("upper", minimax.upper, ":", "x"),
     ):
         heights, label = scale * np.ravel(bound)[first], f"Minimax {side} bound"
-        [line] = ax.plot(
-            rounds, heights, f"k{style}{marker * is_sparse}", linewidth=0.8, ms=4, label=label
-        )
+        look = f"k{style}{marker}" if is_sparse else f"k{style}"
+        [line] = ax.plot(rounds, heights, look, linewidth=0.8, ms=4, label=label)
         entries.append((line, label))
     return entries
 

@@ -20,8 +20,8 @@ from matplotlib.transforms import ScaledTranslation
 
 from jaxdec.core import checks
 from jaxdec.core.text import printable_lines
-from jaxdec.plots import lettering, sizes
-from jaxdec.plots.sizes import COLUMN, INCH, NARROW, PAGE_HEIGHT, PAGE_WIDTH, PRINT_SIZE
+from jaxdec.plots import layout
+from jaxdec.plots.layout import COLUMN, INCH, NARROW, PAGE_HEIGHT, PAGE_WIDTH, PRINT_SIZE
 
 _SCREEN_DPI = 200
 _TRUETYPE = 42
@@ -55,8 +55,8 @@ class Page:
         self._is_adjusted = figure.get_layout_engine() is None and (
             vars(figure.subplotpars) != vars(SubplotParams())
         )
-        self._is_ours = False
-        self._grows = False
+        self._is_sized_here = False  # and not by the user
+        self._grows = False  # whether the next fit adds the legends' height to the figure's
 
     def __call__(
         self, fname: str | PathLike[str] | IO[bytes] | PdfPages, **options: object
@@ -95,22 +95,21 @@ class Page:
             return cls.of(root), [on]
         if width is not None:
             width = checks.number("width, in inches,", width, least=1.5, most=50)
+        keeps_size = False
         if on is None:
             from matplotlib import pyplot
 
-            is_unstyled = not sizes.is_styled("figure.dpi")
-            keeps_size = width is None and panels == 1 and sizes.is_styled("figure.figsize")
-            on = pyplot.figure(dpi=_SCREEN_DPI if is_unstyled and not keeps_size else None)
-        else:
-            keeps_size = False
+            keeps_size = width is None and panels == 1 and layout.is_styled("figure.figsize")
+            keeps_dpi = keeps_size or layout.is_styled("figure.dpi")
+            on = pyplot.figure(dpi=None if keeps_dpi else _SCREEN_DPI)
         on.set_layout_engine("constrained")
         page = cls.of(on)
-        rows, columns, size = sizes.arrangement(width or COLUMN, panels, narrowest)
+        rows, columns, size = layout.arrangement(width or COLUMN, panels, narrowest)
         if width is None and size[1] > PAGE_HEIGHT - 1:
-            rows, columns, size = sizes.arrangement(PAGE_WIDTH, panels, narrowest)
+            rows, columns, size = layout.arrangement(PAGE_WIDTH, panels, narrowest)
         if not keeps_size:
             on.set_size_inches(size)
-            page._is_ours = page._grows = True
+            page._is_sized_here = page._grows = True
         grid = on.add_gridspec(rows, columns)
         return page, [on.add_subplot(grid[number]) for number in range(panels)]
 
@@ -120,7 +119,7 @@ class Page:
 
     def is_lowest(self, ax: Axes) -> bool:
         """Whether no panel lies below `ax`, in a figure that `opened` filled."""
-        return ax in self.figure.axes[-sizes.column_count(ax) :]
+        return ax in self.figure.axes[-layout.column_count(ax) :]
 
     def label(self, ax: Axes, title: str, xlabel: str, ylabel: str) -> None:
         """Styles a panel. Only `xlabel` may hold mathematics."""
@@ -129,14 +128,14 @@ class Page:
         ax.grid(alpha=0.25, linewidth=0.6)
         ax.set_axisbelow(True)
         ax.set_xlabel(printable_lines(xlabel))
-        self._keep(ax.set_title(title, loc="left", fontsize="medium"))
-        self._keep(ax.set_ylabel(ylabel), is_literal=False)
+        self._track(ax.set_title(title, loc="left", fontsize="medium"))
+        self._track(ax.set_ylabel(ylabel), is_literal=False)
 
     def label_all(self, title: str, ylabel: str) -> None:
         """Says once what holds for every panel."""
-        self._keep(self.figure.suptitle(title, fontsize="medium"))
+        self._track(self.figure.suptitle(title, fontsize="medium"))
         if ylabel:
-            self._keep(self.figure.supylabel(ylabel, fontsize="medium"), is_literal=False)
+            self._track(self.figure.supylabel(ylabel, fontsize="medium"), is_literal=False)
 
     def name(self, ax: Axes | None, entries: Sequence[Entry]) -> None:
         """Adds to a panel's legend, or with None to the one below all the panels."""
@@ -153,7 +152,7 @@ class Page:
         width, height = INCH * figure.get_size_inches()
         size = matplotlib.rcParams["font.size"]
         legends = [self._fit_panel(ax) for ax in self._panels]
-        if self._is_ours and not sizes.is_styled("font.size"):
+        if self._is_sized_here and not layout.is_styled("font.size"):
             size = PRINT_SIZE
         for text in figure.texts:
             self._fit_text(text, (height if text.get_rotation() else width) - 2 * size, size)
@@ -163,10 +162,10 @@ class Page:
             # The panels keep their height, however many names there are.
             titles = [t for t in self._texts if t.get_text() and not t.get_rotation()]
             breaks = max((t.get_text().count("\n") for t in titles), default=0)
-            rows = math.ceil(len(self._panels) / sizes.column_count(next(iter(self._panels))))
+            rows = math.ceil(len(self._panels) / layout.column_count(next(iter(self._panels))))
             figure.set_figheight((height + sum(legends) + 1.2 * size * breaks * rows) / INCH)
             self._grows = False
-        if not sizes.has_layout(figure) and all(map(self._can_move, self._panels)):
+        if not layout.has_layout(figure) and all(map(self._can_move, self._panels)):
             # Once, and not as the figure's engine, so that the user's own adjustments still work.
             TightLayoutEngine(pad=0.5).execute(figure)
         self._fitted_to = tuple(figure.get_size_inches())
@@ -176,7 +175,8 @@ class Page:
         panel.entries = [entry for entry in panel.entries if entry[0] in ax.lines]
         return panel
 
-    def _keep(self, text: Text, is_literal: bool = True) -> None:
+    def _track(self, text: Text, is_literal: bool = True) -> None:
+        """Has `fit` break the text into lines. A literal one is never read as mathematics."""
         if is_literal:
             text.set(parse_math=False, usetex=False)
         self._texts[text] = printable_lines(text.get_text()), text.get_text()
@@ -187,26 +187,26 @@ class Page:
             return
         if size != matplotlib.rcParams["font.size"]:
             text.set_fontsize(size)
-        text.set_text(lettering.fitted(given, room, text.get_fontproperties().copy()))
+        text.set_text(layout.fitted(given, room, text.get_fontproperties().copy()))
         self._texts[text] = given, text.get_text()
 
     def _fit_panel(self, ax: Axes) -> float:
         """Returns the height of its legend."""
-        width, height = sizes.room(ax)
+        width, height = layout.panel_room(ax)
         size = matplotlib.rcParams["font.size"]
-        if (self._is_ours or width < NARROW * INCH) and not sizes.is_styled("font.size"):
+        if (self._is_sized_here or width < NARROW * INCH) and not layout.is_styled("font.size"):
             size = PRINT_SIZE
             if not self._panels[ax].is_shrunk:
-                sizes.shrink(ax, size, width)
+                layout.shrink(ax, size, width)
                 self._panels[ax].is_shrunk = True
         legend = self._fit_legend(ax, width - 3 * size, height, size)
         tall = height - 4 * size - (0 if self._grows else legend)
         self._fit_text(ax.yaxis.label, max(tall, 8 * size), size)
         # A title starts at the axes' left edge, so it lacks the room that their labels take.
-        wide = width - sizes.left_margin(ax) - 2 * size
+        wide = width - layout.left_margin(ax) - 2 * size
         for title in ax.get_children():
             if isinstance(title, Text):
-                self._fit_text(title, wide, sizes.smaller(size))
+                self._fit_text(title, wide, layout.smaller(size))
         return legend
 
     def _fit_legend(self, ax: Axes, width: float, height: float, size: float) -> float:
@@ -228,7 +228,7 @@ class Page:
             }
         panel.legend = _literal(ax.legend(**options), columns.labels)
         panel.legend.set_visible(is_shown)
-        return columns.height * is_shown
+        return columns.height if is_shown else 0
 
     def _fit_shared_legend(self, width: float, height: float, size: float) -> float:
         if self._shared.legend is not None:
@@ -240,14 +240,14 @@ class Page:
 
     def _legend_options(
         self, panel: _Panel, width: float, height: float, size: float
-    ) -> tuple[lettering.Columns, dict[str, object]]:
+    ) -> tuple[layout.Columns, dict[str, object]]:
         lines, labels = zip(*panel.entries, strict=True)
-        is_styled = sizes.is_styled("legend.fontsize")
+        is_styled = layout.is_styled("legend.fontsize")
         font = FontProperties(
-            size=matplotlib.rcParams["legend.fontsize"] if is_styled else sizes.smaller(size)
+            size=matplotlib.rcParams["legend.fontsize"] if is_styled else layout.smaller(size)
         )
         room = math.inf if self._grows else 0.45 * height
-        columns = lettering.in_columns(labels, width, room, font)
+        columns = layout.in_columns(labels, width, room, font)
         return columns, {
             "handles": lines,
             "labels": ["-"] * len(lines),
@@ -255,10 +255,10 @@ class Page:
             "ncols": columns.across,
             "frameon": False,
             "borderpad": 0,
-            "handlelength": lettering.HANDLE,
-            "handletextpad": lettering.HANDLE_GAP,
-            "columnspacing": lettering.COLUMN_GAP,
-            "labelspacing": lettering.ROW_GAP,
+            "handlelength": layout.HANDLE,
+            "handletextpad": layout.HANDLE_GAP,
+            "columnspacing": layout.COLUMN_GAP,
+            "labelspacing": layout.ROW_GAP,
         }
 
     def _can_move(self, ax: Axes) -> bool:
@@ -268,7 +268,7 @@ class Page:
         grid = place.get_topmost_subplotspec().get_gridspec()
         is_spaced = isinstance(grid, GridSpec) and grid.locally_modified_subplot_params()
         is_placed = self._is_adjusted or is_spaced
-        return sizes.has_layout(self.figure) or (ax.figure is self.figure and not is_placed)
+        return layout.has_layout(self.figure) or (ax.figure is self.figure and not is_placed)
 
     def _repeats(self, ax: Axes) -> bool:
         """Whether another panel's legend already says all that this one's would."""

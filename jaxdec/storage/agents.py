@@ -11,8 +11,7 @@ from jaxdec.core.keys import with_keys, without_keys
 from jaxdec.core.struct import Tree
 from jaxdec.models.misfit.base import MisfitState
 from jaxdec.storage import files, format_2, states
-from jaxdec.storage.fields import under
-from jaxdec.storage.files import StorageError
+from jaxdec.storage.files import StorageError, under
 from jaxdec.storage.recognition import Mismatch, Prober, Recogniser, Signature
 
 _KIND = "jaxdec-agent"
@@ -92,7 +91,7 @@ class AgentFile:
             layout = self._fields.get(
                 "layout", {name: wanted.get(name, "stored") for name in state}
             )
-            if reason := states.misfit(layout, wanted):
+            if reason := states.difference(layout, wanted):
                 raise StorageError(
                     f"{self._path} does not fit the learner as it is now: {reason}. Load it with "
                     "the code that saved it."
@@ -103,7 +102,7 @@ class AgentFile:
     def misfit_state_like(self, first: MisfitState | None) -> MisfitState | None:
         """The saved state of the test of the class, or `first` if the file has none that fits."""
         stored, wanted = under(_MISFIT, self._fields), states.named_leaves(first)
-        if states.misfit(states.layout(stored), states.layout(wanted)):
+        if states.difference(states.layout(stored), states.layout(wanted)):
             return first
         ordered = [stored[name] for name in wanted]
         return jax.device_put(jax.tree.unflatten(jax.tree.structure(first), ordered))

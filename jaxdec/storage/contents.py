@@ -79,10 +79,8 @@ def _function_parts(function: FunctionType) -> list[object]:
     code, outside = function.__code__, function.__globals__
     try:
         # The column tells apart two lambdas that share a line.
-        text: object = (
-            inspect.getsource(code),
-            max(end or 0 for *_, end in code.co_positions()) * (code.co_name == "<lambda>"),
-        )
+        column = max(end or 0 for *_, end in code.co_positions())
+        text: object = inspect.getsource(code), column if code.co_name == "<lambda>" else 0
     except OSError:
         text = code
     cells = [cell.cell_contents for cell in function.__closure__ or ()]

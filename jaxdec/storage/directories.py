@@ -1,8 +1,11 @@
-"""Claiming a directory: one experiment in it, and one writer for each shard."""
+"""A directory of runs: one experiment in it, one writer for each shard, and their files of tasks.
+
+A task is known by its setting, seed and truth, whoever played it.
+"""
 
 import math
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -12,18 +15,28 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from jaxdec.core.resources import Resources
-from jaxdec.results.runs import Seeds
-from jaxdec.storage import drafts, files
-from jaxdec.storage.fields import flattened, prefixed, under, unflattened
-from jaxdec.storage.files import StorageError
-from jaxdec.storage.parts import Mark, read_tasks
+from jaxdec.results.runs import Guarantee, Seeds
+from jaxdec.storage import files
+from jaxdec.storage.files import Contents, StorageError, prefixed, under
 from jaxdec.storage.recognition import Mismatch, Prober, Recogniser, Signature
 
-RUNS, EXPERIMENT, SWEEP = "jaxdec-runs", "jaxdec-experiment", "jaxdec-sweep"
+# A directory holds one learner's runs, or one of those for each learner, or one of these for each
+# class. Its manifest says which.
+RUNS = "jaxdec-runs"
+EXPERIMENT = "jaxdec-experiment"
+SWEEP = "jaxdec-sweep"
 # For a directory of directories: the manifest's list of names, and the stem of each one's path.
 GROUPS = {EXPERIMENT: ("learners", "learner"), SWEEP: ("classes", "class")}
-PARTS, CHECKPOINTS = "parts", "checkpoints"
-_LOCKS, _COMMON = "locks", "common.npz"
+PARTS = "parts"  # the folder of finished tasks
+CHECKPOINTS = "checkpoints"  # the folder of unfinished ones
+_LOCKS = "locks"
+_COMMON = "common.npz"
+
+Digests = dict[str, str]
+"""Digests that a directory gets with its first run, and that all its files of tasks repeat."""
+
+_TASKS = "jaxdec-lanes"
+_TASKS_REMEDY = "Restore it, or delete it and repeat the command to play its runs again."
 
 
 class Writer(NamedTuple):
@@ -37,7 +50,8 @@ class Writer(NamedTuple):
     def of(cls, shard: tuple[int, int], resources: Resources) -> "Writer":
         processes, devices = resources.processes, resources.devices
         process = jax.process_index() if processes > 1 else 0
-        device = f"{len(devices)} x " * (len(devices) > 1) + devices[0].device_kind
+        kind = devices[0].device_kind
+        device = f"{len(devices)} x {kind}" if len(devices) > 1 else kind
         return cls(shard[0] * processes + process, shard[1] * processes, device)
 
     @property
@@ -52,7 +66,7 @@ class Writer(NamedTuple):
 class Common(NamedTuple):
     """What a directory of runs holds apart from its tasks."""
 
-    mark: Mark
+    digests: Digests
     signature: Signature
     batch: tuple[int, ...]
     seeds: Seeds
@@ -80,7 +94,7 @@ def check_group(directory: Path, kind: str, names: list[str]) -> None:
 
 
 def claim_group(directory: Path, kind: str, names: list[str], configuration: str) -> None:
-    drafts.make_directory(directory)
+    files.make_directory(directory)
     files.write_manifest(directory, kind, {GROUPS[kind][0]: names, "configuration": configuration})
 
 
@@ -96,7 +110,7 @@ def check_runs(directory: Path, recogniser: Recogniser, seeds: Seeds) -> str | N
     if not (mends := recogniser.later_mends(stored.signature)):
         return None
     wanted = np.arange(math.prod(stored.batch) * len(seeds.numbers))
-    parts = read_tasks((directory / PARTS).glob("*.npz"), stored.mark, seeds, wanted)
+    parts = read_tasks((directory / PARTS).glob("*.npz"), stored.digests, seeds, wanted)
     changes = ", and ".join(mend.change for mend in mends)
     if not np.isin(wanted, [task for part in parts for task in part.tasks]).all():
         raise StorageError(
@@ -156,23 +170,22 @@ def claimed(
     seeds: Seeds,
     fields: dict[str, object],
     writer: Writer,
-) -> Iterator[Mark]:
+) -> Iterator[Digests]:
     """Be the one writer of a shard. The system drops the lock of a process that dies."""
     _signed(directory, recogniser, probe)  # the slow part, for which other shards need not wait
-    drafts.make_directory(locks := directory / _LOCKS)
+    files.make_directory(locks := directory / _LOCKS)
     shard_lock = FileLock(locks / f"{writer.name}.lock", blocking=False)
     try:
         with FileLock(locks / "claim"):
             stored, signature = _signed(directory, recogniser, probe)
-            mark = {"experiment": recogniser.identity.digest()}
+            digests = {"experiment": recogniser.identity.digest()}
             if stored is not None:
-                mark, seeds = stored.mark, _all_seeds(directory, stored.seeds, seeds)
+                digests, seeds = stored.digests, _all_seeds(directory, stored.seeds, seeds)
             try:
-                for rival in (
-                    path for path in locks.glob("*.lock") if not writer.is_colleague(path)
-                ):
-                    with FileLock(rival, blocking=False):
-                        pass
+                for path in locks.glob("*.lock"):
+                    if not writer.is_colleague(path):  # its tasks may overlap with these
+                        with FileLock(path, blocking=False):
+                            pass
                 shard_lock.acquire()
             except Timeout as busy:
                 raise StorageError(
@@ -180,24 +193,24 @@ def claimed(
                     f"{Path(busy.lock_file).stem}. Wait, or give each job its own I of one N."
                 ) from None
             for folder in (directory, directory / PARTS, directory / CHECKPOINTS):
-                drafts.remove_abandoned(folder)
+                files.remove_abandoned(folder)
             about = {"learner": fields["learner"], "device": writer.device}
             files.write_manifest(directory, RUNS, about | {"seeds": len(seeds.numbers)})
-            flat = prefixed("seeds.", seeds._asdict()) | prefixed("runs.", flattened(fields))
-            flat |= {"identity": mark, "batch": batch} | signature.fields()
+            flat = prefixed("seeds.", seeds._asdict()) | prefixed("runs.", _flattened(fields))
+            flat |= {"identity": digests, "batch": batch} | signature.fields()
             files.write_archive(directory / _COMMON, "jaxdec-common", flat)
-        yield mark
+        yield digests
     finally:
         shard_lock.release()
 
 
-def _usable_manifest(directory: Path) -> files.Contents | None:
+def _usable_manifest(directory: Path) -> Contents | None:
     """The manifest, if there is one, of a directory that can be written without any loss."""
     try:
         # Listed first, since another shard may be writing the manifest and then the rest.
         entries = list(directory.iterdir()) if directory.is_dir() else []
         parent = next(path for path in (directory, *directory.absolute().parents) if path.exists())
-        foreign = any(e.name != _LOCKS and e.suffix != drafts.SUFFIX for e in entries)
+        foreign = any(e.name != _LOCKS and e.suffix != files.DRAFT_SUFFIX for e in entries)
         manifest = files.read_manifest(directory)
         if directory.is_file() or (foreign and (manifest is None or manifest["version"] == 1)):
             raise StorageError(
@@ -217,3 +230,68 @@ def _different(directory: Path, how: str) -> StorageError:
         f"out {str(directory)!r} already holds a different experiment: {how} Only the seeds may "
         "change. Name a new directory."
     )
+
+
+class TaskRows(NamedTuple):
+    """The wanted tasks that one file holds, with a row of each array for each of them.
+
+    Attributes:
+        leaves: The names of the arrays in `state`. Format 2 has none.
+    """
+
+    tasks: np.ndarray
+    done: np.ndarray
+    arrays: dict[str, np.ndarray]
+    state: list[np.ndarray]
+    leaves: list[str] | None
+
+
+def write_tasks(path: Path, digests: Digests, device: str, seeds: Seeds, rows: TaskRows) -> None:
+    settings, columns = np.divmod(rows.tasks, len(seeds.numbers))
+    fields: dict[str, object] = {"identity": digests, "device": device, "done": rows.done}
+    fields |= {"settings": settings, "labels": seeds.take(columns).labels, "leaves": rows.leaves}
+    fields |= prefixed("runs.", rows.arrays) | {f"state.{i}": a for i, a in enumerate(rows.state)}
+    files.make_directory(path.parent)
+    files.write_archive(path, _TASKS, fields)
+
+
+def read_tasks(
+    paths: Iterable[Path], digests: Digests, seeds: Seeds, wanted: np.ndarray
+) -> Iterator[TaskRows]:
+    """`wanted` numbers tasks as a job with these seeds does."""
+    labels, places = np.unique(seeds.labels, return_inverse=True)
+    settings, columns = np.divmod(wanted, len(places))
+    keys = settings * len(labels) + places[columns]
+    for path in sorted(paths):
+        with files.reading(path, _TASKS_REMEDY):
+            flat = files.read_archive(path, _TASKS)
+            if flat["identity"] != digests:
+                raise ValueError("it belongs to another experiment")
+            place = np.minimum(np.searchsorted(labels, flat["labels"]), len(labels) - 1)
+            stored_keys = np.where(
+                labels[place] == flat["labels"], flat["settings"] * len(labels) + place, -1
+            )
+            order, held = np.argsort(stored_keys), np.isin(keys, stored_keys)
+            rows = order[np.searchsorted(stored_keys[order], keys[held])]
+            arrays = {name: values[rows] for name, values in under("runs.", flat).items()}
+            state = [values[rows] for values in under("state.", flat).values()]
+            found = TaskRows(wanted[held], flat["done"][rows], arrays, state, flat.get("leaves"))
+        yield found
+
+
+def _flattened(fields: Contents) -> Contents:
+    """Returns the fields of `Runs` as named arrays and JSON values."""
+    flat = dict(fields)
+    flat |= prefixed("guarantee.", vars(flat.pop("_guarantee")))
+    flat |= prefixed("parameters.", flat.pop("parameters"))
+    return flat
+
+
+def unflattened(flat: Contents) -> Contents:
+    fields: Contents = {
+        name: tuple(value) if isinstance(value, list) else value
+        for name, value in flat.items()
+        if "." not in name
+    }
+    guarantee = Guarantee(**under("guarantee.", flat))
+    return fields | {"parameters": under("parameters.", flat), "_guarantee": guarantee}

@@ -1,22 +1,33 @@
-"""Versioned files that are either whole or absent, and that name themselves when damaged."""
+"""Versioned files that are either whole or absent, and that name themselves when damaged.
 
+A file is written as a draft, which is then renamed. A writer locks its draft, so one that can be
+locked has been abandoned.
+"""
+
+import errno
 import json
 import os
+import re
+import secrets
+import sys
 import tokenize
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 import jax
 import jaxlib
 import numpy as np
 
 from jaxdec.core.version import VERSION
-from jaxdec.storage.drafts import drafting
 
+if sys.platform != "win32":
+    import fcntl
+
+Value = TypeVar("Value")
 Contents = dict[str, Any]
 """What a file holds: arrays and JSON values by name, whose types only its reader knows."""
 
@@ -27,6 +38,8 @@ _DAMAGE = (
     *(OSError, ValueError, KeyError, TypeError, EOFError, RuntimeError),
     *(zipfile.BadZipFile, zlib.error, tokenize.TokenError),
 )
+DRAFT_SUFFIX = ".draft"
+_DRAFT_NAME = re.compile(rf"(.*)\.[0-9a-f]{{8}}{re.escape(DRAFT_SUFFIX)}", re.DOTALL)
 
 
 class StorageError(ValueError):
@@ -52,7 +65,7 @@ def replacing(path: Path, *, follow_links: bool = True) -> Iterator[IO[bytes]]:
             with path.open("wb") as file:
                 yield file
         else:
-            with drafting(Path(os.path.realpath(path)) if follow_links else path) as file:
+            with _drafting(Path(os.path.realpath(path)) if follow_links else path) as file:
                 yield file
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from None
@@ -120,3 +133,82 @@ def _unstamped(path: Path, text: bytes) -> Contents:
             f"{FORMAT_VERSION}. Upgrade jaxdec."
         )
     return {"format": contents["format"]} | contents
+
+
+def prefixed(prefix: str, fields: Mapping[str, Value]) -> dict[str, Value]:
+    return {prefix + name: value for name, value in fields.items()}
+
+
+def under(prefix: str, flat: Mapping[str, Value]) -> dict[str, Value]:
+    """Returns the fields that `prefixed` put under `prefix`, by their own names."""
+    return {
+        name.removeprefix(prefix): value for name, value in flat.items() if name.startswith(prefix)
+    }
+
+
+@contextmanager
+def _drafting(path: Path) -> Iterator[IO[bytes]]:
+    """A new file that is renamed to `path` once it is whole and on the disk."""
+    remove_abandoned(path.parent, path.name)
+    draft, file = _new_draft(path)
+    try:
+        with file:
+            if path.is_file():
+                with suppress(OSError):  # some file systems have no modes
+                    draft.chmod(path.stat().st_mode & 0o777 | 0o200)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+            if sys.platform == "win32":
+                file.close()
+            draft.replace(path)
+        _sync_directory(path.parent)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def remove_abandoned(directory: Path, name: str | None = None) -> None:
+    """Delete the drafts that dead writers left: all of them, or those of the file `name`."""
+    if sys.platform == "win32":  # it has no such locks
+        return
+    for draft in directory.glob(f"*{DRAFT_SUFFIX}"):
+        if (found := _DRAFT_NAME.fullmatch(draft.name)) and name in (None, found[1]):
+            with suppress(OSError), draft.open("r+b") as file:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                draft.unlink()
+
+
+def make_directory(directory: Path) -> None:
+    """With its parents, each of them on the disk."""
+    if not directory.is_dir():
+        make_directory(directory.parent)
+        directory.mkdir(exist_ok=True)
+        _sync_directory(directory.parent)
+
+
+def _sync_directory(directory: Path) -> None:
+    """Until this is done, a power cut may undo a rename."""
+    try:
+        descriptor = os.open(directory, os.O_RDONLY)
+    except PermissionError:  # on Windows, or in a directory that may only be written
+        return
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):
+            raise
+    finally:
+        os.close(descriptor)
+
+
+def _new_draft(path: Path) -> tuple[Path, IO[bytes]]:
+    while True:
+        draft = path.with_name(f"{path.name}.{secrets.token_hex(4)}{DRAFT_SUFFIX}")
+        file = draft.open("xb")
+        if sys.platform != "win32":
+            with suppress(OSError):  # where nobody can lock it, nobody deletes it
+                fcntl.flock(file, fcntl.LOCK_EX)
+        # Before it was locked, another process may have taken it for abandoned.
+        if draft.exists():
+            return draft, file
+        file.close()

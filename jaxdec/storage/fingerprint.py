@@ -1,6 +1,11 @@
 """What tells one experiment from another: a sketch of each field of its arguments.
 
-Stored runs and agents hold them, so the sketches of given arguments must never change. Every field
+A sketch is a few numbers that tell arrays apart, unless they differ by rounding alone. Another
+processor or BLAS changes the last bits of a computed array. A hash of rounded entries would still
+change whenever an entry lies at the edge between two roundings, and a large array always has one.
+So the entries are summed with fixed random weights, and two sums are compared within a margin.
+
+Stored runs and agents hold the sketches, so those of given arguments must never change. Every field
 counts, at its default too. A field that a stored experiment lacks was added since, and must be at
 its default.
 """
@@ -8,10 +13,11 @@ its default.
 import dataclasses
 import hashlib
 import json
+import math
 from collections import Counter
 from collections.abc import Callable, Mapping
-from functools import partial
-from typing import Any
+from functools import cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,7 +25,6 @@ from jaxdec.core.snapshot import Snapshot
 from jaxdec.models.mdps.one_step import OneStepMDP
 from jaxdec.models.streams.functions import FunctionStream
 from jaxdec.storage import contents, names
-from jaxdec.storage.sketch import Sketch, Sketcher
 
 Stored = Mapping[str, Any]
 """`Identity.sketches`, after a trip through JSON."""
@@ -35,6 +40,103 @@ _SLACK = {
 # Fields that a user's function computed, in a precision of its own. Its outputs stand for them.
 _COMPUTED = {(FunctionStream, "units")}
 _OUTPUTS_SLACK = 4e-8  # a few of a function's outputs may round the other way
+
+_CHUNK = 2**15  # entries that are summed at a time
+_SUMS = 3  # weighted sums in a sketch
+# An entry's logarithm may be off by this share of its size.
+_ROUNDING = 1e-13
+# This is added to that size, so that any entry may be off by about a part in 10^12.
+_MIN_SIZE = 10
+# Larger integers must be equal, since the margin could hide a difference of one.
+_LARGEST_ROUNDED_INTEGER = 2**31
+# A view that repeats one number more often than this counts by that number and its shape. It is the
+# most transitions that `contextual_bandit` allowed while it stored them.
+_MAX_REPEATS = 16 * 2**30 // 24
+
+
+class Sketch(NamedTuple):
+    """`digest` is of all that must be equal: names, shapes, text, signs and zeros."""
+
+    digest: str
+    sums: list[float]
+    margin: float
+
+    def agrees(self, other: "Sketch") -> bool:
+        apart = np.abs(np.subtract(self.sums, other.sums))
+        return self.digest == other.digest and bool((apart <= self.margin).all())
+
+
+class Sketcher:
+    """Takes in text and numbers, a bounded number at a time.
+
+    Args:
+        slack: Zero to count each number by its relative size, however small it is. For numbers
+            that come from cancellation, how far their weighted sum may be off.
+    """
+
+    def __init__(self, slack: float) -> None:
+        self.slack, self._digest = slack, hashlib.sha256()
+        self._waiting: list[np.ndarray] = []
+        self._length = self._chunks = 0
+        self._sums, self._squares = np.zeros(_SUMS), 0.0
+
+    def add_text(self, text: str) -> None:
+        self._digest.update(contents.encoded(text))
+
+    def add_array(self, array: np.ndarray) -> None:
+        self.add_text(repr(array.shape))
+        if array.dtype.kind not in "biuf":
+            self.add_text(repr(array.tolist()))
+            return
+        flat = array.reshape(-1)
+        if len(flat) > _CHUNK and flat.strides == (0,) and array.dtype.kind == "f":
+            flat = flat[:1] if len(flat) > _MAX_REPEATS else self._add_repeats(flat)
+        for first in range(0, len(flat), _CHUNK):
+            numbers = (given := flat[first : first + _CHUNK]).astype(float)
+            if array.dtype.kind in "iu" and np.abs(numbers).max() > _LARGEST_ROUNDED_INTEGER:
+                self._digest.update(given.astype("<i8").tobytes())
+            if self._length + len(numbers) > _CHUNK:
+                self._sum_waiting()
+            self._waiting.append(numbers)
+            self._length += len(numbers)
+
+    def sketch(self) -> Sketch:
+        if self._waiting:
+            self._sum_waiting()
+        margin = _ROUNDING * math.sqrt(self._squares) + self.slack
+        return Sketch(self._digest.hexdigest()[:32], self._sums.tolist(), margin)
+
+    def _add_repeats(self, flat: np.ndarray) -> np.ndarray:
+        """Takes in equal chunks, summing only one. Returns the last chunk, which may be short."""
+        if self._waiting:
+            self._sum_waiting()
+        count, summary = (len(flat) - 1) // _CHUNK, self._summary(flat[:_CHUNK].astype(float))
+        for _ in range(count):
+            self._add_chunk(*summary)
+        return flat[count * _CHUNK :]
+
+    def _sum_waiting(self) -> None:
+        self._add_chunk(*self._summary(np.concatenate(self._waiting)))
+        self._waiting, self._length = [], 0
+
+    def _summary(self, numbers: np.ndarray) -> tuple[bytes, np.ndarray, float]:
+        """Returns what must be equal, the weighted sums, and the squares that set the margin."""
+        finite = np.isfinite(numbers)
+        exact = [finite, (numbers > 0) & ~finite, (numbers < 0) & ~finite]
+        if self.slack:
+            sizes = np.arcsinh(np.where(finite, numbers, 0))
+        else:
+            exact += [numbers > 0, numbers < 0]
+            sizes = np.log(np.where(finite & (numbers != 0), np.abs(numbers), 1))
+        sums = (_entry_weights()[:, : len(sizes)] * sizes).sum(axis=1)
+        squares = float(np.square(np.abs(sizes) + _MIN_SIZE).sum())
+        return np.packbits(exact).tobytes(), sums, squares
+
+    def _add_chunk(self, exact: bytes, sums: np.ndarray, squares: float) -> None:
+        self._digest.update(exact)
+        self._sums += _weights(f"chunk {self._chunks}", _SUMS) * sums
+        self._squares += squares
+        self._chunks += 1
 
 
 class Identity:
@@ -116,7 +218,8 @@ class Identity:
         self, path: str, sketcher: Sketcher, record: object, within: tuple[int, ...]
     ) -> None:
         kind, stem = type(record), self._record_path(path)
-        sketcher.add_text("jaxdec." * (kind in names.CLASSES) + names.class_name(kind))
+        prefix = "jaxdec." if kind in names.CLASSES else ""
+        sketcher.add_text(prefix + names.class_name(kind))
         if not contents.in_library(kind.__module__):
             self._note_code(path)
         for attribute in names.field_defaults(record):
@@ -163,3 +266,14 @@ def _is_at_default(record: object, attribute: str) -> bool:
 
 def _is_same(value: object, other: object) -> bool:
     return fingerprint(value) == fingerprint(other)
+
+
+@cache
+def _entry_weights() -> np.ndarray:
+    return _weights("entries", _SUMS * _CHUNK).reshape(_SUMS, _CHUNK)
+
+
+def _weights(label: str, count: int) -> np.ndarray:
+    """Of either sign, and from a half to one in size, so that no entry goes unseen."""
+    words = np.frombuffer(hashlib.shake_128(label.encode()).digest(4 * count), "<i4")
+    return words / 2**32 + np.copysign(0.5, words)

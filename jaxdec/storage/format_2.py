@@ -72,7 +72,9 @@ FIELDS = {
     "RewardSequence": _fields("rewards"),
     "Switching": _fields("period", "rewards"),
 }
+# An array is hashed so many numbers at a time.
 _PIECE = 2**20
+# The names that some fields, and the links of `glm_bandit`, then had.
 _SPELLINGS = {("DigDEC", "update"): "update_", ("Adversary", "models"): "_models"}
 _LINKS = {"identity": "_identity", "logistic": "sigmoid", "probit": "ndtr", "cloglog": "_cloglog"}
 # The package's records that were stored by position. Each is known by its fields.
@@ -105,8 +107,10 @@ def differences(arguments: Mapping[str, object], stored: Mapping[str, str]) -> d
 
 
 def rounding_hint(changed: Mapping[str, object]) -> str:
-    """What to add to a refusal that another processor's rounding would explain."""
-    return (list(changed) == ["models"]) * (
+    """Returns advice if only the class differs, which another processor's rounding may explain."""
+    if list(changed) != ["models"]:
+        return ""
+    return (
         " Format 2 knows a class by its exact bits. If another kind of processor built this same "
         "class, resume it or save it again there, with this release."
     )

@@ -15,11 +15,19 @@ from jaxdec.results.recorder import Recorder
 from jaxdec.results.runs import Seeds
 from jaxdec.rounds.simulation import Saved
 from jaxdec.storage import format_2, states
-from jaxdec.storage.directories import CHECKPOINTS, PARTS, Writer
-from jaxdec.storage.parts import Found, Mark, read_tasks, write_tasks
+from jaxdec.storage.directories import (
+    CHECKPOINTS,
+    PARTS,
+    Digests,
+    TaskRows,
+    Writer,
+    read_tasks,
+    write_tasks,
+)
 
-# Saves are a tenth of the time so far apart, within these bounds, unless they are slow to write.
+# The wait for the next save is a tenth of the time that the run has taken, within these bounds.
 _SECONDS_BETWEEN_SAVES = (2, 120)
+# If a save is slow, the wait is longer, so that saving takes at most this share of the time.
 _MAX_TIME_SAVING = 0.05
 _MISFIT_PATH = ".carry.misfit"
 
@@ -33,13 +41,13 @@ class Journal:
     def __init__(
         self,
         directory: Path,
-        mark: Mark,
+        digests: Digests,
         writer: Writer,
         seeds: Seeds,
         recorder: Recorder,
         tasks: np.ndarray,
     ) -> None:
-        self._directory, self._mark, self._writer = directory, mark, writer
+        self._directory, self._digests, self._writer = directory, digests, writer
         self._seeds, self._recorder, self._tasks = seeds, recorder, tasks
         self._checkpoint = directory / CHECKPOINTS / f"{writer.name}.npz"
         self._stored = np.zeros_like(recorder.finished)
@@ -62,13 +70,15 @@ class Journal:
         checkpoints = (directory / CHECKPOINTS).glob("*.npz")
         for path in sorted(p for p in checkpoints if not self._writer.is_colleague(p)):
             (found,) = self._read([path])
-            ahead = found.done > recorder.done[found.tasks]
-            if not ahead.any():
+            is_further = found.done > recorder.done[found.tasks]
+            if not is_further.any():
                 continue
             named = _named_state(found, layout, first_misfit_state)
             if (state := _fitted(path, named, layout)) is not None:
-                self._take_in(found, ahead)
-                self._states |= {found.tasks[row]: (state, row) for row in np.flatnonzero(ahead)}
+                self._take_in(found, is_further)
+                self._states |= {
+                    found.tasks[row]: (state, row) for row in np.flatnonzero(is_further)
+                }
 
     def resume(self, tasks: np.ndarray, tree: PyTree) -> None:
         """Put saved states into a new group's arrays, and follow those arrays from now on."""
@@ -101,10 +111,10 @@ class Journal:
         state = [np.stack(values) for values in zip(*rows, strict=True)]
         self._write(self._checkpoint, np.array(list(self._states)), state)
 
-    def _read(self, paths: Iterable[Path]) -> Iterator[Found]:
-        return read_tasks(paths, self._mark, self._seeds, self._tasks)
+    def _read(self, paths: Iterable[Path]) -> Iterator[TaskRows]:
+        return read_tasks(paths, self._digests, self._seeds, self._tasks)
 
-    def _take_in(self, found: Found, chosen: np.ndarray) -> None:
+    def _take_in(self, found: TaskRows, chosen: np.ndarray) -> None:
         self._recorder.done[found.tasks[chosen]] = found.done[chosen]
         for name, values in self._recorder.arrays.items():
             if name != "misfit_at" or name in found.arrays:
@@ -112,14 +122,14 @@ class Journal:
 
     def _write(self, path: Path, tasks: np.ndarray, state: list[np.ndarray]) -> None:
         arrays = {name: values[tasks] for name, values in self._recorder.arrays.items()}
-        rows = Found(
+        rows = TaskRows(
             tasks, self._recorder.done[tasks], arrays, state, self._leaves if state else []
         )
-        write_tasks(path, self._mark, self._writer.device, self._seeds, rows)
+        write_tasks(path, self._digests, self._writer.device, self._seeds, rows)
 
 
 def _named_state(
-    found: Found, layout: Saved, first_misfit_state: Callable[[], MisfitState | None]
+    found: TaskRows, layout: Saved, first_misfit_state: Callable[[], MisfitState | None]
 ) -> dict[str, np.ndarray]:
     """A checkpoint's arrays by name, whichever release wrote it."""
     untested = layout._replace(carry=layout.carry._replace(misfit=None))
@@ -135,7 +145,7 @@ def _named_state(
 def _fitted(path: Path, state: dict[str, np.ndarray], layout: Saved) -> list[np.ndarray] | None:
     """A checkpoint's state in the order of `layout`, if it fits."""
     wanted = states.layout(states.named_leaves(layout))
-    if reason := states.misfit(states.layout(state, skipped_axes=1), wanted):
+    if reason := states.difference(states.layout(state, skipped_axes=1), wanted):
         warn(
             f"{path} does not fit the learner or the truth as they are now: {reason}. Its "
             "unfinished runs start over. To resume them, use the code that saved them.",

@@ -9,8 +9,6 @@ import numpy as np
 
 from jaxdec.results.runs import Runs, assembled
 from jaxdec.storage import directories, files
-from jaxdec.storage.fields import unflattened
-from jaxdec.storage.parts import read_tasks
 
 
 class UnfinishedError(files.StorageError):
@@ -49,7 +47,9 @@ def load(directory: str | PathLike[str], *, partial: bool = False) -> Any:
         )
     with files.reading(path / files.MANIFEST):
         if (kind := manifest["format"]) == directories.RUNS:
-            return _runs(path, partial) if manifest["version"] > 1 else _first_runs(path, manifest)
+            return (
+                _runs(path, partial) if manifest["version"] > 1 else _format_1_runs(path, manifest)
+            )
         names = list(manifest[directories.GROUPS[kind][0]])
     members = {}
     for index, name in enumerate(names):
@@ -68,10 +68,10 @@ def load(directory: str | PathLike[str], *, partial: bool = False) -> Any:
 def _runs(path: Path, partial: bool) -> Runs:
     if not (paths := list((path / directories.PARTS).glob("*.npz"))):
         raise _unfinished(path, "no seed has finished")
-    mark, _, batch, seeds, fields = directories.read_common(path)
+    digests, _, batch, seeds, fields = directories.read_common(path)
     played = np.zeros((math.prod(batch), len(seeds.numbers)), bool)
     arrays: dict[str, np.ndarray] = {}
-    for found in read_tasks(paths, mark, seeds, np.arange(played.size)):
+    for found in directories.read_tasks(paths, digests, seeds, np.arange(played.size)):
         played.flat[found.tasks] = True
         for name, values in found.arrays.items():
             if name not in arrays:
@@ -86,11 +86,11 @@ def _runs(path: Path, partial: bool) -> Runs:
     return assembled(fields, batch, seeds, arrays)
 
 
-def _first_runs(path: Path, manifest: files.Contents) -> Runs:
+def _format_1_runs(path: Path, manifest: files.Contents) -> Runs:
     """Format 1 keeps every array in one archive."""
     names, fields, source = manifest["arrays"], manifest["fields"], path / "arrays.npz"
     with files.reading(source), np.load(source, allow_pickle=False) as archive:
-        return Runs(**unflattened(fields | {name: archive[name] for name in names}))
+        return Runs(**directories.unflattened(fields | {name: archive[name] for name in names}))
 
 
 def _unfinished(path: Path, state: str) -> UnfinishedError:

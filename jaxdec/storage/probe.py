@@ -1,35 +1,203 @@
-"""Knowing the user's code by its outputs: recording them, and checking them against a record."""
+"""Recognising the user's code by what it computes in a few episodes.
+
+The first time, the episodes are played for real, and their inputs are kept. Later they are replayed
+from those inputs, so one round that rounds differently cannot send the rest another way. Stored
+experiments hold the outputs, so what they mean must never change.
+"""
 
 import math
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from operator import itemgetter
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float
+from jax import Array
+from jaxtyping import Bool, Float, Int, PyTree
 
-from jaxdec.rounds.simulation import Simulation, Task
-from jaxdec.rounds.worlds import Changing
-from jaxdec.storage import rehearsal
-from jaxdec.storage.fields import prefixed, under
-from jaxdec.storage.rehearsal import ARGUMENTS, CHUNK, STEERED
+from jaxdec.core.arithmetic import draw_index
+from jaxdec.core.keys import with_keys, without_keys
+from jaxdec.core.struct import STATIC, Struct, select
+from jaxdec.estimators.base import log_likelihoods
+from jaxdec.learners.base import Learner
+from jaxdec.learners.decision import Decision
+from jaxdec.models.records import Feedback
+from jaxdec.models.streams.base import Context
+from jaxdec.rounds.deployment import like
+from jaxdec.rounds.round import strongly_typed
+from jaxdec.rounds.simulation import Simulation, Task, begin
+from jaxdec.rounds.worlds import Changing, OneModel, World
+from jaxdec.storage.contents import in_library
+from jaxdec.storage.files import prefixed, under
 
 Record: TypeAlias = dict[str, np.ndarray]
 """For each episode, as in "0.outputs": its inputs, its outputs, and how far those may be off."""
 
 Outputs: TypeAlias = Float[np.ndarray, "rounds arguments 3"]
+"""Each is two weighted sums of some numbers, and the size by which their rounding is judged."""
 
 # The first episode lasts as long as the runs do, unless it takes more time or room than this.
-_MAX_SECONDS, _MAX_BYTES = 2.0, 2**22
+_MAX_SECONDS = 2.0
+_MAX_BYTES = 2**22
 # The others get this share of both.
 _LATER_SHARE = 1 / 16
 _MIN_ROUNDS = 4
 # Outputs may move by this share of their size, as float32 does from one device to another.
 _TOLERANCE = 4e-6
 # They may also move so many times as far as they do when the numbers behind them are shaken.
-_SHAKES, _SAFETY = (1, 2), 100
+_SAFETY = 100
+# To shake numbers is to move each by up to this many roundings of its type, as a device might.
+_SHAKE = 64
+# Each of these picks one pattern of such moves. Zero moves nothing.
+_SHAKES = (1, 2)
+# The most rounds that one call of the compiled program plays.
+_CHUNK = 256
+# A round's outputs are those of these arguments, in this order.
+_ARGUMENTS = ("models", "truth", "learner")
+# No two of its multiples point in nearly the same direction.
+_GOLDEN_ANGLE = 2.399963229728653
+
+
+class Inputs(NamedTuple):
+    """What one round gives the user's code. A part that none of it reads is None."""
+
+    policy: Int[Array, ""]
+    noise: PyTree
+    feedback: Feedback | None
+    shown: Context | None
+
+
+class Episode(NamedTuple):
+    world: World | None
+    learner: PyTree
+    environment: PyTree
+
+
+class _Rehearsal(Struct):
+    """One task's episode, with the fields of its `Probe`.
+
+    Attributes:
+        is_steered: Whether a built-in learner chooses the policies, which are otherwise uniform.
+    """
+
+    simulation: Simulation
+    task: Task
+    code: frozenset[str] = field(metadata=STATIC)
+    is_finite: bool = field(metadata=STATIC)
+    is_steered: bool = field(default=False, metadata=STATIC)
+
+    @jax.jit
+    def begin(self, shake: Int[Array, ""]) -> tuple[Episode, Float[Array, "arguments 3"]]:
+        """Returns an episode before its first round, and the outputs that no round changes."""
+        code, simulation, task = self.code, self.simulation, self.task
+        if "models" in code or "truth" in code:
+            shared = simulation.setup.models, simulation.world, simulation.truths
+            models, world, truths = _shaken(shared, shake)
+            setup = simulation.setup.replace(models=models)
+            simulation = simulation._replace(setup=setup, world=world, truths=truths)
+        own, carry = with_keys(begin(simulation, task))
+        setup, values = simulation.for_task(task, own).setup, None
+        scores: list[PyTree] = []
+        if isinstance(own, OneModel):
+            learner = setup.learner
+            output = jnp.arange(1.0, carry.output.size + 1).reshape(carry.output.shape)
+            scores.append(learner.goal.suboptimality(own.table, output / output.sum(-1)[..., None]))
+            if self.is_finite:
+                scores.append(
+                    learner.estimation_error(setup.context, carry.learner, own.for_errors)
+                )
+                values = (
+                    None
+                    if setup.models.structure().missing_values
+                    else setup.models.policy_values()
+                )
+        owner = next(name for name in _ARGUMENTS if name in code)
+        outputs = {"models": [values], "truth": [], "learner": []}
+        outputs["learner" if "learner" in code else owner] += scores
+        return Episode(own, carry.learner, carry.environment), _summaries(code, outputs)
+
+    @jax.jit
+    def play(
+        self,
+        episode: Episode,
+        given: Inputs,
+        span: tuple[Int[Array, ""], Int[Array, ""]],
+        is_replay: Bool[Array, ""],
+        shake: Int[Array, ""],
+    ) -> tuple[Episode, Inputs, Float[Array, "chunk arguments 3"]]:
+        """Plays `span`, a first round and a count. `given` has a row for each round of a chunk."""
+        first, count = span
+
+        def step(row: Array, loop: tuple[Episode, Inputs, Array]) -> tuple[Episode, Inputs, Array]:
+            before, inputs, outputs = loop
+            stored = jax.tree.map(lambda column: column[row], inputs)
+            after, used, found = self.play_round(before, first + row, shake, stored, is_replay)
+            inputs = jax.tree.map(lambda column, entry: column.at[row].set(entry), inputs, used)
+            return like(before, after), inputs, outputs.at[row].set(found)
+
+        return jax.lax.fori_loop(
+            0, count, step, (episode, given, jnp.zeros((_CHUNK, len(_ARGUMENTS), 3)))
+        )
+
+    def play_round(
+        self,
+        episode: Episode,
+        number: Int[Array, ""],
+        shake: Int[Array, ""],
+        stored: Inputs | None = None,
+        is_replay: Bool[Array, ""] | bool = False,
+    ) -> tuple[Episode, Inputs, Float[Array, "arguments 3"]]:
+        """Returns the episode after one round, the inputs that the round used, and its outputs."""
+
+        def used(name: str, fresh: PyTree) -> PyTree:
+            kept = None if stored is None else getattr(stored, name)
+            plain = without_keys(strongly_typed(fresh))
+            return fresh if kept is None else with_keys(select(is_replay, kept, plain))
+
+        code, task = self.code, self.task
+        pairing = self.simulation.for_task(task, episode.world)
+        setup, learner, noise = (
+            pairing.setup,
+            pairing.setup.learner,
+            pairing.noise(task.seed, number),
+        )
+        state, world = _shaken((episode.learner, episode.environment), shake * number)
+        outputs: dict[str, list[PyTree]] = {name: [] for name in _ARGUMENTS}
+        shown = used("shown", noise.shown)
+
+        p = jnp.ones(setup.models.shape[1]) / setup.models.shape[1]
+        decision, learns = Decision(p, p), "learner" in code or self.is_steered
+        if learns:
+            decision, state = setup.act(state, shown)
+            outputs["learner"].append(_settled_part(learner, decision))
+        policy = used("policy", draw_index(jnp.asarray(decision.p), noise.uniform))
+        environment = pairing.world.environment(noise, decision)
+
+        has_own_world = "models" in code or "truth" in code
+        randomness = used("noise", noise.environment) if has_own_world else noise.environment
+        values = environment.values(world)
+        world, feedback = environment.step(world, policy, randomness)
+        outputs["truth" if "truth" in code else "models"] += [values, feedback, noise.offer]
+        feedback = used("feedback", feedback)
+        if "models" in code and self.is_finite:
+            outputs["models"].append(log_likelihoods(setup.models, policy, feedback))
+        if learns:
+            state = learner.update(setup.context, state, policy, feedback)
+            outputs["learner"].append(learner.posterior(state))
+
+        kept = Inputs(
+            policy,
+            randomness if has_own_world else None,
+            feedback,
+            shown if "learner" in code else None,
+        )
+        after = Episode(episode.world, state, world)
+        return after, without_keys(strongly_typed(kept)), _summaries(code, outputs)
+
+
+_play_round = jax.jit(_Rehearsal.play_round)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,9 +221,9 @@ class Probe:
         record: Record = {}
         for number, task in enumerate(self.tasks):
             # An environment may react to the learner's habits, or only to what it never tries.
-            is_steered = isinstance(self.simulation.world, Changing) and number != 1
-            code = self.code | {STEERED} if is_steered and "learner" not in self.code else self.code
-            inputs, outputs = self._played(code, task, _LATER_SHARE if number else 1)
+            may_react = isinstance(self.simulation.world, Changing)
+            is_steered = may_react and number != 1 and "learner" not in self.code
+            inputs, outputs = self._played(task, is_steered, _LATER_SHARE if number else 1)
             moves = [_apart(outputs, self._replayed(task, inputs, shake)) for shake in _SHAKES]
             tolerances = _TOLERANCE * outputs[..., 2] + _SAFETY * np.max(moves, axis=0)
             entries = {f"inputs.{index}": column for index, column in enumerate(inputs)}
@@ -76,38 +244,31 @@ class Probe:
                 return min(self.code - {"learner"} or self.code)
             apart = _apart(stored["outputs"], self._replayed(task, inputs, 0))
             if (differs := (apart > stored["tolerances"]).any(axis=0)).any():
-                return ARGUMENTS[differs.argmax()]
+                return _ARGUMENTS[differs.argmax()]
         return None
 
-    def blank_inputs(self, task: Task) -> rehearsal.Inputs:
+    def blank_inputs(self, task: Task) -> Inputs:
         """Returns room for the inputs of a chunk of rounds."""
-        episode, _ = rehearsal.begin.eval_shape(self.code, self.is_finite, self.simulation, task, 0)
-        layout = _first_round.eval_shape(
-            self.code, self.is_finite, self.simulation, task, episode, 1, 0
-        )[1]
-        return jax.tree.map(lambda leaf: np.zeros((CHUNK, *leaf.shape), leaf.dtype), layout)
+        rehearsal = self._rehearsal(task)
+        episode, _ = _Rehearsal.begin.eval_shape(rehearsal, 0)
+        _, layout, _ = _play_round.eval_shape(rehearsal, episode, 1, 0)
+        return jax.tree.map(lambda leaf: np.zeros((_CHUNK, *leaf.shape), leaf.dtype), layout)
+
+    def _rehearsal(self, task: Task, is_steered: bool = False) -> _Rehearsal:
+        return _Rehearsal(self.simulation, task, self.code, self.is_finite, is_steered)
 
     def _played(
-        self, code: frozenset[str], task: Task, share: float
+        self, task: Task, is_steered: bool, share: float
     ) -> tuple[list[np.ndarray], Outputs]:
-        episode, first = rehearsal.begin(self.code, self.is_finite, self.simulation, task, 0)
+        episode, first = self._rehearsal(task).begin(0)
+        rehearsal = self._rehearsal(task, is_steered)
         blank, inputs, outputs = self.blank_inputs(task), [], [np.asarray(first)[None]]
         size = sum(column[0].nbytes for column in jax.tree.leaves(blank)) + first.nbytes
         most = min(self.rounds, max(int(share * _MAX_BYTES / size), _MIN_ROUNDS))
         done, deadline = 0, math.inf
         while done < most and time.monotonic() < deadline:
-            count = min(max(done, _MIN_ROUNDS), CHUNK, most - done)
-            episode, *played = rehearsal.play(
-                code,
-                self.is_finite,
-                self.simulation,
-                task,
-                episode,
-                blank,
-                (done + 1, count),
-                False,
-                0,
-            )
+            count = min(max(done, _MIN_ROUNDS), _CHUNK, most - done)
+            episode, *played = rehearsal.play(episode, blank, (done + 1, count), False, 0)
             used, found = jax.tree.map(itemgetter(slice(count)), jax.device_get(played))
             inputs.append(jax.tree.leaves(used))
             outputs.append(found)
@@ -116,29 +277,54 @@ class Probe:
         return list(map(np.concatenate, zip(*inputs, strict=True))), np.concatenate(outputs)
 
     def _replayed(self, task: Task, inputs: list[np.ndarray], shake: int) -> Outputs:
-        episode, first = rehearsal.begin(self.code, self.is_finite, self.simulation, task, shake)
+        rehearsal = self._rehearsal(task)
+        episode, first = rehearsal.begin(shake)
         layout, outputs = jax.tree.structure(self.blank_inputs(task)), [np.asarray(first)[None]]
-        for done in range(0, len(inputs[0]), CHUNK):
-            count = min(len(inputs[0]) - done, CHUNK)
-            rows = done + np.arange(CHUNK).clip(max=count - 1)
+        for done in range(0, len(inputs[0]), _CHUNK):
+            count = min(len(inputs[0]) - done, _CHUNK)
+            rows = done + np.arange(_CHUNK).clip(max=count - 1)
             given = jax.tree.unflatten(layout, [column[rows] for column in inputs])
-            episode, _, found = rehearsal.play(
-                self.code,
-                self.is_finite,
-                self.simulation,
-                task,
-                episode,
-                given,
-                (done + 1, count),
-                True,
-                shake,
-            )
+            episode, _, found = rehearsal.play(episode, given, (done + 1, count), True, shake)
             outputs.append(np.asarray(found)[:count])
         return np.concatenate(outputs)
 
 
-_first_round = jax.jit(rehearsal.play_round, static_argnums=(0, 1))
-
-
 def _apart(outputs: Outputs, others: Outputs) -> Float[np.ndarray, "rounds arguments"]:
     return np.linalg.norm(outputs[..., :2] - others[..., :2], axis=-1)
+
+
+def _settled_part(learner: Learner, decision: Decision) -> PyTree:
+    """A game has one value, but which of its solutions a solver finds may change with a release."""
+    deciding = learner.act, getattr(learner, "decide", learner.act)
+    if all(in_library(method.__module__) for method in deciding) and decision.upper is not None:
+        return 1 + decision.upper  # a solve is accurate to a share of one, not of a tiny value
+    return decision.p, decision.output
+
+
+def _summaries(
+    code: frozenset[str], outputs: dict[str, list[PyTree]]
+) -> Float[Array, "arguments 3"]:
+    return jnp.stack([_summary(outputs[name] if name in code else None) for name in _ARGUMENTS])
+
+
+def _summary(tree: PyTree) -> Float[Array, "3"]:
+    leaves = [jnp.ravel(leaf) for leaf in jax.tree.leaves(tree)]
+    numbers = jnp.concatenate([jnp.zeros(0), *leaves], dtype=float)
+    sizes = jnp.arcsinh(jnp.nan_to_num(numbers, nan=-700, posinf=500, neginf=-500))
+    angles = _GOLDEN_ANGLE * jnp.arange(len(sizes))
+    sums = (sizes * jnp.cos(angles)).sum(), (sizes * jnp.sin(angles)).sum()
+    return jnp.stack([*sums, jnp.linalg.norm(sizes)])
+
+
+def _shaken(tree: PyTree, shake: Int[Array, ""]) -> PyTree:
+    """Whole numbers stay as they are, since counts are exact on any device."""
+
+    def moved(leaf: Array) -> Array:
+        if not jnp.issubdtype(jnp.result_type(leaf), jnp.floating):
+            return leaf
+        leaf = jnp.asarray(leaf)
+        shares = (shake * (np.sqrt(2) + _GOLDEN_ANGLE * jnp.arange(leaf.size))) % 1
+        factors = 1 - _SHAKE * jnp.finfo(leaf.dtype).eps * shares.reshape(leaf.shape)
+        return jnp.where(leaf == leaf.round(), leaf, leaf * factors.astype(leaf.dtype))
+
+    return jax.tree.map(moved, tree)

@@ -6,8 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from jaxdec.models.streams.base import Stream
 from jaxdec.storage import format_2
-from jaxdec.storage.fields import prefixed, under
-from jaxdec.storage.files import Contents
+from jaxdec.storage.files import Contents, prefixed, under
 from jaxdec.storage.fingerprint import Identity, Stored, described
 from jaxdec.storage.probe import Probe, Record
 from jaxdec.storage.revisions import Mend, mends_since

@@ -39,7 +39,7 @@ def layout(leaves: Mapping[str, Leaf], *, skipped_axes: int = 0) -> dict[str, st
     }
 
 
-def misfit(stored: Mapping[str, str], wanted: Mapping[str, str]) -> str | None:
+def difference(stored: Mapping[str, str], wanted: Mapping[str, str]) -> str | None:
     """How two layouts differ, if they do."""
     for name in (*wanted, *stored):
         if stored.get(name) != wanted.get(name):

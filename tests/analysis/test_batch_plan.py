@@ -6,7 +6,7 @@ from scipy import integrate, optimize, special, stats
 
 import jaxdec as jd
 from benchmarks.learning.next_batch import MADE_UP, RULES, simulate
-from jaxdec.analysis.batch_plans import best_arm
+from jaxdec.analysis import best_arm
 from jaxdec.core import checks
 
 GOALS = pytest.mark.parametrize("goal", [jd.goals.Regret(), jd.goals.PAC()], ids=["regret", "pac"])

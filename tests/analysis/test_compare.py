@@ -10,7 +10,7 @@ import pytest
 import scipy.stats
 
 import jaxdec as jd
-from jaxdec.analysis.typesetting import latex_text, spreadsheet_text, with_interval
+from jaxdec.analysis.comparison import latex_text, spreadsheet_text, with_interval
 from tests.support.results import runs_with
 
 NAMES = [

@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 import jaxdec as jd
-from jaxdec.analysis.off_policy import betting, scores
+from jaxdec.analysis.off_policy import betting
 from jaxdec.analysis.off_policy.logs import Log
 
 MEANS = np.array([0.8, 0.5, 0.3])
@@ -154,8 +154,8 @@ def test_every_bet_is_fair_or_worse_and_is_placed_before_its_round(scaled):
         for arm, paid in outcomes:
             played, rewards = np.array([*history, (arm, paid)]).T
             log = Log.checked(np.tile(target, (len(laws), 1)), played, laws, 0, None)
-            guesses = scores.running_means(log, rewards, 0.5, contextual=not scaled)
-            players = scores.gamblers(log, rewards, guesses, 0.1, scaled=scaled, anytime=False)
+            guesses = betting.running_means(log, rewards, 0.5, contextual=not scaled)
+            players = betting.gamblers(log, rewards, guesses, 0.1, scaled=scaled, anytime=False)
             assert sum(player.risk for player in players) == pytest.approx(0.1)
             ends.append([[column[-1] for column in (*g.scores[:2], g.rates)] for g in players])
             chances.append(p[arm] * (means[arm] if paid else 1 - means[arm]))

@@ -7,7 +7,7 @@ import stat
 import pytest
 
 import jaxdec as jd
-from jaxdec.storage import drafts
+from jaxdec.storage import files
 from jaxdec.storage.files import replacing
 from tests.storage.test_resuming import run
 from tests.storage.test_storage import STORED, sample_class
@@ -50,7 +50,7 @@ def test_a_pipe_is_written_and_not_replaced(tmp_path):
 def test_a_directory_is_synced_after_a_rename_into_it(tmp_path, monkeypatch):
     path, synced = tmp_path / "new" / "file", []
     monkeypatch.setattr(os, "fsync", lambda fd: synced.append((os.fstat(fd).st_ino, path.exists())))
-    drafts.make_directory(path.parent)
+    files.make_directory(path.parent)
     write(path)
     inodes = [entry.stat().st_ino for entry in (tmp_path, path, path.parent)]
     assert synced == list(zip(inodes, [False, False, True], strict=True))
@@ -87,7 +87,7 @@ def test_a_live_writers_draft_and_a_users_file_are_kept(tmp_path):
     with replacing(path := tmp_path / "file") as file:
         file.write(b"slow")
         write(path)
-        drafts.remove_abandoned(tmp_path)
+        files.remove_abandoned(tmp_path)
     assert path.read_bytes() == b"slow" and set(tmp_path.iterdir()) == {path, notes}
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import jaxdec as jd
-from jaxdec.cli.scales import Scales
+from jaxdec.cli.report_scope import Scales
 from tests.support.classes import bandit_means, mdp_arrays
 from tests.support.command import error_of, output_of
 

@@ -9,7 +9,7 @@ import pytest
 from matplotlib.figure import Figure
 
 import jaxdec as jd
-from jaxdec.cli.results.drawing import save_plot
+from jaxdec.cli.results import save_plot
 from tests.support.classes import bandit_means
 from tests.support.command import error_of, output_of
 from tests.support.processes import finish, start

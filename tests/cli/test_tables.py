@@ -10,8 +10,8 @@ import openpyxl
 import pytest
 
 import jaxdec as jd
-from jaxdec.cli.builders import build_models
-from jaxdec.cli.experiment import read_models, read_sweep
+from jaxdec.cli.builders import build_models, read_models
+from jaxdec.cli.experiment import read_sweep
 from tests.support.command import error_of
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")

@@ -6,14 +6,21 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import stdtrit
 
-from jaxdec.analysis.off_policy import betting
+from jaxdec.analysis.off_policy.betting import (
+    Column,
+    gamblers,
+    lower_bound,
+    recent_mean,
+    running_means,
+    scores,
+)
 from jaxdec.analysis.off_policy.logs import Log, lined_up
-from jaxdec.analysis.off_policy.scores import Column, gamblers, running_means, scores
 from jaxdec.core import checks
 
 _METHODS = ("doubly_robust", "inverse_propensity")
 # An estimate is withheld if missing arms could move it by more than this part of the interval.
 _TOLERATED_BIAS = 0.1
+# Fewer effective rounds than this say too little for an estimate.
 _MIN_ROUNDS = 10
 # Cochran's rule for the normal approximation, that n exceed 25 times the squared skewness.
 _MAX_SKEWNESS = 0.2
@@ -168,12 +175,10 @@ def off_policy_value(
         return OffPolicyValue(estimate, *ends, confidence, "asymptotic", unsupported, effective)
 
     unit, risk = high - low, (1 - confidence) / 2
-    gains, hopes = (paid - low) / unit, ((guesses - low) / unit).clip(0, 1)
+    gains, predicted = (paid - low) / unit, ((guesses - low) / unit).clip(0, 1)
     below, above = (
-        betting.lower_bound(
-            gamblers(log, side, is_robust * guess, risk, scaled=scaled, anytime=anytime)
-        )
-        for side, guess in ((gains, hopes), (1 - gains, 1 - hopes))
+        lower_bound(gamblers(log, side, is_robust * guess, risk, scaled=scaled, anytime=anytime))
+        for side, guess in ((gains, predicted), (1 - gains, 1 - predicted))
     )
     # The ends cross only when one of them is wrong, and nothing says which.
     lower, upper = (low + unit * below, high - unit * above) if below + above <= 1 else (low, high)
@@ -245,7 +250,7 @@ def _emphasis(log: Log, scaled: bool, steadied: bool) -> Column:
     elif steadied:
         precisions = log.precisions() if log.is_whole else np.zeros(len(shares))
         squares = np.divide(1, precisions, out=log.weights**2, where=precisions > 0)
-        shares = betting.recent_mean(squares, log.arms) ** -0.5
+        shares = recent_mean(squares, log.arms) ** -0.5
     return shares / (shares.sum() or 1)
 
 

@@ -7,12 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Bool, Float
 
-from jaxdec.cli.tables.delimited import read_delimited
 from jaxdec.cli.tables.notation import OTHER, is_number, number
+from jaxdec.cli.tables.rows import read_rows
 from jaxdec.cli.tables.source import Row, Source, any_named, folded
 from jaxdec.core import checks
-
-WORKBOOKS = (".xlsx", ".xlsm")
 
 # From a file's rows to those from the table's first on, and whether that one is a header.
 Locator = Callable[[Source, list[Row]], tuple[list[Row], bool]]
@@ -40,6 +38,16 @@ class Grid:
         """Returns the names that an option may use for a column. The first suits messages."""
         place = f"column {column + 1}"
         return self.heading(column) or place, place
+
+    def keeps(self, column: int) -> bool:
+        return self.source.keeps(*self.aliases(column))
+
+    def option(self, key: str, column: int) -> str:
+        """Returns the option that names this column, as the user would write it."""
+        return self.source.option(key, self.aliases(column)[0])
+
+    def warn(self, column: int, doubt: str) -> None:
+        self.source.warn(self.place(column), doubt)
 
     def place(self, column: int) -> str:
         return f"column {self.heading(column) or column + 1!r:.60}"
@@ -95,7 +103,7 @@ class Grid:
         else:
             remedy = f"Correct it, or leave its row out with {option('skip', row.place)}"
             if not good[:, position].any() and len(self.rows) > 1:
-                remedy += f" or its column with {option('skip', self.aliases(column)[0])}"
+                remedy += f" or its column with {self.option('skip', column)}"
             if index == 0 and (self.header is None or not any(map(is_number, row.cells))):
                 remedy += f". If that line is the header, give {option('header', row.line)}"
             remedy += f".{advice}"
@@ -109,7 +117,7 @@ def read_grid(source: Source, locate: Locator, *, named_rows: bool = True) -> Gr
 
     Without `named_rows`, text in a row is data, and `skip` finds a row only by its line.
     """
-    rows, separator = _read_rows(source)
+    rows, separator = read_rows(source)
     _require_rows(source, rows)
     _require_names(source, rows)
     rows = [row for row in rows if not (source.skip and any_named(source.skip, (row.place,)))]
@@ -138,16 +146,6 @@ def read_grid(source: Source, locate: Locator, *, named_rows: bool = True) -> Gr
     if not grid.columns:
         raise ValueError(f"skip leaves no column of {source.path}. Leave out less.")
     return grid
-
-
-def _read_rows(source: Source) -> tuple[list[Row], str | None]:
-    if source.path.suffix.lower() in WORKBOOKS:
-        from jaxdec.cli.tables.workbook import read_workbook
-
-        return read_workbook(source), None
-    if source.sheet is not None:
-        raise ValueError(f"sheet applies to .xlsx files, and {source.path} is none. Drop it.")
-    return read_delimited(source)
 
 
 def _require_rows(source: Source, rows: list[Row]) -> None:

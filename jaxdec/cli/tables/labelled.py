@@ -25,6 +25,7 @@ from jaxdec.core import checks
 _FEW_CATEGORIES = 20
 _SAMPLE_ROWS = 100
 _INDEX_HEADINGS = ("row", "rowid", "rownames", "level0", "no", "idx")
+# Row numbers rise in at least this share of the rows, even where tables were joined.
 _RISING_SHARE = 0.9
 # A text in no more than this share of the rows may name a total, and not a category.
 _RARE_SHARE = 0.01
@@ -84,13 +85,13 @@ def _locate(source: Source, rows: list[Row]) -> tuple[list[Row], bool]:
 
 def _numbers_rows(grid: Grid, column: int) -> bool:
     """Whether the column only counts the rows. In a sorted table it would give the labels away."""
-    name, cells = grid.aliases(column)[0], grid.cells(column)
+    cells = grid.cells(column)
     is_index = is_counted(cells) or (_heads_index(grid, column) and _are_row_numbers(cells))
-    if not is_index or grid.source.keeps(*grid.aliases(column)):
+    if not is_index or grid.keeps(column):
         return False
-    skip, keep = (grid.source.option(key, name) for key in ("skip", "keep"))
+    skip, keep = grid.option("skip", column), grid.option("keep", column)
     doubt = f"counts the rows, so it is left out. Give {skip} to confirm, or else {keep}."
-    grid.source.warn(grid.place(column), doubt)
+    grid.warn(column, doubt)
     return True
 
 
@@ -151,13 +152,13 @@ def _numbers(grid: Grid, column: int, decimal: str) -> Float[np.ndarray, "rows f
     parsed = {cell: number(cell, decimal) for cell in set(cells)}
     values = np.array([[parsed[cell]] for cell in cells], float)
     gaps = np.array([[is_missing(cell) or cell.lower() == "nan"] for cell in cells])
-    remedy = grid.source.option("categorical", grid.aliases(column)[0])
+    remedy = grid.option("categorical", column)
     advice = f" If the column holds categories, give {remedy}."
     grid.require(np.isfinite(values) | gaps, [column], decimal, "a finite number", advice)
     if not gaps.any():
         return values
-    grid.source.warn(
-        grid.place(column),
+    grid.warn(
+        column,
         f"lacks {gaps.sum():,} of its numbers, first in {grid.rows[gaps.argmax()].place}. Each "
         "gets the column's mean, and a feature that marks it as missing.",
     )
@@ -168,7 +169,7 @@ def _levels(grid: Grid, column: int, is_asked: bool) -> list[str]:
     levels = sorted(set(grid.cells(column)))
     if is_asked:
         return levels
-    skip, use = (grid.source.option(k, grid.aliases(column)[0]) for k in ("skip", "categorical"))
+    skip, use = (grid.option(k, column) for k in ("skip", "categorical"))
     if len(levels) > max(_FEW_CATEGORIES, len(grid.rows) / 2):
         raise grid.source.error(
             grid.place(column),
@@ -176,8 +177,8 @@ def _levels(grid: Grid, column: int, is_asked: bool) -> list[str]:
             f"numbers nor categories. Make it plain numbers, or give {skip} or {use}.",
         )
     if 2 * sum(map(bool, map(_WITH_UNIT.fullmatch, levels))) > len(levels):
-        grid.source.warn(
-            grid.place(column),
+        grid.warn(
+            column,
             f"has texts such as {levels[-1]!r:.40}, so it is read as categories. If they are "
             f"amounts, remove their units. Otherwise give {use} to confirm.",
         )
@@ -191,7 +192,7 @@ def _labels(grid: Grid, column: int, decimal: str) -> list[str] | list[int]:
         if is_missing_label(cell) and not (cell and grid.source.keeps(cell)):
             place = grid.rows[cells.index(cell)].place
             skip, keep = grid.source.option("skip", place), grid.source.option("keep", cell)
-            doubt = f" If {cell!r} is a label, give {keep}." * bool(cell)
+            doubt = f" If {cell!r} is a label, give {keep}." if cell else ""
             raise grid.source.error(
                 place, f"has no label. Fill it in, or leave it out with {skip}.{doubt}"
             )
@@ -209,5 +210,5 @@ def _question_spellings(grid: Grid, column: int, values: list[str]) -> None:
     for value in values:
         if (other := spellings.setdefault(folded(value).rstrip("."), value)) != value:
             doubt = f"has both {other!r} and {value!r}, which count as different values."
-            grid.source.warn(grid.place(column), doubt)
+            grid.warn(column, doubt)
             return

@@ -44,8 +44,8 @@ def read_means(source: Source) -> dict[str, object]:
     if labels in arms:
         raise ValueError(f"{source.path} has no column of means, besides the one of names.")
     for column in notes:
-        skip = source.option("skip", grid.aliases(column)[0])
-        source.warn(grid.place(column), f"holds text, so it is left out. Give {skip} to confirm.")
+        skip = grid.option("skip", column)
+        grid.warn(column, f"holds text, so it is left out. Give {skip} to confirm.")
     if labels is None:
         _question_first_column(grid, means, arms[0])
     _question_units(grid, arms)
@@ -62,7 +62,7 @@ def _labels(grid: Grid) -> int | None:
     if source.names is not None:
         return grid.column("names", source.names)
     heading, cells = grid.heading(first), grid.cells(first)
-    if not source.keeps(*grid.aliases(first)):
+    if not grid.keeps(first):
         if grid.header and (not heading or headers.heads_labels(heading)):
             return first
         if not any(map(is_number, cells)) and not all(map(is_missing, cells)):
@@ -72,8 +72,8 @@ def _labels(grid: Grid) -> int | None:
         if headers.likely_heads_labels(heading):
             if all(map(is_number, cells)):
                 keep, names = (source.option(key, heading) for key in ("keep", "names"))
-                source.warn(
-                    grid.place(first),
+                grid.warn(
+                    first,
                     f"is read as the models' names. Give {keep} if it is an arm, or {names} to "
                     "confirm.",
                 )
@@ -89,7 +89,7 @@ def _is_text(grid: Grid, column: int) -> bool:
     return (
         not any(is_number(cell) or re.match(r"[\d#=]", cell) for cell in cells)
         and any(map(is_word, cells))
-        and not grid.source.keeps(*grid.aliases(column))
+        and not grid.keeps(column)
     )
 
 
@@ -103,20 +103,20 @@ def _without_priors(
         parts = set(words(heading)) - {"model"}
         if not parts or not parts <= _WEIGHT_WORDS or len(kept) == 1:
             continue
-        if source.keeps(*grid.aliases(column)):
+        if grid.keeps(column):
             continue
         keep, skip = (source.option(key, heading) for key in ("keep", "skip"))
         # A class of one arm is less likely than an arm with such a name.
         if _sums_to_one(means[:, position]) and len(kept) > 2:
             kept.remove(position)
-            source.warn(
-                grid.place(column),
+            grid.warn(
+                column,
                 "sums to 1, as weights of the models do, so it is left out, and not used as a "
                 f"prior. Give {keep} if it is an arm, or {skip} to confirm.",
             )
         else:
-            source.warn(
-                grid.place(column),
+            grid.warn(
+                column,
                 f"is named like weights of the models, but is read as an arm. Give {skip} to "
                 f"leave it out, or {keep} to confirm.",
             )
@@ -133,39 +133,36 @@ def _sums_to_one(weights: Float[np.ndarray, " models"]) -> bool:
 
 
 def _advice(grid: Grid) -> str:
-    option = grid.source.option
-    names = option("names", grid.aliases(grid.columns[0])[0])
-    counts = " If the file holds counts, name its successes and trials columns."
-    return (
-        f" Percentages need their % sign. If the first column names the models, give {names}."
-        + counts * bool(grid.header)
-    )
+    names = grid.option("names", grid.columns[0])
+    advice = f" Percentages need their % sign. If the first column names the models, give {names}."
+    if grid.header:
+        advice += " If the file holds counts, name its successes and trials columns."
+    return advice
 
 
 def _question_first_column(
     grid: Grid, means: Float[np.ndarray, "models arms"], column: int
 ) -> None:
-    source, alias = grid.source, grid.aliases(column)[0]
-    if means.shape[1] == 1 or source.keeps(*grid.aliases(column)):
+    if means.shape[1] == 1 or grid.keeps(column):
         return
     # Arms named alpha, beta and gamma are alike, so none of them stands out as a parameter.
     named = [k for k in grid.columns if _PARAMETERS.intersection(words(grid.aliases(k)[0])[-1:])]
     if named == [column] or headers.looks_like_labels(means[:, 0], means[:, 1:].T):
-        source.warn(
-            grid.place(column),
-            f"could name the models, but is read as an arm. Give {source.option('names', alias)} "
-            f"if it names them, or {source.option('keep', alias)} to confirm.",
+        grid.warn(
+            column,
+            f"could name the models, but is read as an arm. Give {grid.option('names', column)} "
+            f"if it names them, or {grid.option('keep', column)} to confirm.",
         )
 
 
 def _question_units(grid: Grid, arms: list[int]) -> None:
     for column in arms:
         heading = grid.heading(column)
-        if not _PERCENT_UNIT.search(heading) or grid.source.keeps(*grid.aliases(column)):
+        if not _PERCENT_UNIT.search(heading) or grid.keeps(column):
             continue
         if grid.separator and not any("%" in cell for cell in grid.cells(column)):
-            grid.source.warn(
-                grid.place(column),
+            grid.warn(
+                column,
                 "is headed as percentages, but is read as fractions of 1. Write the % sign in its "
                 f"cells, or give {grid.source.option('keep', heading)} to confirm.",
             )

@@ -3,6 +3,7 @@
 import re
 
 _MISSING = ("", "na", "n/a", "#n/a", "<na>", "null", "none", "-", "?")
+# Spaces and apostrophes that may separate thousands.
 _GAPS = " '\u00a0\u2009\u2019\u202f"
 _PATTERNS = {
     decimal: re.compile(
@@ -30,7 +31,7 @@ def number(cell: str, decimal: str) -> float | None:
         return None
     whole = found["whole"].replace(found["gap"] or " ", "")
     # Moving the exponent rounds once, so 7.3% has the bits of 0.073.
-    exponent = int(found["exponent"] or 0) - 2 * bool(found["percent"])
+    exponent = int(found["exponent"] or 0) - (2 if found["percent"] else 0)
     return float(f"{whole}.{found['fraction'] or 0}e{exponent}")
 
 

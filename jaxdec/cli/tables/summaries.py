@@ -64,7 +64,7 @@ def without_summaries(
     arms = {
         position: _Suspect(grid.heading(k), f"column {k + 1}", grid.heading(k))
         for position, k in enumerate(columns)
-        if not exact and _statistics(grid.heading(k)) and not source.keeps(*grid.aliases(k))
+        if not exact and _statistics(grid.heading(k)) and not grid.keeps(k)
     }
     # Where a summary row meets a summary column, the cell may hold anything.
     lost_rows = _summaries(source, rows, np.delete(values, list(arms), axis=1), exact)

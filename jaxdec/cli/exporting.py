@@ -1,67 +1,60 @@
-"""`jaxdec compare`: paired differences between stored results."""
+"""`jaxdec compare` and `jaxdec export`: stored results as tables, for other programs too."""
 
+import dataclasses
 from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
-
-import typer
 
 import jaxdec as jd
+from jaxdec.analysis.comparison import Comparison, spreadsheet_text
+from jaxdec.cli.options import Compare, Export
+from jaxdec.core import checks
 from jaxdec.core.text import printable
-
-if TYPE_CHECKING:
-    from jaxdec.results.summary import ByClass
+from jaxdec.results.summary import ByClass, by_class, settings
+from jaxdec.storage.files import replacing
 
 _SUFFIXES = {".txt": "text", ".csv": "csv", ".tex": "latex"}
+_WRITERS = {"text": Comparison.to_text, "csv": Comparison.to_csv, "latex": Comparison.to_latex}
 
 
-def compare(
-    directories: Annotated[
-        list[Path], typer.Argument(help="One or more results from `jaxdec run` or `jd.run`.")
-    ],
-    baseline: Annotated[
-        str | None, typer.Option(help="The learner to subtract; by default, every pair.")
-    ] = None,
-    learner: Annotated[
-        list[str] | None, typer.Option(help="Compare only these learners. Repeat it for each.")
-    ] = None,
-    field: Annotated[
-        str, typer.Option(help="regret, suboptimality, estimation_error or upper.")
-    ] = "regret",
-    round: Annotated[
-        int | None, typer.Option(help="By default, the last that every learner recorded.")
-    ] = None,
-    confidence: Annotated[float, typer.Option(help="For all the intervals together.")] = 0.95,
-    format: Annotated[
-        str | None, typer.Option(help="text, csv or latex; by default, as --out's suffix says.")
-    ] = None,
-    out: Annotated[
-        Path | None, typer.Option(help="Save the table as a .txt, .csv or .tex.")
-    ] = None,
-    partial: Annotated[
-        bool, typer.Option("--partial", help="Use the seeds that have finished.")
-    ] = False,
-) -> None:
-    """Print the paired differences between learners, with corrected confidence intervals."""
-    write = {
-        "text": jd.Comparison.to_text,
-        "csv": jd.Comparison.to_csv,
-        "latex": jd.Comparison.to_latex,
-    }[_format(format, out)]
-    stored = _gathered(directories, partial)
-    if learner:
-        stored = _chosen(stored, learner, baseline)
-    found = jd.compare(stored, baseline=baseline, field=field, round=round, confidence=confidence)
-    if out is None:
+def export(options: Export) -> None:
+    """What a learner did not record is left empty."""
+    import pandas
+
+    frames = []
+    for title, results in by_class(jd.load(options.directory, partial=options.partial)).items():
+        for name, runs in results.items():
+            policies = runs.policy_names and tuple(map(spreadsheet_text, runs.policy_names))
+            frame = dataclasses.replace(runs, policy_names=policies).to_frame()
+            frame.insert(0, "learner", spreadsheet_text(name))
+            if title is not None:
+                frame.insert(0, "class", spreadsheet_text(title))
+            frames.append(frame)
+    table, path = pandas.concat(frames), options.out or options.directory / "results.csv"
+    with replacing(path) as file:
+        table.to_csv(file, index=False, lineterminator="\r\n")
+    print(f"Saved {len(table):,} rows as {path}")
+
+
+def compare(options: Compare) -> None:
+    write = _WRITERS[_format(options.format, options.out)]
+    stored = _gathered(options.directories, options.partial)
+    if options.learner:
+        stored = _chosen(stored, options.learner, options.baseline)
+    found = jd.compare(
+        stored,
+        baseline=options.baseline,
+        field=options.field,
+        round=options.round,
+        confidence=options.confidence,
+    )
+    if options.out is None:
         print(write(found), end="")
     else:
-        write(found, out)
-        print(f"{found}\nSaved the table as {printable(str(out))}")
+        write(found, options.out)
+        print(f"{found}\nSaved the table as {printable(str(options.out))}")
 
 
 def _format(format: str | None, out: Path | None) -> str:
-    from jaxdec.core import checks
-
     if format is not None:
         return checks.choice("--format", format, list(_SUFFIXES.values()))
     if out is not None and out.suffix.lower() not in _SUFFIXES:
@@ -72,10 +65,8 @@ def _format(format: str | None, out: Path | None) -> str:
     return "text" if out is None else _SUFFIXES[out.suffix.lower()]
 
 
-def _gathered(directories: list[Path], partial: bool) -> "ByClass":
+def _gathered(directories: list[Path], partial: bool) -> ByClass:
     """Joins the directories' learners, class by class. A path tells apart those of one name."""
-    from jaxdec.results.summary import by_class
-
     loaded = {str(path): jd.load(path, partial=partial) for path in directories}
     # `jd.run` stores no name, so the directory's serves.
     stored = {
@@ -100,11 +91,8 @@ def _gathered(directories: list[Path], partial: bool) -> "ByClass":
     return joined
 
 
-def _chosen(stored: "ByClass", learners: list[str], baseline: str | None) -> "ByClass":
+def _chosen(stored: ByClass, learners: list[str], baseline: str | None) -> ByClass:
     """Keeps the learners named, and the one that the baseline is or is a setting of."""
-    from jaxdec.core import checks
-    from jaxdec.results.summary import settings
-
     known = list(dict.fromkeys(name for named in stored.values() for name in named))
     wanted = {checks.choice("--learner", name, known) for name in learners}
     return {

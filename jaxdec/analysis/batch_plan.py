@@ -1,13 +1,17 @@
-"""Planning the next batch of trials on a Bernoulli bandit."""
+"""Planning the next batch of trials on a Bernoulli bandit.
+
+An arm's n trials teach `stake * n / (n + weight)`, where `weight` is its posterior's alpha + beta.
+The fraction is the share of the variance of its rate that those trials are expected to remove.
+"""
 
 import zlib
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxdec.analysis.batch_plans.best_arm import TOLERANCE, best_arm
-from jaxdec.analysis.batch_plans.splits import Arms, rounded
+from jaxdec.analysis.best_arm import TOLERANCE, best_arm
 from jaxdec.core import checks
 from jaxdec.models.continuous.base import ContinuousClass
 from jaxdec.models.continuous.beta import BetaBernoulli
@@ -16,7 +20,11 @@ from jaxdec.objectives.goals.base import Goal, checked_goal
 
 # With less doubt than this about the best arm, the quadrature cannot rank its rivals.
 _MIN_DOUBT = 10 * TOLERANCE
-_NEXT_TO_NOTHING = 1e-60
+# Takes the place of zero in what is divided by, or has its logarithm taken.
+_TINY = 1e-60
+
+# The range of the logarithm of the price that `least_ratio` adds to each arm's gap.
+_LOG_PRICES = (-400.0, 400.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,13 +110,13 @@ def plan_batch(models: ContinuousClass, batch: int, *, goal: Goal = REGRET) -> B
 
     settled = chance.max() > 1 - _MIN_DOUBT
     stake = _remote_stakes(alpha, beta, copies, int(chance.argmax())) if settled else covariance
-    arms = Arms(stake.clip(min=_NEXT_TO_NOTHING), weight, copies)
+    arms = _Arms(stake.clip(min=_TINY), weight, copies)
     if goal.separate_output:
         trials = arms.most_informative(batch)
     elif settled:
         trials = batch * chance.round()
     else:
-        trials = arms.least_ratio(gaps, max(simple_regret, _NEXT_TO_NOTHING), batch)
+        trials = arms.least_ratio(gaps, max(simple_regret, _TINY), batch)
     # Each batch changes the counts, so the next one is rounded afresh.
     seed = zlib.crc32(np.sort(pairs.round().astype("<i8"), axis=0).tobytes())
     allocation = rounded(trials[kind_of], kind_of, batch, seed)
@@ -135,3 +143,70 @@ def _remote_stakes(
     tie = np.exp(log_tie - log_tie.max())
     tie[leader] = copies @ tie
     return variance * tie
+
+
+class _Arms(NamedTuple):
+    """Kinds of arm, each standing for `copies` identical ones. A split is for one of each kind."""
+
+    stake: Float[np.ndarray, " kinds"]
+    weight: Float[np.ndarray, " kinds"]
+    copies: Int[np.ndarray, " kinds"]
+
+    def most_informative(self, batch: int) -> Float[np.ndarray, " kinds"]:
+        """Returns the split that teaches the most."""
+        return self._filled(np.ones(len(self.stake)), batch)[0]
+
+    def least_ratio(
+        self, gaps: Float[np.ndarray, " kinds"], floor: float, batch: int
+    ) -> Float[np.ndarray, " kinds"]:
+        """Returns the split with the least squared regret for each unit of information.
+
+        A trial's expected regret is `floor` plus its arm's gap, and the least gap is zero. The
+        ratio is convex, and is least where gamma is half the regret over the information.
+        """
+        from scipy.optimize import brentq
+
+        def excess(log_price: float) -> float:
+            trials, gamma = self._filled(gaps + np.exp(log_price), batch)
+            regret = self.copies @ (trials * (floor + gaps))
+            information = self.copies @ (self.stake * trials / (trials + self.weight))
+            return np.log(2 * gamma * information / regret)
+
+        log_price = brentq(excess, *_LOG_PRICES, xtol=1e-12)
+        return self._filled(gaps + np.exp(log_price), batch)[0]
+
+    def _filled(
+        self, costs: Float[np.ndarray, " kinds"], batch: int
+    ) -> tuple[Float[np.ndarray, " kinds"], float]:
+        """Returns the split of `batch` that minimises cost - gamma * information, and that gamma.
+
+        As the root of gamma rises past an arm's threshold, its trials grow in a straight line.
+        """
+        slopes = np.sqrt(self.stake * self.weight / costs)
+        thresholds = self.weight / slopes
+        order = np.argsort(thresholds)
+        # Measured from the first, so that a small batch is not lost beside large weights.
+        heights, widths = thresholds - thresholds[order[0]], (self.copies * slopes)[order]
+        level = np.min((batch + np.cumsum(widths * heights[order])) / np.cumsum(widths))
+        trials = slopes * (level - heights).clip(min=0)
+        return trials * (batch / (self.copies @ trials)), (thresholds[order[0]] + level) ** 2
+
+
+def rounded(
+    trials: Float[np.ndarray, " arms"], ranks: Int[np.ndarray, " arms"], batch: int, seed: int
+) -> Int[np.ndarray, " arms"]:
+    """Rounds trials that sum to `batch` by the largest remainders. Ties go to the lowest rank.
+
+    That would give a share of less than one trial none in any batch, and so drop its arm for good.
+    Such a share is therefore the chance of one trial, by systematic sampling in the order of rank.
+    """
+    whole, order = np.floor(trials).astype(np.int64), np.argsort(ranks, kind="stable")
+    small, large = order[whole[order] == 0], order[whole[order] > 0]
+    remainders, spare = trials - whole, batch - whole.sum()
+    ends = np.cumsum(remainders[small])
+    points = np.random.default_rng(seed).random() + np.arange(spare)
+    # A point past the small shares is a trial for the large ones, if there are any.
+    chosen = np.searchsorted(ends if len(large) else ends[:-1], points, side="right")
+    np.add.at(whole, small[chosen[chosen < len(small)]], 1)
+    whole[large[np.argsort(-remainders[large], kind="stable")][: batch - whole.sum()]] += 1
+    return whole

@@ -17,8 +17,11 @@ TOLERANCE = 1e-8
 _MAX_PASSES = 60
 # A log-concave law has less than exp(-_DROP) of its mass past where its log density has fallen so.
 _DROP = 36
+# The multiples of a first step at which that fall is looked for.
 _DOUBLINGS = 2.0 ** np.arange(26)
+# Keeps the logarithm of a distribution function finite.
 _MIN_MASS = 1e-14
+# For the estimate of memory: the arrays that have an entry for each arm and point.
 _ARRAYS_HELD = 8
 
 _NODES = chebyshev.chebpts2(21)

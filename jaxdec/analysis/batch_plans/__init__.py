@@ -1,1 +1,0 @@
-"""Splitting the next batch of trials among a bandit's arms."""

@@ -1,1 +1,0 @@
-"""Comparing, drawing and exporting results."""
