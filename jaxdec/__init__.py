@@ -2,7 +2,6 @@
 
 import ast
 from importlib import import_module
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from jaxdec.core.version import VERSION as _VERSION
@@ -75,7 +74,7 @@ else:
 
     def _read_homes() -> dict[str, str]:
         """Returns the module of each name that is imported above."""
-        statements = ast.parse(Path(__file__).read_bytes()).body
+        statements = ast.parse(__spec__.loader.get_source(__name__)).body
         imports = next(node.body for node in statements if isinstance(node, ast.If))
         return {alias.name: node.module for node in imports for alias in node.names}
 

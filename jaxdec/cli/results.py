@@ -136,10 +136,12 @@ def _print_notes(results: Mapping[str, Runs], is_tested: bool) -> None:
         if runs.estimate_error is not None:
             error = np.nanmean(runs.estimate_error)
             print(f"{printable(name)}: the projected model's mean error is {error:.4g}.")
+    for name, runs in results.items():
         if runs.value_standard_error is not None:
             print(
                 f"{printable(name)}: values are Monte Carlo estimates, with standard errors up to "
                 f"{runs.value_standard_error * runs.reward_scale:.2g}."
             )
+    for name, runs in results.items():
         if runs.bellman_complete is False:
             print(f"{printable(name)}: its infosets are not Bellman complete.")

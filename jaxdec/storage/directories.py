@@ -20,11 +20,10 @@ from jaxdec.storage import files
 from jaxdec.storage.files import Contents, StorageError, prefixed, under
 from jaxdec.storage.recognition import Mismatch, Prober, Recogniser, Signature
 
-# A directory holds one learner's runs, or one of those for each learner, or one of these for each
-# class. Its manifest says which.
-RUNS = "jaxdec-runs"
-EXPERIMENT = "jaxdec-experiment"
-SWEEP = "jaxdec-sweep"
+# The kinds of directory, as their manifests name them.
+RUNS = "jaxdec-runs"  # one learner's runs
+EXPERIMENT = "jaxdec-experiment"  # a directory of runs for each learner
+SWEEP = "jaxdec-sweep"  # an experiment for each class
 # For a directory of directories: the manifest's list of names, and the stem of each one's path.
 GROUPS = {EXPERIMENT: ("learners", "learner"), SWEEP: ("classes", "class")}
 PARTS = "parts"  # the folder of finished tasks

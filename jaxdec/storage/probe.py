@@ -60,7 +60,7 @@ _ARGUMENTS = ("models", "truth", "learner")
 _GOLDEN_ANGLE = 2.399963229728653
 
 
-class Inputs(NamedTuple):
+class _Inputs(NamedTuple):
     """What one round gives the user's code. A part that none of it reads is None."""
 
     policy: Int[Array, ""]
@@ -69,7 +69,7 @@ class Inputs(NamedTuple):
     shown: Context | None
 
 
-class Episode(NamedTuple):
+class _Episode(NamedTuple):
     world: World | None
     learner: PyTree
     environment: PyTree
@@ -89,7 +89,7 @@ class _Rehearsal(Struct):
     is_steered: bool = field(default=False, metadata=STATIC)
 
     @jax.jit
-    def begin(self, shake: Int[Array, ""]) -> tuple[Episode, Float[Array, "arguments 3"]]:
+    def begin(self, shake: Int[Array, ""]) -> tuple[_Episode, Float[Array, "arguments 3"]]:
         """Returns an episode before its first round, and the outputs that no round changes."""
         code, simulation, task = self.code, self.simulation, self.task
         if "models" in code or "truth" in code:
@@ -105,32 +105,30 @@ class _Rehearsal(Struct):
             output = jnp.arange(1.0, carry.output.size + 1).reshape(carry.output.shape)
             scores.append(learner.goal.suboptimality(own.table, output / output.sum(-1)[..., None]))
             if self.is_finite:
-                scores.append(
-                    learner.estimation_error(setup.context, carry.learner, own.for_errors)
-                )
-                values = (
-                    None
-                    if setup.models.structure().missing_values
-                    else setup.models.policy_values()
-                )
+                error = learner.estimation_error(setup.context, carry.learner, own.for_errors)
+                scores.append(error)
+                if not setup.models.structure().missing_values:
+                    values = setup.models.policy_values()
         owner = next(name for name in _ARGUMENTS if name in code)
         outputs = {"models": [values], "truth": [], "learner": []}
         outputs["learner" if "learner" in code else owner] += scores
-        return Episode(own, carry.learner, carry.environment), _summaries(code, outputs)
+        return _Episode(own, carry.learner, carry.environment), _summaries(code, outputs)
 
     @jax.jit
     def play(
         self,
-        episode: Episode,
-        given: Inputs,
+        episode: _Episode,
+        given: _Inputs,
         span: tuple[Int[Array, ""], Int[Array, ""]],
         is_replay: Bool[Array, ""],
         shake: Int[Array, ""],
-    ) -> tuple[Episode, Inputs, Float[Array, "chunk arguments 3"]]:
+    ) -> tuple[_Episode, _Inputs, Float[Array, "chunk arguments 3"]]:
         """Plays `span`, a first round and a count. `given` has a row for each round of a chunk."""
         first, count = span
 
-        def step(row: Array, loop: tuple[Episode, Inputs, Array]) -> tuple[Episode, Inputs, Array]:
+        def step(
+            row: Array, loop: tuple[_Episode, _Inputs, Array]
+        ) -> tuple[_Episode, _Inputs, Array]:
             before, inputs, outputs = loop
             stored = jax.tree.map(lambda column: column[row], inputs)
             after, used, found = self.play_round(before, first + row, shake, stored, is_replay)
@@ -143,12 +141,12 @@ class _Rehearsal(Struct):
 
     def play_round(
         self,
-        episode: Episode,
+        episode: _Episode,
         number: Int[Array, ""],
         shake: Int[Array, ""],
-        stored: Inputs | None = None,
+        stored: _Inputs | None = None,
         is_replay: Bool[Array, ""] | bool = False,
-    ) -> tuple[Episode, Inputs, Float[Array, "arguments 3"]]:
+    ) -> tuple[_Episode, _Inputs, Float[Array, "arguments 3"]]:
         """Returns the episode after one round, the inputs that the round used, and its outputs."""
 
         def used(name: str, fresh: PyTree) -> PyTree:
@@ -158,11 +156,8 @@ class _Rehearsal(Struct):
 
         code, task = self.code, self.task
         pairing = self.simulation.for_task(task, episode.world)
-        setup, learner, noise = (
-            pairing.setup,
-            pairing.setup.learner,
-            pairing.noise(task.seed, number),
-        )
+        setup, learner = pairing.setup, pairing.setup.learner
+        noise = pairing.noise(task.seed, number)
         state, world = _shaken((episode.learner, episode.environment), shake * number)
         outputs: dict[str, list[PyTree]] = {name: [] for name in _ARGUMENTS}
         shown = used("shown", noise.shown)
@@ -187,13 +182,13 @@ class _Rehearsal(Struct):
             state = learner.update(setup.context, state, policy, feedback)
             outputs["learner"].append(learner.posterior(state))
 
-        kept = Inputs(
+        kept = _Inputs(
             policy,
             randomness if has_own_world else None,
             feedback,
             shown if "learner" in code else None,
         )
-        after = Episode(episode.world, state, world)
+        after = _Episode(episode.world, state, world)
         return after, without_keys(strongly_typed(kept)), _summaries(code, outputs)
 
 
@@ -247,7 +242,7 @@ class Probe:
                 return _ARGUMENTS[differs.argmax()]
         return None
 
-    def blank_inputs(self, task: Task) -> Inputs:
+    def blank_inputs(self, task: Task) -> _Inputs:
         """Returns room for the inputs of a chunk of rounds."""
         rehearsal = self._rehearsal(task)
         episode, _ = _Rehearsal.begin.eval_shape(rehearsal, 0)

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxdec.cli.tables.grid import Grid, read_grid
-from jaxdec.cli.tables.headers import heads_labels, is_counted
+from jaxdec.cli.tables.means import heads_labels, is_counted
 from jaxdec.cli.tables.notation import (
     is_missing,
     is_missing_label,
