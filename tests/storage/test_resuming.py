@@ -4,6 +4,7 @@ import os
 import signal
 import threading
 import time
+import zipfile
 
 import numpy as np
 import pandas
@@ -192,7 +193,11 @@ def test_a_damaged_file_is_named(pattern, damage, tmp_path):
     run(tmp_path)
     path = next(tmp_path.glob(pattern))
     data = bytearray(path.read_bytes())
-    data[len(data) // 2] ^= 0xFF
+    contents = data
+    if path.suffix == ".npz":  # its own middle may lie in a zip header, which nothing reads
+        with zipfile.ZipFile(path) as archive:
+            contents = max(map(archive.read, archive.namelist()), key=len)
+    data[data.index(contents) + len(contents) // 2] ^= 0xFF
     path.write_bytes(data[:100] if damage == "cut" else data)
     for attempt in (jd.load, run):
         with pytest.raises(ValueError, match=f"{path.name} is damaged"):

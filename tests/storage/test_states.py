@@ -35,8 +35,9 @@ def test_an_agent_plays_on_after_its_states_fields_are_swapped(version, tmp_path
     kind = type("UCB", (jd.learners.UCB,), {"init": init})
     monkeypatch.setitem(names.CLASSES, kind, "UCB")
     agent = jd.Agent.load(archive.root / "UCB" / "agent.npz", kind(), archive.models("UCB"))
-    assert isinstance(agent._state, Swapped)
-    totals, plays = map(np.asarray, agent._state)
+    state = agent._experience.now.learned.state
+    assert isinstance(state, Swapped)
+    totals, plays = map(np.asarray, state)
     assert plays.sum() == agent.round > totals.sum()
     np.testing.assert_array_equal(agent.decision.p, archive.expected("UCB", "agent.")["p"])
 
