@@ -1,6 +1,5 @@
 """Certified Decision-Estimation Coefficients, and the learners built on them."""
 
-import ast
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -8,8 +7,64 @@ from jaxdec.core.version import VERSION as _VERSION
 
 __version__ = _VERSION
 
-# These are the public names. Type checkers read the imports as they stand. A program carries one
-# out only when it first uses the name, so that the command line starts without JAX.
+# The public names, by module. Each is imported when it is first used, so that the command line
+# starts without JAX. Type checkers read the imports below instead.
+_NAMES = {
+    "jaxdec": (
+        "adversaries",
+        "estimators",
+        "goals",
+        "learners",
+        "measures",
+        "models",
+        "oracles",
+        "plots",
+        "pure",
+    ),
+    "jaxdec.agents.agent": ("Agent",),
+    "jaxdec.analysis.batch_plan": ("BatchPlan", "plan_batch"),
+    "jaxdec.analysis.compare": ("compare",),
+    "jaxdec.analysis.comparison": ("Comparison",),
+    "jaxdec.analysis.off_policy.value": ("OffPolicyValue", "off_policy_value"),
+    "jaxdec.complexity.constrained.dec": ("ConstrainedDec", "constrained_dec"),
+    "jaxdec.complexity.dec": ("dec",),
+    "jaxdec.complexity.dig_dec": (
+        "dig_dec",
+        "optimistic_dec",
+        "worst_case_dig_dec",
+        "worst_case_optimistic_dec",
+    ),
+    "jaxdec.complexity.equilibria": ("Equilibrium", "equilibrium", "equilibrium_gap"),
+    "jaxdec.complexity.localised": (
+        "LocalisedDec",
+        "MinimaxBound",
+        "localised_dec",
+        "minimax_lower_bound",
+    ),
+    "jaxdec.complexity.minimax.graves_lai": ("GravesLai", "graves_lai"),
+    "jaxdec.complexity.minimax.regret": ("MinimaxRegret", "minimax_regret"),
+    "jaxdec.complexity.revealing": ("RevealingCoefficient", "revealing_coefficient"),
+    "jaxdec.complexity.worst_case.dec": ("worst_case_dec",),
+    "jaxdec.complexity.worst_case.search": ("WorstCase",),
+    "jaxdec.complexity.worst_case.tuning": (
+        "BestGamma",
+        "SampleComplexity",
+        "best_gamma",
+        "sample_complexity",
+    ),
+    "jaxdec.contracts.check": ("check",),
+    "jaxdec.core.bracket": ("Bracket",),
+    "jaxdec.core.warnings": ("ConvergenceWarning", "MisfitWarning", "RuledOutWarning"),
+    "jaxdec.objectives.model_free.infosets": ("Infosets", "infosets"),
+    "jaxdec.results.runs": ("Runs",),
+    "jaxdec.rounds.environment": ("Environment",),
+    "jaxdec.runs.equilibria": ("LearnedEquilibria", "learn_equilibrium"),
+    "jaxdec.runs.run": ("run",),
+    "jaxdec.solvers.eager": ("solve_game",),
+    "jaxdec.solvers.solution": ("Solution",),
+    "jaxdec.storage.loading": ("load",),
+}
+
 if TYPE_CHECKING:
     from jaxdec import adversaries as adversaries
     from jaxdec import estimators as estimators
@@ -32,6 +87,8 @@ if TYPE_CHECKING:
     from jaxdec.complexity.dec import dec as dec
     from jaxdec.complexity.dig_dec import dig_dec as dig_dec
     from jaxdec.complexity.dig_dec import optimistic_dec as optimistic_dec
+    from jaxdec.complexity.dig_dec import worst_case_dig_dec as worst_case_dig_dec
+    from jaxdec.complexity.dig_dec import worst_case_optimistic_dec as worst_case_optimistic_dec
     from jaxdec.complexity.equilibria import Equilibrium as Equilibrium
     from jaxdec.complexity.equilibria import equilibrium as equilibrium
     from jaxdec.complexity.equilibria import equilibrium_gap as equilibrium_gap
@@ -46,10 +103,6 @@ if TYPE_CHECKING:
     from jaxdec.complexity.revealing import RevealingCoefficient as RevealingCoefficient
     from jaxdec.complexity.revealing import revealing_coefficient as revealing_coefficient
     from jaxdec.complexity.worst_case.dec import worst_case_dec as worst_case_dec
-    from jaxdec.complexity.worst_case.model_free import worst_case_dig_dec as worst_case_dig_dec
-    from jaxdec.complexity.worst_case.model_free import (
-        worst_case_optimistic_dec as worst_case_optimistic_dec,
-    )
     from jaxdec.complexity.worst_case.search import WorstCase as WorstCase
     from jaxdec.complexity.worst_case.tuning import BestGamma as BestGamma
     from jaxdec.complexity.worst_case.tuning import SampleComplexity as SampleComplexity
@@ -71,14 +124,7 @@ if TYPE_CHECKING:
     from jaxdec.solvers.solution import Solution as Solution
     from jaxdec.storage.loading import load as load
 else:
-
-    def _read_homes() -> dict[str, str]:
-        """Returns the module of each name that is imported above."""
-        statements = ast.parse(__spec__.loader.get_source(__name__)).body
-        imports = next(node.body for node in statements if isinstance(node, ast.If))
-        return {alias.name: node.module for node in imports for alias in node.names}
-
-    _HOMES = _read_homes()
+    _HOMES = {name: module for module, names in _NAMES.items() for name in names}
     __all__ = sorted([*_HOMES, "__version__"])
 
     def __getattr__(name: str) -> object:

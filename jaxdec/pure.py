@@ -28,7 +28,7 @@ from jaxdec.models.bandits.duels import DuelingBandit
 from jaxdec.models.bandits.gaussian import GaussianBandit
 from jaxdec.models.bandits.parametric import FunctionBandit, GaussianFunctionBandit
 from jaxdec.models.mdps.tabular import TabularMDP
-from jaxdec.models.outcomes.finite import Finite
+from jaxdec.models.outcomes import Finite
 from jaxdec.objectives.model_free.air import DigDecTables
 from jaxdec.objectives.model_free.optimistic import OptimisticDecTables
 from jaxdec.objectives.pure import (

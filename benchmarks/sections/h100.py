@@ -62,7 +62,7 @@ def steps_for_a_round(learner, models, length: int, seeds: int):
     with (
         mock.patch.object(Plan, "apply", counting),
         mock.patch("jaxdec.core.batching.available_cores", lambda: 1),
-        mock.patch.dict("jaxdec.core.batching.MAX_CPU_TASKS", {True: CPU_WIDTH}),
+        mock.patch("jaxdec.core.batching.MAX_CPU_WIDTH", CPU_WIDTH),
         mock.patch("jaxdec.core.batching.CPU_CALL_BYTES", 2**40),
         mock.patch("jaxdec.runs.planning.CPU_SEGMENT_BYTES", 2**50),
     ):

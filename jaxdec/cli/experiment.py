@@ -28,7 +28,7 @@ from jaxdec.core.resources import Resources
 from jaxdec.core.text import printable_lines
 from jaxdec.learners import Uniform
 from jaxdec.models import ContinuousClass, ModelClass, Stream
-from jaxdec.models.sampling_error import value_standard_error
+from jaxdec.models.coverage import value_standard_error
 from jaxdec.results.summary import by_class
 from jaxdec.rounds.arguments import checked_shard
 from jaxdec.runs.job import Job

@@ -7,9 +7,8 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 
 from jaxdec.core.text import printable
 from jaxdec.models import ModelClass
-from jaxdec.models.coverage import ALL_POLICIES, ESTIMATES, LISTED_POLICIES
+from jaxdec.models.coverage import ALL_POLICIES, ESTIMATES, LISTED_POLICIES, is_sample
 from jaxdec.models.mdps.tabular import TabularMDP
-from jaxdec.models.samples import is_sample
 
 WIDTH = 92
 _COVERS_NOTES = {

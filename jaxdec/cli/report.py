@@ -19,12 +19,11 @@ from jaxdec.cli.report_scope import ALL_POLICY_GOALS, VALUE_GOALS, Scales, appli
 from jaxdec.cli.results import plot_path, save_figure
 from jaxdec.complexity.all_policies.budget import Budget
 from jaxdec.complexity.all_policies.problem import ranges_over_all_policies
-from jaxdec.complexity.worst_case.cells import CLOSED_UP_TO
+from jaxdec.complexity.worst_case.search import CONVERGES_UP_TO
 from jaxdec.measures import Measure
 from jaxdec.models import ContinuousClass, ModelClass
 from jaxdec.models.bandits.duels import Duels
-from jaxdec.models.coverage import ALL_POLICIES, coverage
-from jaxdec.models.samples import is_sample
+from jaxdec.models.coverage import ALL_POLICIES, coverage, is_sample
 from jaxdec.plots.coefficients import Panel, draw_coefficients
 
 _FORMAT = {"format": "jaxdec-report", "version": 1}
@@ -184,7 +183,7 @@ class _Reporter:
             if not options.goal and others > 1 and math.prod(models.shape) * others > _MAX_ENTRIES:
                 raise ValueError("This is slow on so large a class. Ask for it with --goal.")
         usual_steps = (
-            0 if isinstance(models, ModelClass) and len(models) <= CLOSED_UP_TO else _STEPS
+            0 if isinstance(models, ModelClass) and len(models) <= CONVERGES_UP_TO else _STEPS
         )
         return jd.worst_case_dec(
             models,

@@ -13,7 +13,7 @@ from jaxdec.cli.builders import build_goal
 from jaxdec.cli.continuous import finite_class
 from jaxdec.cli.options import Report, given
 from jaxdec.complexity.all_policies.budget import Budget
-from jaxdec.complexity.worst_case.search import MAX_STARTS
+from jaxdec.complexity.worst_case.ascent import MAX_STARTS
 from jaxdec.core import checks
 from jaxdec.core.resources import Resources
 from jaxdec.goals import Goal

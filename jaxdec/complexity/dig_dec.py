@@ -18,9 +18,10 @@ from jaxdec.models.arguments import checked_class
 from jaxdec.models.base import ModelClass
 from jaxdec.models.mdps.hybrid import HybridMDP
 from jaxdec.objectives.model_free import air
-from jaxdec.objectives.model_free.bellman_errors import ERRORS, checked_bound
 from jaxdec.objectives.model_free.infosets import Grouping, Infosets, best_policies
-from jaxdec.objectives.model_free.optimistic import OptimisticDecTables, optimistic_dec_tables
+from jaxdec.objectives.model_free.optimistic import OptimisticDecTables
+from jaxdec.objectives.model_free.value_functions import ERRORS, checked_bound
+from jaxdec.objectives.pure import optimistic_dec_tables
 from jaxdec.solvers.eager import solve_matrices, warn_if_wide
 from jaxdec.solvers.solution import Solution
 from jaxdec.solvers.solve import Settings, Solver

@@ -11,7 +11,7 @@ from jaxdec.core.struct import map_unshared
 from jaxdec.core.warnings import ConvergenceWarning, warn
 from jaxdec.models.arguments import model_number, required_form
 from jaxdec.models.base import ModelClass
-from jaxdec.models.episodic.availability import require_available, stand_ins
+from jaxdec.models.episodic.availability import copied_actions, require_available
 from jaxdec.models.episodic.planning import step_of
 from jaxdec.models.games import MarkovGame
 from jaxdec.solvers import stage_games
@@ -222,7 +222,9 @@ def _q_values(
     q_values = (step_of(rewards, step) + ahead).reshape(*later.shape, *game.actions)
     for player, mask in enumerate(_player_masks(game, step)):
         others = tuple(axis for axis in range(q_values.ndim) if axis not in (1, player + 2))
-        q_values = np.take_along_axis(q_values, np.expand_dims(stand_ins(mask), others), player + 2)
+        q_values = np.take_along_axis(
+            q_values, np.expand_dims(copied_actions(mask), others), player + 2
+        )
     return q_values
 
 
@@ -238,7 +240,7 @@ def _stage_equilibria(
         policy, guaranteed = stage_games.correlated(payoffs, swaps=kind == "ce"), True
     for axis, mask in enumerate(masks, 1):
         # The chance of a copy goes to the action that it copies.
-        moves = np.eye(mask.shape[1])[stand_ins(mask)]
+        moves = np.eye(mask.shape[1])[copied_actions(mask)]
         policy = np.moveaxis(
             np.einsum("s...a,sab->s...b", np.moveaxis(policy, axis, -1), moves), -1, axis
         )

@@ -11,17 +11,16 @@ from jaxtyping import Float, Int
 
 from jaxdec.core import checks
 from jaxdec.core.batching import Footprint, Plan, extend_if_fits, map_tasks, task_indices
-from jaxdec.core.forwarding import ForwardingJit
+from jaxdec.core.compiling import ForwardingJit
 from jaxdec.core.resources import Resources
 from jaxdec.core.types import Tensor
 from jaxdec.models.arguments import checked_footprint
 from jaxdec.models.base import ModelClass
 from jaxdec.models.coverage import coverage
-from jaxdec.objectives.coefficient import Coefficient
+from jaxdec.objectives.coefficient import Coefficient, RoundedGame
 from jaxdec.objectives.dec import Objective
 from jaxdec.objectives.divergence import Divergence, checked_divergence
 from jaxdec.objectives.goals.base import Goal, checked_goal
-from jaxdec.objectives.rounding import RoundedGame
 from jaxdec.objectives.streamed import can_stream
 from jaxdec.solvers.eager import solve_batch, solve_matrices
 from jaxdec.solvers.game import MatrixGame

@@ -20,11 +20,10 @@ from numpy.typing import ArrayLike
 from jaxdec.complexity.evaluator import Evaluator
 from jaxdec.core import checks
 from jaxdec.core.arithmetic import dot
-from jaxdec.core.devices import double_precision
+from jaxdec.core.resources import double_precision
 from jaxdec.models.base import ModelClass
 from jaxdec.models.control.nonlinear import NonlinearControl
-from jaxdec.models.coverage import LISTED_POLICIES
-from jaxdec.models.sampling_error import Estimate
+from jaxdec.models.coverage import LISTED_POLICIES, Estimate
 from jaxdec.objectives.dec import AtReference, Objective
 from jaxdec.objectives.divergence import Divergence, average_divergence
 from jaxdec.objectives.goals.base import Goal

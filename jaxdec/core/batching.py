@@ -25,7 +25,9 @@ from jaxdec.core.user_code import revision
 # Takes the arguments that all tasks share and those of one task, and returns that task's result.
 TaskFunction = Callable[[PyTree, PyTree], PyTree]
 
-MAX_CPU_TASKS = {True: 16, False: 64}  # by whether they are vectorised
+# The most tasks in one call on a CPU, if they run together and if they run in turn.
+MAX_CPU_WIDTH = 16
+_MAX_CPU_IN_TURN = 64
 _MAX_ACCELERATOR_TASKS = 4096
 CPU_CALL_BYTES = 2**24  # the most that the tasks of one call hold together, on a CPU
 # Tasks that hold this much keep a GPU busy. More would only make a small run pay for idle ones.
@@ -84,7 +86,8 @@ class Plan:
         mesh = resources.mesh if len(devices) > 1 and not resources.splits_models else None
         if on_cpu:
             memory = resources.memory / (1 if mesh is None else mesh.size)
-            most = np.clip(CPU_CALL_BYTES // footprint.task, 1, MAX_CPU_TASKS[vectorised])
+            limit = MAX_CPU_WIDTH if vectorised else _MAX_CPU_IN_TURN
+            most = np.clip(CPU_CALL_BYTES // footprint.task, 1, limit)
         else:
             memory = min(resources.memory, _device_bytes(devices[0]))
             most = np.clip(_ACCELERATOR_CALL_BYTES // footprint.task, 1, _MAX_ACCELERATOR_TASKS)

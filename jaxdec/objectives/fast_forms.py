@@ -13,7 +13,7 @@ from jaxdec.core.arithmetic import dot, relative_rounding, weighted_sum, weighte
 from jaxdec.core.bits import extremes
 from jaxdec.core.resources import model_shard_count
 from jaxdec.core.struct import STATIC, Struct
-from jaxdec.models.bandits.moments import Moments, has_moments, points_of, squares
+from jaxdec.models.bandits.base import Moments, has_moments, points_of, squares
 from jaxdec.models.base import ModelClass
 from jaxdec.models.chunks import stack_chunks
 from jaxdec.models.expansion import Coefficients, Expansion

@@ -9,7 +9,7 @@ from jax import Array
 from jaxtyping import Bool, Float, Int
 
 from jaxdec.core.bits import extremes
-from jaxdec.models.bandits.moments import Moments, has_moments
+from jaxdec.models.bandits.base import Moments, has_moments
 from jaxdec.models.base import ModelClass
 from jaxdec.models.chunks import is_large, map_chunks, stack_chunks, sum_chunks
 from jaxdec.objectives.goals.base import Goal

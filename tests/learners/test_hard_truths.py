@@ -7,7 +7,7 @@ import pytest
 from scipy import integrate, stats
 
 import jaxdec as jd
-from jaxdec.analysis.batch_plans.splits import rounded
+from jaxdec.analysis.batch_plan import rounded
 from jaxdec.models.continuous import distributions
 from jaxdec.models.continuous.beta import BetaPosterior
 from tests.support import streams

@@ -22,7 +22,7 @@ from jax.scipy.stats import norm
 from jaxtyping import Bool, Float, Int
 
 from jaxdec.analysis.off_policy.logs import Log
-from jaxdec.core.devices import double_precision
+from jaxdec.core.resources import double_precision
 
 Column = Float[np.ndarray, " rounds"]
 Table = Float[np.ndarray, "rounds columns"]

@@ -23,7 +23,7 @@ from jaxdec.complexity.references import point_masses
 from jaxdec.core import checks
 from jaxdec.core.warnings import ConvergenceWarning, warn
 from jaxdec.models.coverage import ALL_POLICIES
-from jaxdec.solvers.accuracy import Accuracy
+from jaxdec.solvers.certificate import Accuracy
 from jaxdec.solvers.solution import Solution
 from jaxdec.solvers.solve import Settings
 

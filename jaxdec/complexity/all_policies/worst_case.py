@@ -16,7 +16,7 @@ from jaxdec.complexity.all_policies.budget import Budget
 from jaxdec.complexity.all_policies.dec import Generated, generate, new_policies, reported
 from jaxdec.complexity.all_policies.problem import Problem
 from jaxdec.complexity.references import evenly_spaced, point_masses
-from jaxdec.complexity.worst_case.search import CLOSED_UP_TO, Search, WorstCase, warn_of_width
+from jaxdec.complexity.worst_case.search import CONVERGES_UP_TO, Search, WorstCase, warn_of_width
 from jaxdec.models.base import ModelClass
 from jaxdec.solvers.solve import Settings
 
@@ -43,7 +43,7 @@ def worst_case_over_all_policies(
     prices, positions = np.unique(gammas, return_inverse=True)
     witnesses = [_Witness(problem, price, atol, budget, len(prices)) for price in prices.tolist()]
     upper, names = np.full(len(prices), math.inf), np.full(len(prices), "")
-    models, can_converge = problem.models, len(problem.models) <= CLOSED_UP_TO
+    models, can_converge = problem.models, len(problem.models) <= CONVERGES_UP_TO
     for turn in range(_MAX_LISTS_TO_CONVERGE if can_converge else _MAX_LISTS):
         search = replace(search_on(models), atol=_LIST_SHARE * atol)
         # The first list overstates too much for an ascent on it to be worth compiling.

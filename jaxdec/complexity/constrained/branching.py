@@ -14,7 +14,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from jaxdec.complexity.gap_table import ULP, GapTable, gaps_of
-from jaxdec.solvers.padded import padded_height, solve_padded
+from jaxdec.solvers.eager import padded_height, solve_padded
 
 WIDTH = 1e-7  # of a bracket that has converged
 _UNDECIDED, _KEPT, _RULED_OUT = range(3)

@@ -20,7 +20,7 @@ from jaxdec.core.struct import STATIC, Struct
 from jaxdec.models.continuous.base import ContinuousClass, Region, Span
 from jaxdec.models.continuous.distributions import LARGEST_SCALE
 from jaxdec.objectives.continuous.dec import require_game, whole_class_dec
-from jaxdec.objectives.continuous.span import Basis
+from jaxdec.objectives.continuous.linear import Basis
 from jaxdec.objectives.divergence import Divergence
 from jaxdec.objectives.goals.base import Goal
 from jaxdec.solvers.eager import solve_batch, warn_if_wide

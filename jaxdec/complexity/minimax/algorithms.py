@@ -7,7 +7,7 @@ from jaxtyping import Float, Int
 
 from jaxdec.complexity.gap_table import ULP, GapTable, value_constant
 from jaxdec.complexity.references import evenly_spaced
-from jaxdec.solvers.padded import solve_padded
+from jaxdec.solvers.eager import solve_padded
 
 # Past either limit, the bounds that compare all pairs of models are left out.
 _MAX_PAIRS = 2**20

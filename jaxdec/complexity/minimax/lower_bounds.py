@@ -12,7 +12,7 @@ from jaxdec.complexity.all_policies import recursions
 from jaxdec.complexity.all_policies.problem import Problem
 from jaxdec.complexity.gap_table import ULP, GapTable
 from jaxdec.complexity.references import evenly_spaced, point_masses
-from jaxdec.solvers.padded import solve_padded
+from jaxdec.solvers.eager import solve_padded
 
 _CAP_QUANTILES = (0, 0.25, 0.5, 1)  # of a model's positive gaps
 _MIN_SLOPE = 1e-3

@@ -31,8 +31,8 @@ _MAX_IN_UNIFORM = 256  # a dense reference can cost the square of its length
 
 UpperBounds = Callable[[float, Solution[np.ndarray] | None], dict[str, float]]
 
-CLOSED_UP_TO = 4  # with so few weights in a reference, branch and bound runs until it converges
-_MAX_CELLS = {CLOSED_UP_TO: 500_000, 8: 4000, 16: 500, 128: 0}  # by the references' length
+CONVERGES_UP_TO = 4  # with so few weights in a reference, branch and bound runs until it converges
+_MAX_CELLS = {CONVERGES_UP_TO: 500_000, 8: 4000, 16: 500, 128: 0}  # by the references' length
 _MAX_HALVED_AT_ONCE = 2048
 _MAX_TURNS = 600
 _MAX_ENTRIES = 2**24  # of the payoffs that one cell compares
@@ -143,7 +143,7 @@ class Search(Supremum):
                 "divergence gave a value above a bound that holds if it is never negative. Make it "
                 "non-negative, and without mixture=True, an average over the reference's models."
             )
-        can_converge = evaluator.size <= CLOSED_UP_TO and can_branch(evaluator, 1)
+        can_converge = evaluator.size <= CONVERGES_UP_TO and can_branch(evaluator, 1)
         if can_converge and not found.converged.all():
             advice = (
                 "Raise atol. If the goal is model estimation, too many trajectories to list also "

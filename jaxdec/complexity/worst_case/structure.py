@@ -16,7 +16,7 @@ from jaxdec.complexity.evaluator import Evaluator, upper_value
 from jaxdec.complexity.gap_table import RANK_TOLERANCE, ULP, value_constant, value_span
 from jaxdec.complexity.measures.representations import coverability_constant
 from jaxdec.complexity.references import point_masses
-from jaxdec.complexity.worst_case.search import CLOSED_UP_TO
+from jaxdec.complexity.worst_case.search import CONVERGES_UP_TO
 from jaxdec.core.arithmetic import dot
 from jaxdec.models.arguments import subclass
 from jaxdec.models.bandits.base import has_moments
@@ -24,7 +24,7 @@ from jaxdec.models.base import ModelClass
 from jaxdec.objectives.dec import Objective
 from jaxdec.objectives.divergence import average_divergence
 from jaxdec.objectives.model_free.infosets import best_policies
-from jaxdec.solvers.padded import minimax_strategies
+from jaxdec.solvers.eager import minimax_strategies
 from jaxdec.solvers.solution import Solution
 
 _MAX_PAIR_ENTRIES = 2**22  # of a table of the divergences between all models
@@ -129,7 +129,7 @@ class Structure:
     def _heaviest_model(self, gamma: float, corners: Solution[np.ndarray], to_beat: float) -> float:
         """Returns the bound of `HeaviestModel`, or infinity if it does not apply or is no help."""
         size, policies = self.evaluator.models.shape
-        if not CLOSED_UP_TO < size <= _MAX_ANCHORS:
+        if not CONVERGES_UP_TO < size <= _MAX_ANCHORS:
             return math.inf
         strategies = corners.warm_start.x
         with self.evaluator.resources.in_use():

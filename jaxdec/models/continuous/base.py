@@ -14,8 +14,8 @@ from numpy.typing import ArrayLike
 
 from jaxdec.core import checks
 from jaxdec.core.arithmetic import dot
-from jaxdec.core.devices import double_precision
 from jaxdec.core.labels import checked_names
+from jaxdec.core.resources import double_precision
 from jaxdec.core.struct import LABEL, Struct, select
 from jaxdec.core.types import Tensor
 from jaxdec.models.base import ModelClass

@@ -11,7 +11,7 @@ from jax import Array
 from jaxtyping import Float, Int
 
 from jaxdec.core import checks
-from jaxdec.core.devices import double_precision
+from jaxdec.core.resources import double_precision
 from jaxdec.core.shapes import checked_shape
 from jaxdec.core.struct import SHARED, STATIC
 from jaxdec.core.types import Tensor

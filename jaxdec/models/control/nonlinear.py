@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from jaxdec.core import checks
 from jaxdec.core.arithmetic import as_float, dot, sparse_sum
-from jaxdec.core.devices import double_precision
+from jaxdec.core.resources import double_precision
 from jaxdec.core.snapshot import Snapshot, spaced_rows
 from jaxdec.core.struct import SHARED, STATIC, Struct
 from jaxdec.core.types import Tensor

@@ -84,7 +84,7 @@ def moving_steps(
     return mask[: max(len(mask) - 1, 1)]
 
 
-def stand_ins(mask: Bool[np.ndarray, "*batch actions"]) -> Int[np.ndarray, "*batch actions"]:
+def copied_actions(mask: Bool[np.ndarray, "*batch actions"]) -> Int[np.ndarray, "*batch actions"]:
     """Returns the available action of which each action is a copy: itself, if available."""
     return np.where(mask, np.arange(mask.shape[-1]), mask.argmax(axis=-1, keepdims=True))
 
@@ -98,7 +98,7 @@ def filled(
     steps = max(len(mask), table.shape[1])
     size = 16.0 * steps * table[:, 0].size
     checks.memory("A table for each step", size, "Use one mask for all steps, or fewer models.")
-    places = stand_ins(mask)[(None, ..., *[None] * (table.ndim - 4))]
+    places = copied_actions(mask)[(None, ..., *[None] * (table.ndim - 4))]
     return np.take_along_axis(table, places, axis=3)
 
 

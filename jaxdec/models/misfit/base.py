@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float, Int, PyTree
 
-from jaxdec.core.extrema import largest
+from jaxdec.core.bits import largest
 from jaxdec.core.struct import Struct
 from jaxdec.models.base import ModelClass
 from jaxdec.models.misfit.laws import Events, Forecaster, FreeModel

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 
 from jaxdec.core import checks
 from jaxdec.core.types import Tensor
-from jaxdec.models.episodic.availability import Mask, stand_ins
+from jaxdec.models.episodic.availability import Mask, copied_actions
 from jaxdec.models.episodic.planning import Planner, RewardForms, distinct_where, step_of
 from jaxdec.models.episodic.trajectories import Trajectory
 
@@ -99,7 +99,7 @@ def filled_laws(
     if mask is None:
         return laws
     horizon, observations, actions = layout
-    for step, places in enumerate(np.broadcast_to(stand_ins(mask), layout)[: horizon - 1]):
+    for step, places in enumerate(np.broadcast_to(copied_actions(mask), layout)[: horizon - 1]):
         split = laws.reshape(len(laws), (observations * actions) ** step, *layout[1:], -1)
         laws = np.take_along_axis(split, places[None, None, :, :, None], 3).reshape(laws.shape)
     return laws

@@ -6,7 +6,7 @@ from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
 from jaxdec.core.arithmetic import as_float, dot
-from jaxdec.models.continuous.regions import Region, Span
+from jaxdec.models.continuous.base import Region, Span
 from jaxdec.objectives.continuous.box import HellingerBoxGame, SquaredBoxGame
 from jaxdec.objectives.continuous.game import WholeClassGame
 from jaxdec.objectives.continuous.linear import BallGame, Basis, SpanGame
