@@ -28,7 +28,7 @@ from jaxdec.results.estimates import project
 from jaxdec.rounds.arguments import LARGEST_SEED, checked_learner
 from jaxdec.rounds.deployment import Played, require_off_policy
 from jaxdec.rounds.problem import Problem, bind
-from jaxdec.rounds.round import is_distribution
+from jaxdec.rounds.round import has_proper_policies, is_distribution
 from jaxdec.storage.agents import AgentFile, SavedAgent
 
 if TYPE_CHECKING:
@@ -499,6 +499,11 @@ class Agent:
                 f"in round {self.round + 1}, which is not a distribution over the class's "
                 f"{p.shape[-1]} policies. Give each a probability of at least zero, and divide "
                 "them by their sum."
+            )
+        if not has_proper_policies(decision):
+            raise ValueError(
+                f"{type(self._problem.learner).__name__} chose policies whose chances of the "
+                "actions are not a distribution. Make them sum to one in each state."
             )
         if decision.converged is not None:
             warn_if_unconverged(decision.converged, decision.upper - decision.lower)

@@ -20,7 +20,7 @@ from jaxdec.learners.decision import Decision
 from jaxdec.models.streams.base import Context
 from jaxdec.models.streams.live import LiveStream
 from jaxdec.models.streams.tables import RewardTable
-from jaxdec.rounds.deployment import Deployment, Played
+from jaxdec.rounds.deployment import Played
 from jaxdec.rounds.problem import Problem, bind
 from jaxdec.rounds.round import Learned, Setup
 from jaxdec.runs.job import Job
@@ -50,7 +50,7 @@ class Experience:
             problem = bind(learner, problem.stream.for_live_contexts())
         self.problem, self.rounds, self.keeps_wild_scale = problem, rounds, False
         self.models = problem.decision_class()
-        self.deployment = Deployment.checked(problem, self.models.shape[1], 1, 0, floor)
+        self.deployment = problem.checked_deployment(self.models.shape[1], 1, 0, floor)
         self._revision = object()
         with self.computing():
             state = steps.first_state(self.setup, problem.prior, seed)
@@ -143,8 +143,7 @@ class Experience:
         self.models = problem.decision_class()
         with double_precision():
             models, context, _ = problem.prepare(self.models, self.rounds, Resources.checked())
-            shared = problem.learner, context, models, problem.misfit_test(models), self.deployment
-            setup = Setup(*shared, problem.has_fixed_policies, may_forbid=problem.is_finite)
+            setup = problem.setup(models, context, self.deployment, is_tested=True, may_forbid=True)
             self.setup: Setup = jax.device_put(setup)
 
     def _probe(self, code: frozenset[str]) -> Probe | None:

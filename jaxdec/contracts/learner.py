@@ -69,6 +69,8 @@ def check_learner(learner: Learner, models: object, faults: Faults, seed: int, r
 def _require_decision(learner: Learner, decision: Decision, world: World, noise: Noise) -> None:
     with calling(learner, "act") as source:
         require_distributions(source, "p", decision.p)
+        if decision.policies is not None:
+            require_distributions(source, "a policy's chances of the actions", decision.policies)
         require(np.isfinite(decision.output), source, decision.output, "output must be finite")
         if not world.allows(noise, jnp.asarray(decision.p)):
             raise Fault(f"{source} returned a p with weight on an arm that is not on offer.")

@@ -8,6 +8,7 @@ from typing import ParamSpec, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import PyTree
 
@@ -44,14 +45,28 @@ def compiled(function: Callable[Arguments, Result]) -> Callable[Arguments, Resul
 
 def _split(given: dict[str, object]) -> tuple[tuple[tuple[str, object], ...], dict[str, object]]:
     """Returns the static arguments, and then those that are traced."""
-    settings, arrays = [], {}
+    settings: list[tuple[str, object]] = []
+    arrays: dict[str, object] = {}
     for name, value in given.items():
-        if name in _SETTINGS or isinstance(value, str):
-            settings.append((name, tuple(value) if isinstance(value, list) else value))
+        if name == "blocks" and np.iterable(value):
+            settings.append((name, tuple(np.asarray(value).tolist())))
+        elif name in _SETTINGS or isinstance(value, str):
+            settings.append((name, value))
+        elif type(value) in (list, tuple, range):
+            arrays[name] = jnp.asarray(value)  # as a pytree, each number would be an argument
         else:
-            # As a pytree, a list would make an argument of each number.
-            arrays[name] = jnp.asarray(value) if type(value) in (list, tuple) else value
+            arrays[name] = jax.tree.map(_as_argument, value)
     return tuple(settings), arrays
+
+
+def _as_argument(leaf: object) -> object:
+    """Returns a new view of a host array.
+
+    JAX remembers by identity the float32 copy that a caller's own `jit` makes of one, and would
+    hand it to a later call in float64.
+    """
+    is_host_array = hasattr(leaf, "__array__") and not isinstance(leaf, jax.Array | np.generic)
+    return np.asarray(leaf).view() if is_host_array else leaf
 
 
 @jax.tree_util.register_static

@@ -326,6 +326,7 @@ class ModelClass(Struct, StatesFacts, ABC):
         """Returns the sub-Gaussian variance proxy of a reward given the observation, or None.
 
         It unlocks `jd.Runs.regret_bound` (Theorem C.1 of Chen, Mei and Bai) and the misfit test.
+        A rule that reads `View.noise` calls it inside JAX.
         """
         return None
 

@@ -8,14 +8,12 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float, Int, PyTree
 
-from jaxdec.core import checks
 from jaxdec.core.struct import STATIC, Struct
 from jaxdec.core.types import Tensor
 from jaxdec.learners.base import Learner
 from jaxdec.learners.decision import Decision
 from jaxdec.models.records import Feedback
 from jaxdec.models.streams.base import Context
-from jaxdec.rounds.problem import Problem
 
 
 class Played(NamedTuple):
@@ -48,25 +46,6 @@ class Deployment(Struct):
     batch: int = field(default=1, metadata=STATIC)
     delay: int = field(default=0, metadata=STATIC)
     floor: float | Float[Tensor, ""] | None = None
-
-    @classmethod
-    def checked(
-        cls, problem: Problem, count: int, batch: object, delay: object, floor: object
-    ) -> "Deployment":
-        """`count` is the number of policies."""
-        least = checks.number("floor", floor, least=0)
-        if least and not problem.has_fixed_policies:
-            raise ValueError("floor needs a fixed list of policies, and models has none.")
-        if least * count > 1:
-            raise ValueError(
-                f"floor is {least:g}, but {count} policies cannot each have more than 1/{count}."
-            )
-        checked = cls(
-            checks.integer("batch", batch, least=1), checks.integer("delay", delay), least or None
-        )
-        if given := [name for name, value in checked.arguments().items() if value is not None]:
-            require_off_policy(problem.learner, given[0])
-        return checked
 
     @property
     def waits(self) -> bool:

@@ -12,7 +12,7 @@ from jaxdec.core.compiling import ForwardingJit
 from jaxdec.core.labels import in_order
 from jaxdec.core.resources import Resources
 from jaxdec.learners.base import Learner, Rounds
-from jaxdec.models.arguments import checked_class, checked_footprint, model_number
+from jaxdec.models.arguments import checked_class, checked_footprint, model_number, required_form
 from jaxdec.models.base import ModelClass
 from jaxdec.models.continuous.base import ContinuousClass
 from jaxdec.models.coverage import ALL_POLICIES, coverage
@@ -20,7 +20,9 @@ from jaxdec.models.mdps.tabular import TabularMDP
 from jaxdec.models.misfit.base import FiniteTest, MisfitTest
 from jaxdec.models.streams.base import Stream
 from jaxdec.rounds.arguments import checked_prior, first_setting
+from jaxdec.rounds.deployment import Deployment, require_off_policy
 from jaxdec.rounds.environment import Environment
+from jaxdec.rounds.round import Setup
 from jaxdec.rounds.shape_checks import require_value_table
 from jaxdec.rounds.truth_draws import truth_draws
 
@@ -69,9 +71,41 @@ class Problem:
                 f"learner is a {type(self.learner).__name__} that chooses its own policies, which "
                 "needs a class of MDPs and the goal Regret."
             )
-        # A policy's own chances are the same in every model, so uniform play scores them all.
-        uniform = np.full((1, *mdps.layout), 1 / mdps.layout[-1])
-        return mdps.with_policies(uniform).replace(policy_names=None)
+        return mdps.replace(policy_names=None)
+
+    def checked_deployment(
+        self, count: int, batch: object, delay: object, floor: object
+    ) -> Deployment:
+        """`count` is the number of policies."""
+        least = checks.number("floor", floor, least=0)
+        if least and not self.has_fixed_policies:
+            raise ValueError("floor needs a fixed list of policies, and models has none.")
+        if least * count > 1:
+            raise ValueError(
+                f"floor is {least:g}, but {count} policies cannot each have more than 1/{count}."
+            )
+        checked = Deployment(
+            checks.integer("batch", batch, least=1), checks.integer("delay", delay), least or None
+        )
+        if given := [name for name, value in checked.arguments().items() if value is not None]:
+            require_off_policy(self.learner, given[0])
+        return checked
+
+    def setup(
+        self,
+        prepared: ModelClass,
+        context: PyTree,
+        deployment: Deployment,
+        *,
+        is_tested: bool,
+        may_forbid: bool,
+    ) -> Setup:
+        """Returns what all rounds share, for the first setting of the learner."""
+        if self.learner.chooses_policies:
+            prepared = required_form("models", prepared, TabularMDP, "MDPs").under_uniform_play()
+        test = self.misfit_test(prepared) if is_tested else None
+        shared = first_setting(self.learner), context, prepared, test, deployment
+        return Setup(*shared, self.has_fixed_policies, may_forbid and self.is_finite)
 
     def covers(self, models: ModelClass) -> str:
         return coverage(models) if self.has_fixed_policies else ALL_POLICIES

@@ -132,6 +132,11 @@ def is_distribution(p: Float[Tensor, "*batch policies"]) -> Bool[Tensor, " *batc
     return (p >= -_SUM_SLACK).all(axis=-1) & (abs(p.sum(axis=-1) - 1) <= _SUM_SLACK)
 
 
+def has_proper_policies(decision: Decision) -> Bool[Array, ""] | np.bool_ | bool:
+    """Whether any MDP policies that the decision brings hold distributions over the actions."""
+    return True if decision.policies is None else is_distribution(decision.policies).all()
+
+
 def strongly_typed(tree: PyTree) -> PyTree:
     """Returns `tree` as arrays whose dtypes a loop cannot change."""
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.asarray(leaf).dtype), tree)

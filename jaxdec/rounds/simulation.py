@@ -23,7 +23,14 @@ from jaxdec.models.streams.base import Stream
 from jaxdec.rounds import shape_checks
 from jaxdec.rounds.deployment import Backlog, Played
 from jaxdec.rounds.environment import Environment
-from jaxdec.rounds.round import Learned, Setup, is_distribution, round_key, strongly_typed
+from jaxdec.rounds.round import (
+    Learned,
+    Setup,
+    has_proper_policies,
+    is_distribution,
+    round_key,
+    strongly_typed,
+)
 from jaxdec.rounds.worlds import Changing, Contexts, Means, Noise, OneModel, World
 
 
@@ -167,7 +174,7 @@ def finish_round(
     """Plays the rest of a round after the learner has `acted`, and returns the fields to record."""
     (setup, world), (decision, state) = pairing, acted
     learner, p = setup.learner, jnp.asarray(decision.p)
-    is_proper = is_distribution(p) & world.allows(noise, p)
+    is_proper = is_distribution(p) & has_proper_policies(decision) & world.allows(noise, p)
     decision = setup.deployment.floored(learner, decision, noise.shown)
     environment, played, values = pairing.step(carry.environment, decision, noise)
     state, misfit = setup.learn(Learned(state, carry.misfit), played, number)

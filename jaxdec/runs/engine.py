@@ -262,7 +262,8 @@ class _Ahead:
 def _improper_error(number: int) -> ValueError:
     return ValueError(
         f"learner's p in round {number} is not a distribution. Have act return probabilities that "
-        "are not negative and sum to one. On a stream, they must keep to the arms on offer, and "
+        "are not negative and sum to one, as must any MDP policies in each state. "
+        "On a stream, they must keep to the arms on offer, and "
         "the features, the means and the oracle's predictions must be finite. Without sigma, the "
         "means must lie in [0, 1]."
     )

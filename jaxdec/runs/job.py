@@ -25,13 +25,11 @@ from jaxdec.rounds.arguments import (
     checked_record,
     checked_seeds,
     describe,
-    first_setting,
     named_parameters,
 )
 from jaxdec.rounds.deployment import Deployment
 from jaxdec.rounds.environment import Environment
 from jaxdec.rounds.problem import Outsider, Problem, aligned_truth, bind
-from jaxdec.rounds.round import Setup
 from jaxdec.rounds.simulation import Simulation, Task
 from jaxdec.storage.probe import Probe
 from jaxdec.storage.recognition import Recogniser
@@ -89,7 +87,7 @@ class Job:
         settings = checked_learner(learner)
         problem = bind(learner, models, prior)
         models, weights = problem.decision_class(), problem.prior
-        deployment = Deployment.checked(problem, models.shape[1], batch, delay, floor)
+        deployment = problem.checked_deployment(models.shape[1], batch, delay, floor)
         rounds, numbers = checks.integer("rounds", rounds, least=1), checked_seeds(seeds)
         record = checked_record(record)
         every = checks.integer("record_every", record_every, least=1)
@@ -140,15 +138,13 @@ class Job:
         problem, truths = self.problem, self.outside
         if isinstance(truths, ContinuousClass):  # it draws one for each seed
             truths = aligned_truth(truths.truths(self.seeds.numbers), self.models, self.learner)
-        setup = Setup(
-            first_setting(problem.learner),
-            context,
+        # A truth from within the class never shows what it forbids.
+        setup = problem.setup(
             models,
-            problem.misfit_test(models) if self.tests_class else None,
+            context,
             self.deployment,
-            problem.has_fixed_policies,
-            # A truth from within the class never shows what it forbids.
-            may_forbid=problem.is_finite and truths is not None,
+            is_tested=self.tests_class,
+            may_forbid=truths is not None,
         )
         return Simulation.of(setup, problem.prior, truths)
 

@@ -1,8 +1,10 @@
 """The pure layer outside `jit`: it compiles once, and never replays a stale trace."""
 
 import chex
+import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 
 import jaxdec as jd
@@ -75,3 +77,18 @@ def test_a_users_solver_sees_actual_numbers():
 
     jd.pure.solve_game(means, solver=solver)
     np.testing.assert_array_equal(seen, [means])
+
+
+def test_any_array_like_is_taken():
+    frame = pd.DataFrame(np.eye(2))
+    assert jd.pure.solve_game(frame, blocks=np.array([2])).value == pytest.approx(0.5)
+    wanted = jd.pure.dec_game(bandits(0), 1, np.arange(5)).matrix()
+    for weights in (range(5), pd.Series(range(5))):
+        np.testing.assert_allclose(jd.pure.dec_game(bandits(0), 1, weights).matrix(), wanted)
+
+
+def test_a_class_in_a_callers_own_jit_still_serves_in_float64():
+    models = jd.models.bernoulli_bandit(bandit_means())
+    game = jax.jit(lambda gamma: jd.pure.dec_game(models, gamma, 0).matrix())
+    game(1.0)
+    np.testing.assert_array_equal(models.values, bandit_means())

@@ -184,3 +184,51 @@ def test_only_learners_that_solve_take_solver_settings():
     kinds = [getattr(L, name) for name in L.__all__ if name not in ("Decision", "View")]
     takers = {k.__name__ for k in kinds if "solver" in {f.name for f in dataclasses.fields(k)}}
     assert takers == {"E2D", "AnytimeE2D", "DigDEC", "OptimisticE2D"}
+
+
+class Listed(L.Rule):
+    chooses_policies = True
+
+    def decide(self, view):
+        return view.best_of_draw()
+
+
+@pytest.mark.slow
+def test_a_rule_that_chooses_policies_still_sees_the_list_and_learns_as_others_do():
+    sea = jd.models.deep_sea(2, size=2)
+    own, usual = (
+        jd.run(rule, sea, 0, 20, 4, record="posterior") for rule in (Listed(), L.ThompsonSampling())
+    )
+    np.testing.assert_allclose(own.posterior, usual.posterior, atol=1e-12)
+    np.testing.assert_allclose(own.regret, usual.regret, atol=1e-12)
+
+
+class Forgetful(AlwaysFirst):
+    chooses_policies = False
+
+
+class EveryAction(AlwaysFirst):
+    def decide(self, view):
+        decision = super().decide(view)
+        return decision.replace(policies=jnp.ones_like(decision.policies))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("rule", "words"), [(Forgetful(), "set chooses_policies"), (EveryAction(), "distribution")]
+)
+def test_policies_that_cannot_be_played_are_refused(rule, words):
+    sea = jd.models.deep_sea(2, size=2)
+    with pytest.raises(ValueError, match=words):
+        jd.run(rule, sea, 0, 2, 1)
+    with pytest.raises(ValueError, match=words):
+        jd.Agent(rule, sea).act()
+
+
+@pytest.mark.parametrize("is_finite", [True, False])
+def test_square_cb_takes_a_normal_classs_noise(is_finite):
+    means = np.array([0.7, 0.3])
+    models = jd.models.linear_gaussian(np.eye(2), means, np.eye(2), sigma=2)
+    models = jd.models.gaussian_bandit([means], 2) if is_finite else models
+    worse = jd.Agent(L.SquareCB(), models).decision.p[1]
+    assert worse == pytest.approx(1 / (2 + 10 * np.sqrt(2) / 2 * 0.4))

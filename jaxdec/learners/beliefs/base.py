@@ -43,9 +43,10 @@ class View(ABC):
 
     Attributes:
         goal: The rule's goal.
-        round: The round's number, counted from 1.
+        round: One more than the number of results that have arrived, as a float.
         key: The JAX key of this round's draws. Asking twice for a draw gives the same one.
-        memory: The `memory` of the last decision, or what `Rule.first_memory` returned.
+        memory: The `memory` of the last decision, or what `Rule.first_memory` returned. With
+            batches or delays, it is that of the decision with which the last result was taken in.
 
     Example:
         >>> import jaxdec as jd
@@ -106,7 +107,6 @@ class View(ABC):
 
     def gaps(self, scores: Float[Array, " policies"]) -> Float[Array, " policies"]:
         """Returns how far each score lies below the best on offer, or infinity if not on offer."""
-        scores = jnp.where(self.available, scores, -jnp.inf)
         return scores.max() - scores
 
     def evenly_best(self, scores: Float[Array, " policies"]) -> Float[Array, " policies"]:

@@ -19,9 +19,11 @@ from jaxdec.learners.base import prior_weights
 from jaxdec.learners.beliefs.base import Belief, Candidates, View, noise_of, with_policies_of
 from jaxdec.learners.beliefs.tables import Tables, evenly
 from jaxdec.learners.decision import Decision
+from jaxdec.models.arguments import required_form
 from jaxdec.models.bandits.duels import Duels
 from jaxdec.models.base import ModelClass
 from jaxdec.models.continuous.distributions import upper_quantiles
+from jaxdec.models.mdps.tabular import TabularMDP
 from jaxdec.models.records import Feedback
 from jaxdec.objectives.divergence import Target
 from jaxdec.objectives.goals.base import Goal
@@ -75,11 +77,18 @@ class WeightsView(View):
             # A policy against itself shows nothing, so each side gets a draw of its own.
             side = p.reshape(math.isqrt(len(p)), -1).sum(axis=1)
             p = (side[:, None] * side).ravel()
-        return Decision(p, best.law_of_output(self.weights) if self.goal.separate_output else p)
+        if self.goal.separate_output:
+            return Decision(p, best.law_of_output(self.weights))
+        return self.decision(p)
 
     def decision(self, p: Float[Array, " policies"], among: ModelClass | None = None) -> Decision:
-        if self.has_own_policies and among is not None:
-            return with_policies_of(among, Decision(p, p))
+        if self.has_own_policies:
+            return with_policies_of(self.tables.models if among is None else among, Decision(p, p))
+        if among is not None and among is not self.tables.models:
+            raise ValueError(
+                "among is not the class of view.candidates, whose listed policies would be played. "
+                "To play MDP policies of your own, set chooses_policies = True in your rule."
+            )
         if self.goal.seeks_best_policy or not self.goal.separate_output:
             return super().decision(p)
         return Decision(p, self.tables.best_plays(self.goal).law_of_output(self.weights))
@@ -135,9 +144,11 @@ class Weights(Belief):
     def update(
         self, context: Tables, state: WeightsState, policy: Int[Array, ""], feedback: Feedback
     ) -> WeightsState:
-        return state.after(
-            next_belief(self.estimator, context.models, state.belief, policy, feedback)
-        )
+        models = context.models
+        if self.has_own_policies:  # `policy` then numbers no listed one
+            models = required_form("models", models, TabularMDP, "MDPs").under_uniform_play()
+            policy = jnp.zeros_like(policy)
+        return state.after(next_belief(self.estimator, models, state.belief, policy, feedback))
 
     def round_bytes(self, context: Tables) -> int:
         return context.round_bytes()

@@ -52,6 +52,9 @@ class RegressionView(View):
     def noise(self) -> Float[Array, ""]:
         return jnp.sqrt(self.squared_error / self.round)
 
+    def gaps(self, scores: Float[Array, " arms"]) -> Float[Array, " arms"]:
+        return super().gaps(jnp.where(self.available, scores, -jnp.inf))
+
     def means(self) -> Float[Array, " arms"]:
         return self._checked("predict", self.oracle.predict(self.fit, self.features))
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import field
 from functools import partial
-from typing import Self
+from typing import Self, cast
 
 import jax
 import jax.numpy as jnp
@@ -85,7 +85,7 @@ class GaussianRewards(Bandit):
         return 64 + (1 / self._sigma + 2 * _TAIL) / _MIXTURE_SPACING
 
     def reward_variance_proxy(self) -> float:
-        return float(self._sigma) ** 2
+        return cast(float, self._sigma**2)  # a rule's view reads it inside JAX
 
     def mismatch(self, other: ModelClass) -> str | None:
         return None if isinstance(other, GaussianRewards) else super().mismatch(other)

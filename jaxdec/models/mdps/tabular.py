@@ -114,6 +114,15 @@ class TabularMDP(Episodic, Dynamics):
         like = partial(jnp.asarray, dtype=transitions.dtype)
         return transitions, like(self.initial), like(self.policies)
 
+    def under_uniform_play(self) -> Self:
+        """Returns these models with one policy, which can take any action.
+
+        A policy's own chances are the same in every model, so the likelihoods under this one rank
+        the models as those under any other would.
+        """
+        uniform = np.full((1, *self.layout), 1 / self.layout[-1])
+        return self.with_policies(uniform).replace(policy_names=None)
+
     def optimal_value(self) -> Float[Array, ""]:
         """Returns what the best of all policies earns in the first model, inside JAX."""
         rewards = as_float(reward_table(self))
