@@ -21,7 +21,7 @@ def played_games(learner, models, rounds: int, seeds: int) -> Games:
     """Those that `time_run` solves."""
     runs = jd.run(learner, models, None, rounds, seeds, record=["posterior"], progress=False)
     with jax.enable_x64(True):
-        objective = jax.jit(learner.prepare)(learner.decision_class(models))
+        objective = jax.jit(learner.prepare)(learner.decision_class(models)).objective
         blocks = objective.game(learner.gamma, runs.posterior[0, 0]).simplices.sizes
     matrix = jax.jit(lambda objective, weights: objective.game(learner.gamma, weights).matrix())
 
