@@ -68,7 +68,7 @@ def measure(name: str, size: int) -> tuple:
                 actions, size=(POLICIES, *models.policies.shape[1:-1])
             )
             models = models.with_policies(np.eye(actions)[tables])
-        if models.missing_values():
+        if models.structure().missing_values:
             goal = jd.goals.ModelEstimation()
         return models.shape, jd.dec(models, GAMMA, "uniform", goal)
 

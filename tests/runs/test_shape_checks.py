@@ -99,11 +99,11 @@ def test_an_agent_refuses_a_reward_of_the_wrong_shape():
 
 
 @pytest.mark.slow
-def test_a_number_may_stand_for_an_array_where_that_is_right():
+def test_a_number_may_stand_for_an_array_in_a_state_but_not_in_a_likelihood():
     models = broken(Coins, "observation_log_likelihood", lambda _: 0.0)(CHANCES)
     agent = jd.Agent(TEMPERED, models)
     agent.act()
-    agent.observe(reward=1)
-    assert agent.posterior.sum() == pytest.approx(1)
+    with pytest.raises(ValueError, match="one log-likelihood for each model"):
+        agent.observe(reward=1)
     resetting = broken(Perturbed, "update", lambda state: state._replace(totals=0))(0.0)
     assert jd.run(resetting, FLIPS, 0, 2, 1).output.tolist() == [[0.5, 0.5]]
