@@ -105,6 +105,8 @@ class Segment:
             # A constant lets XLA update a lone task's state in place.
             ends = stage.over & goes_on(now) if self.vectorised else jnp.bool_(True)
             kept = ends & fields.get("converged", True) if self.skip_fallback else ends
+            # Without the barrier, each selection below would compute the bracket again.
+            kept, fields = jax.lax.optimization_barrier((kept, fields))
             status = jnp.where(kept & fields["ruled_out"], RULED_OUT, now.status)
             status = jnp.where(kept & fields["improper"], IMPROPER, status)
             status = jnp.where(ends & ~kept, NEEDS_FALLBACK, status)
