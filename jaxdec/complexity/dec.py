@@ -10,6 +10,7 @@ from jaxdec.complexity.all_policies.dec import dec_over_all_policies
 from jaxdec.complexity.all_policies.problem import Problem, ranges_over_all_policies
 from jaxdec.complexity.continuous.dec import continuous_problem, is_continuous
 from jaxdec.complexity.evaluator import DecOptions
+from jaxdec.complexity.large_mdps import evaluator_for
 from jaxdec.complexity.sampling_error import GameMargins, with_sampling_error
 from jaxdec.core import checks
 from jaxdec.core.resources import Resources
@@ -153,7 +154,7 @@ def dec(
         problem = Problem.checked(models, options)
         return dec_over_all_policies(problem, gammas, references, settings, budget)
     games = math.prod(checks.batch_shape(gamma=gammas.shape, reference=references.shape[:-1]))
-    evaluator = options.evaluator_for(options.decision_class(models), games, references)
+    evaluator = evaluator_for(options, options.decision_class(models), games, references)
     solution = warn_if_wide(evaluator.solve(gammas, references, settings), settings)
     if not evaluator.models.replicates():
         return solution

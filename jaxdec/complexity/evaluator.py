@@ -34,7 +34,7 @@ _ROWS = 16
 _BLOCKS = (8, 8)
 _FOOTPRINT = Footprint(0, 8 * _ROWS * sum(_BLOCKS))
 
-_prepare = ForwardingJit(Objective.of, static_argnums=(2, 3, 4))
+_prepare = ForwardingJit(lambda kind, *given: kind.of(*given), static_argnums=(0, 3, 4, 5))
 _sharing_tables = ForwardingJit(lambda problem: problem.with_shared_tables())
 
 
@@ -103,22 +103,18 @@ class DecOptions:
         with self.resources.in_use():
             return self.goal.decision_class(models)
 
-    def evaluator(self, models: ModelClass, reused: bool) -> Evaluator[Objective]:
+    def evaluator(
+        self, models: ModelClass, reused: bool, kind: type[Objective] = Objective
+    ) -> Evaluator[Objective]:
         """Prepares the DEC of a decision class. `reused` is as in `Objective.of`."""
         with self.resources.in_use():
             models = models.enumerated() if self.mixture else models
             settings = self.goal, self.divergence, self.mixture, reused and models.pairwise
-            layout = _prepare.eval_shape(models, *settings)
+            layout = _prepare.eval_shape(kind, models, *settings)
             streamed = can_stream(models, self.goal, self.divergence)
             footprint = checked_footprint(models, layout, layout.solver_bytes(), streamed=streamed)
-            objective = _prepare(self.resources.place_class(models), *settings)
+            objective = _prepare(kind, self.resources.place_class(models), *settings)
         return Evaluator(objective, models, len(models), footprint, self.resources)
-
-    def evaluator_for(
-        self, models: ModelClass, games: int, references: Float[np.ndarray, "... models"]
-    ) -> Evaluator[Objective]:
-        """Tabulates the divergences if these games would compute each more than once on average."""
-        return self.evaluator(models, reused=bool(games * np.mean(references > 0) > 1))
 
 
 def _solve_task(

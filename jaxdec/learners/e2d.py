@@ -28,8 +28,9 @@ from jaxdec.models.base import ModelClass
 from jaxdec.models.continuous.base import ContinuousClass
 from jaxdec.models.streams.base import Stream
 from jaxdec.objectives.continuous.dec import require_game
-from jaxdec.objectives.dec import Objective, checked_gamma
+from jaxdec.objectives.dec import checked_gamma
 from jaxdec.objectives.divergence import Divergence, checked_divergence
+from jaxdec.objectives.large_mdps.dec import objective_for_rounds
 from jaxdec.objectives.streamed import can_stream
 from jaxdec.solvers.stages import Progress
 
@@ -65,8 +66,7 @@ class DecLearner(Rule, SolvingLearner):
         return models.enumerated() if self.mixture and self._game is None else models
 
     def tabulate(self, models: ModelClass) -> DecTables:
-        objective = Objective.of(models, self.goal, self.divergence, self.mixture, reused=True)
-        return DecTables.of(objective)
+        return DecTables.of(objective_for_rounds(models, self.goal, self.divergence, self.mixture))
 
     def on_continuous(self, models: ContinuousClass) -> Learner:
         if self.draws != "all":

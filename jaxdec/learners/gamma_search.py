@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, PyTree
 
 from jaxdec.core.arithmetic import dot
 from jaxdec.core.struct import select
@@ -90,11 +90,13 @@ class GammaChoice(NamedTuple):
         good that one solve is usually enough.
         """
 
-        def solve_next(search: Search) -> Search:
-            gamma, start = self.trial(search)
-            return self.after(search, self.problem.solve(gamma, settings, start))
+        def solve_next(loop: tuple[Search, PyTree]) -> tuple[Search, PyTree]:
+            (gamma, start), problem = self.trial(loop[0]), self.problem.replace(known=loop[1])
+            solved, known = problem.solve_and_learn(gamma, settings, start)
+            return self._replace(problem=problem.replace(known=known)).after(loop[0], solved), known
 
-        return jax.lax.while_loop(is_open, solve_next, self.first(warm_starts))
+        first = self.first(warm_starts), self.problem.known
+        return jax.lax.while_loop(lambda loop: is_open(loop[0]), solve_next, first)[0]
 
     def _proved(self, gammas: Float[Array, " gammas"], start: WarmStart) -> Float[Array, " gammas"]:
         """Returns the lower bound on the DEC that one adversary proves at each of `gammas`."""

@@ -196,12 +196,14 @@ class AtReference(Struct):
     """A DEC at one reference, ready for any gamma.
 
     A model outside `members` keeps its rows, which are lowered below all the others.
+    `known` is for a subclass that works out its divergences as it solves.
     """
 
     objective: Objective
     weights: Float[Array, " models"]
     divergences: Float[Array, "models policies"] | Moments | Coefficients
     members: Bool[Array, " models"] | None
+    known: PyTree = None
 
     def game(self, gamma: ArrayLike) -> RoundedGame:
         """Returns the game at `gamma`, with bounds on the rounding in its payoffs."""
@@ -238,6 +240,12 @@ class AtReference(Struct):
             easier = self.replace(objective=objective.replace(tables=tables)).game(gamma)
             solution = _with_lower_bound(solution, easier, settings)
         return self.split(solution)
+
+    def solve_and_learn(
+        self, gamma: ArrayLike, settings: Settings, start: WarmStart | None
+    ) -> tuple[Solution[Array], PyTree]:
+        """Returns the solution, and the `known` with which to solve at the next gamma."""
+        return self.solve(gamma, settings, start), None
 
     def solve_stage(
         self, gamma: ArrayLike, settings: Settings, start: WarmStart, progress: Progress | None

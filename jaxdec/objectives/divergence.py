@@ -59,12 +59,17 @@ def average_divergence(
     return checked_shape(source, table, models.shape, "one number for each model and policy")
 
 
+def is_tabulated(divergence: Divergence, models: ModelClass, others: ModelClass) -> bool:
+    """Returns whether a table of each two models' divergence is worth keeping, and fits."""
+    entries = len(others) * math.prod(models.shape)
+    return not callable(divergence) and models.pairwise and entries <= _MAX_TABULATED
+
+
 def tabulate(
     divergence: Divergence, models: ModelClass, others: ModelClass
 ) -> Float[Array, "others models policies"] | None:
-    """Returns the divergence between each two models, if it is worth keeping and fits in 1 GiB."""
-    entries = len(others) * math.prod(models.shape)
-    if callable(divergence) or not models.pairwise or entries > _MAX_TABULATED:
+    """Returns the divergence between each two models, if it `is_tabulated`."""
+    if not is_tabulated(divergence, models, others):
         return None
     one = jnp.ones(1, jax.eval_shape(type(models).policy_values, models).dtype)
     return jax.lax.map(

@@ -1,6 +1,5 @@
 """`run`: many seeds of one learner, on any devices, stored as they go."""
 
-import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
 from os import PathLike
@@ -10,8 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from tqdm import tqdm
 
+from jaxdec.core.progress import progress_bar
 from jaxdec.core.resources import Resources
-from jaxdec.core.text import printable
 from jaxdec.core.types import Devices
 from jaxdec.core.user_code import follows_user_code
 from jaxdec.core.warnings import RuledOutWarning, warn, warn_if_unconverged
@@ -29,27 +28,6 @@ from jaxdec.runs.player import Player
 from jaxdec.runs.processes import Team, local_tasks
 from jaxdec.storage import directories
 from jaxdec.storage.journal import Journal
-
-_SECONDS_BETWEEN_LOG_LINES = 30
-
-
-def progress_bar(rounds: int, name: str, wanted: bool | None, *, in_logs: bool = False) -> tqdm:
-    """Returns a bar, which by default appears after two seconds in a terminal or notebook.
-
-    With `in_logs` it also writes to a file, such as a batch job's, now and then.
-    """
-    watched = sys.stderr.isatty() or "ipykernel" in sys.modules
-    slow = in_logs and not watched
-    return tqdm(
-        total=rounds,
-        desc=printable(name),
-        unit=" rounds",
-        unit_scale=True,
-        delay=0 if wanted else _SECONDS_BETWEEN_LOG_LINES if slow else 2,
-        mininterval=_SECONDS_BETWEEN_LOG_LINES if slow else 0.1,
-        leave=False,
-        disable=not (watched or in_logs if wanted is None else wanted),
-    )
 
 
 @follows_user_code
@@ -162,7 +140,7 @@ def run(
                 f"shard {shard} gets none of the seeds. Use fewer shards, or more seeds."
             )
         total = len(local_tasks(tasks, team.size)) * job.rounds
-        with progress_bar(total, type(learner).__name__, progress) as bar:
+        with progress_bar(total, type(learner).__name__, progress, unit="rounds") as bar:
             return play(job, resources, team, None if out is None else Path(out), part, bar)
 
 

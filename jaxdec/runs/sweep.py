@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from jaxdec.core.progress import progress_bar
 from jaxdec.core.resources import Resources
 from jaxdec.runs.job import Job
 from jaxdec.runs.processes import Team, local_tasks
-from jaxdec.runs.run import play, progress_bar
+from jaxdec.runs.run import play
 from jaxdec.storage import directories
 from jaxdec.storage.directories import EXPERIMENT, SWEEP
 
@@ -37,7 +38,7 @@ class Sweep:
             total += job.rounds * len(local_tasks(len(share), self.resources.processes))
         for group in groups:
             directories.claim_group(*group, self.configuration)
-        with progress_bar(total, "Sweep", progress, in_logs=True) as bar:
+        with progress_bar(total, "Sweep", progress, unit="rounds", in_logs=True) as bar:
             for directory, job, part in cells:
                 if len(job.share(part)):
                     play(job, self.resources, team, directory, part, bar)

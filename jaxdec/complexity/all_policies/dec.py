@@ -19,6 +19,7 @@ from jaxdec.complexity.all_policies.budget import (
 )
 from jaxdec.complexity.all_policies.problem import Problem
 from jaxdec.complexity.evaluator import DecOptions
+from jaxdec.complexity.large_mdps import evaluator_for
 from jaxdec.complexity.references import point_masses
 from jaxdec.core import checks
 from jaxdec.core.warnings import ConvergenceWarning, warn
@@ -225,7 +226,7 @@ def _unsearched(
     The list holds every model's optimal policy, so its upper bounds hold over all policies.
     """
     options = DecOptions(problem.goal, problem.divergence, False, problem.resources)
-    evaluator = options.evaluator_for(problem.models, len(gammas), references)
+    evaluator = evaluator_for(options, problem.models, len(gammas), references)
     batch = evaluator.solve(gammas, references, settings)
     policies, games = batch.policies, []
     batch = batch.replace(policies=None, warm_start=None, finish_steps=None, covers=ALL_POLICIES)

@@ -152,8 +152,7 @@ class Episodic(ModelClass):
         seen = distance(others, weights, rewards=False)
         if self.rewards is None:
             return seen
-        errors = square_distance(reward_table(self), reward_table(others), weights, mixture)
-        return seen + self.expected_total(errors)
+        return seen + reward_errors(self, others, weights, mixture=mixture)
 
     def hellinger_divergence(
         self, others: Self, weights: Float[Array, " others"], *, mixture: bool
@@ -312,6 +311,14 @@ def reward_table(models: Episodic) -> Float[Array, " models #steps states action
     """Returns the mean rewards of a class that has them, as a JAX array."""
     assert models.rewards is not None
     return as_float(models.rewards)
+
+
+def reward_errors(
+    models: Episodic, others: Episodic, weights: Float[Array, " others"], *, mixture: bool
+) -> Float[Array, "models policies"]:
+    """Returns the rewards' part of D_RL, which needs only the reference's mean and variance."""
+    errors = square_distance(reward_table(models), reward_table(others), weights, mixture)
+    return models.expected_total(errors)
 
 
 def _largest_total(models: Episodic) -> float:

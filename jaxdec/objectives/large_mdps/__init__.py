@@ -1,0 +1,1 @@
+"""The DEC of a large class of MDPs, in time that is nearly linear in its size."""
