@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from jaxdec.complexity.all_policies.ratios import RatioBound
 from jaxdec.complexity.all_policies.recursions import Recursions
 from jaxdec.models.episodic.planning import step_of
 
@@ -58,16 +59,18 @@ class BestReply:
     Attributes:
         score: An unavailable action must be a copy of an available one.
         roundings: How many roundings went into the weights of the score's terms.
+        ratios: A second bound on each shortfall, for the same `score`, or None.
     """
 
     score: Recursions
     available: Bool[np.ndarray, "steps states actions"]
     roundings: int
+    ratios: RatioBound | None = None
 
     @property
     def node_size(self) -> int:
         """The entries computed to extend one partial policy by a step."""
-        return (len(self.score.starts) + 1) * self.available[0].size
+        return (len(self.score.starts) + 1) * self.available[0].size * (2 if self.ratios else 1)
 
     def search(
         self, target: float, starts: Int[np.ndarray, "policies steps states"], width: int
@@ -87,7 +90,7 @@ class BestReply:
             ideal - shortfalls.min(initial=cutoff),
             ideal - beam.least_shortfall + self.rounding,
             beam.complete,
-            nodes * self.node_size,
+            nodes * self.node_size + (0 if self.ratios is None else self.ratios.work),
         )
 
     @property
@@ -117,6 +120,7 @@ class BestReply:
         """
         terms, horizon, states, actions = self._q_values.shape
         count = self.roundings + terms * (states + 2) + horizon * (states * (actions + 8) + 32)
+        count += 0 if self.ratios is None else terms + horizon * 8 * (states + 8)
         size = self.score.constant + self._q_values.max(axis=(1, 2, 3)).sum()
         return float(count * math.ulp(1) * size + _UNDERFLOW)
 
@@ -157,6 +161,9 @@ class BestReply:
             now = self._gaps[:, step].transpose(1, 2, 0) @ reach.transpose(1, 0, 2)
             later = self._later_shortfalls[step, ..., None] * reach.min(axis=0, initial=1)[:, None]
             costs = now + later + self._barred[step, ..., None]
+            if self.ratios is not None and step + 1 < horizon:
+                ideal = np.einsum("ts,tsn->sn", self._q_values[:, step].max(axis=-1), reach)
+                costs = np.maximum(costs, ideal[:, None] - self.ratios.scores(step, reach))
             bounds, parents = shortfalls + costs.min(axis=1).sum(axis=0), np.arange(len(shortfalls))
             chosen = costs.argmin(axis=1)
             if step + 1 == horizon:

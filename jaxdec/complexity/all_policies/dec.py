@@ -34,6 +34,7 @@ _LOCAL_STARTS = 4  # local search also starts from so many of the best listed po
 # The beam widens once new policies gain less than this share of what it leaves in doubt.
 _SMALL_GAIN = 0.01
 _STEP_SHARE = 1 / 16  # of a game's allowance, for one step of a beam
+_BEAMS_PER_GRID = 4
 _ENTRY_BYTES = 64
 # Unless the user sets atol, a bracket may be as wide as its rounding makes it, up to this.
 _MAX_ROUNDING = 1e-10
@@ -97,7 +98,10 @@ def generate(
             break
 
         spent += building
-        searches = problem.best_replies(columns, nu, gamma, reference)
+        # Once a beam has had to drop policies, a tighter bound may cost as much as a few beams.
+        dropped = sum(reply.work for reply in replies if not reply.complete)
+        planning = min(_BEAMS_PER_GRID * dropped, most_entries, allowance - spent - least)
+        searches = problem.best_replies(columns, nu, gamma, reference, planning)
         if settings.atol is None:
             rounding = problem.optimum_error + sum(search.rounding for search, _ in searches)
             floor = min(4 * rounding, _MAX_ROUNDING)

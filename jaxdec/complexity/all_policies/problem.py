@@ -13,6 +13,7 @@ from jaxtyping import Bool, Float, Int
 
 from jaxdec.complexity.all_policies import recursions
 from jaxdec.complexity.all_policies.best_reply import BestReply
+from jaxdec.complexity.all_policies.ratios import RatioBound
 from jaxdec.complexity.all_policies.recursions import Recursions
 from jaxdec.complexity.evaluator import DecOptions
 from jaxdec.complexity.references import point_masses
@@ -44,6 +45,9 @@ _LIST_SHARE = 0.25
 # If planning in every model computes more entries, a class keeps to its list unless asked.
 _MAX_PLANNING = 1e9
 _ENTRIES_AT_ONCE = 2**22
+# The range of sizes of a grid of likelihood ratios.
+_MIN_POINTS = 256
+_MAX_POINTS = 8192
 
 
 class Columns(NamedTuple):
@@ -188,10 +192,12 @@ class Problem:
         nu: Float[np.ndarray, "models rewards"],
         gamma: float,
         reference: Float[np.ndarray, " models"],
+        planning: float,
     ) -> list[tuple[BestReply, Float[np.ndarray, " policies"]]]:
         """Returns a search for each of the learner's distributions, and the columns' scores in it.
 
-        Against `nu`, the game pays the mean of `optima`, less the sum of these scores.
+        Against `nu`, the game pays the mean of `optima`, less the sum of these scores. The first
+        search has a `RatioBound`, if `planning` entries are enough for a useful grid.
         """
         prices = gamma * nu.sum(axis=1)
         parts = [recursions.divergences(self.models, self.divergence, prices, reference)]
@@ -202,7 +208,27 @@ class Problem:
         if not self.goal.separate_output:
             parts, scores = [parts[0] + parts[1]], [scores[0] + scores[1]]
         searches = [self.search_for(part, nu.size + len(reference)) for part in parts]
+        pairs = np.count_nonzero(prices) * np.count_nonzero(reference)
+        if planning >= _MIN_POINTS * pairs * math.prod(self.models.layout) > 0:
+            searches[0] = self._with_ratios(searches[0], parts[0], prices, reference, planning)
         return list(zip(searches, scores, strict=True))
+
+    def _with_ratios(
+        self,
+        search: BestReply,
+        parts: list[Recursions],
+        prices: Float[np.ndarray, " models"],
+        reference: Float[np.ndarray, " models"],
+        planning: float,
+    ) -> BestReply:
+        score = recursions.in_threes(self.models, parts, prices, reference)
+        if score is None or self.models.horizon == 1:
+            return search
+        points = min(int(planning / RatioBound.cost(score)), _MAX_POINTS)
+        if points < _MIN_POINTS:
+            return search
+        roundings = search.roundings + len(score.starts) + 4  # for sharing out the gains
+        return BestReply(score, search.available, roundings, RatioBound(score, points))
 
 
 def ranges_over_all_policies(

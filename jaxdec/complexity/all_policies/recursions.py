@@ -6,7 +6,7 @@ relative error, even between close models.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -30,15 +30,22 @@ class Recursions:
     constant: float = 0.0
 
     @classmethod
-    def total(cls, parts: Sequence["Recursions"]) -> "Recursions":
-        """Returns the sum of the scores, without the terms that never gain anything."""
+    def joined(cls, parts: Sequence["Recursions"]) -> "Recursions":
+        """Returns the sum of the scores, with their terms in order."""
         steps = max(part.kernels.shape[1] for part in parts)
         kernels = [part.kernels.repeat(steps // part.kernels.shape[1], axis=1) for part in parts]
         gains = np.concatenate([part.gains for part in parts])
-        kept = gains.any(axis=(1, 2, 3))
         starts = np.concatenate([part.starts for part in parts])
-        constant = sum(part.constant for part in parts)
-        return cls(starts[kept], np.concatenate(kernels)[kept], gains[kept], constant)
+        return cls(starts, np.concatenate(kernels), gains, sum(part.constant for part in parts))
+
+    @classmethod
+    def total(cls, parts: Sequence["Recursions"]) -> "Recursions":
+        """Returns the sum of the scores, without the terms that never gain anything."""
+        score = cls.joined(parts)
+        return score.taken(np.flatnonzero(score.gains.any(axis=(1, 2, 3))))
+
+    def taken(self, terms: Int[np.ndarray, " taken"]) -> "Recursions":
+        return Recursions(self.starts[terms], self.kernels[terms], self.gains[terms], self.constant)
 
     def ahead(
         self, step: int, later: Float[np.ndarray, "terms states count"]
@@ -86,7 +93,10 @@ def divergences(
     weights: Float[np.ndarray, " models"],
     reference: Float[np.ndarray, " models"],
 ) -> list[Recursions]:
-    """Returns the parts of the weighted sum of the models' mean divergences to `reference`."""
+    """Returns the parts of the weighted sum of the models' mean divergences to `reference`.
+
+    The first has a term for each pair of models, and any other a term for each positive weight.
+    """
     chosen, others = np.flatnonzero(weights), np.flatnonzero(reference)
     horizon = models.horizon
     size = 32.0 * len(chosen) * len(others) * term_size(models)
@@ -111,7 +121,39 @@ def divergences(
             gains = distances + affinities * gains
             kernels = affinities[:, : max(horizon - 1, 1), ..., None] * kernels
     gains *= pair_weights[:, None, None, None]
-    return [*parts, Recursions(starts, kernels, gains, pair_weights @ start_distances)]
+    return [Recursions(starts, kernels, gains, pair_weights @ start_distances), *parts]
+
+
+def in_threes(
+    models: TabularMDP,
+    parts: Sequence[Recursions],
+    weights: Float[np.ndarray, " models"],
+    reference: Float[np.ndarray, " models"],
+) -> Recursions | None:
+    """Returns the same score with three terms for each two models that it compares, if any.
+
+    First come the gains in the reference's models, then the distances, and then the gains in the
+    adversary's models. A model's gains are shared out among its pairs.
+
+    Args:
+        parts: What `divergences` returned for these weights, and then any `values` for them.
+    """
+    chosen, others = np.flatnonzero(weights), np.flatnonzero(reference)
+    first, second = chosen.repeat(len(others)), np.tile(others, len(chosen))
+    pair_weights = weights[first] * reference[second] * (first != second)
+    kept = np.flatnonzero(pair_weights)
+    members, sizes = np.concatenate([second[kept], first[kept]]), np.tile(pair_weights[kept], 2)
+    if not np.isin(chosen, members).all():
+        return None
+    distances, *own = parts
+    gains = np.zeros((len(chosen) + 1, *models.layout))
+    gains[:-1] = sum(part.gains for part in own)
+    places = np.where(weights[members] > 0, np.searchsorted(chosen, members), -1)
+    shares = sizes / np.bincount(members, sizes)[members]
+    totals = _expected_totals(models, members, shares[:, None, None, None] * gains[places])
+    halves = np.split(np.arange(len(members)), 2)
+    threes = totals.taken(halves[0]), distances.taken(kept), totals.taken(halves[1])
+    return replace(Recursions.joined(threes), constant=distances.constant)
 
 
 def _expected_totals(
