@@ -140,13 +140,14 @@ def dec(
     resources = Resources.checked(device, memory, split="models", vectorise=vectorise)
     options = DecOptions.checked(goal, divergence, mixture, resources)
     budget = Budget.checked(policies, search_budget)
-    if is_continuous(models, policies, search_budget, norm_bound, draws):
+    if is_continuous(models, norm_bound, draws):
         if isinstance(reference, str):
             raise ValueError(
                 f"reference is {reference!r}, but a continuous class has no list of models to name "
-                "or weigh. Pass one model's parameters."
+                "or weigh. Pass one model's parameters, or for unknown_mdp a class of one MDP."
             )
-        continuous = continuous_problem(models, options, norm_bound, draws, seed)
+        search = policies, search_budget
+        continuous = continuous_problem(models, options, search, norm_bound, draws, seed)
         return continuous.dec(gammas, reference, settings)
     models = checked_class("models", models, any_values=True)
     references = reference_weights("reference", reference, models)

@@ -11,6 +11,7 @@ from jaxdec.models.continuous.beta import beta_bernoulli
 from jaxdec.models.continuous.dirichlet import dirichlet_mdp
 from jaxdec.models.continuous.linear import linear_gaussian
 from jaxdec.models.continuous.priors import from_prior
+from jaxdec.models.continuous.unknown import unknown_mdp
 from jaxdec.models.control.constructors import nonlinear_control
 from jaxdec.models.control.nonlinear import NonlinearControl
 from jaxdec.models.coverage import Estimate
@@ -138,4 +139,5 @@ __all__ = [
     "tabular_mdp",
     "tiger",
     "tree_mdp",
+    "unknown_mdp",
 ]

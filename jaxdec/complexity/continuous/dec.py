@@ -1,13 +1,13 @@
 """The DEC of a continuous class, on a sample wherever the whole class cannot be solved."""
 
 from dataclasses import dataclass
-from operator import itemgetter
 from typing import TypeGuard
 
 import jax
 import numpy as np
-from jaxtyping import Float, Int, PyTree
+from jaxtyping import Float, Int
 
+from jaxdec.complexity.all_mdps.dec import AllMDPs, obstacle
 from jaxdec.complexity.continuous.whole import WholeClass
 from jaxdec.complexity.evaluator import DecOptions, Evaluator
 from jaxdec.complexity.references import point_masses
@@ -16,7 +16,6 @@ from jaxdec.complexity.worst_case.search import Search, WorstCase
 from jaxdec.complexity.worst_case.supremum import Finding
 from jaxdec.core import checks
 from jaxdec.core.batching import task_indices, tree_bytes
-from jaxdec.core.labels import in_order
 from jaxdec.models.arguments import checked_class
 from jaxdec.models.base import ModelClass
 from jaxdec.models.continuous.base import ContinuousClass
@@ -31,16 +30,9 @@ _DEFAULT_DRAWS_WITH_POLICIES = 32  # where each draw adds a policy, the cost is 
 _MAX_POINT_MASSES = 256
 
 
-def is_continuous(
-    models: object, policies: object, search_budget: object, norm_bound: object, draws: object
-) -> TypeGuard[ContinuousClass]:
-    """Returns whether the class is continuous, after refusing the options of the other kind."""
+def is_continuous(models: object, norm_bound: object, draws: object) -> TypeGuard[ContinuousClass]:
+    """Returns whether the class is continuous, after refusing its options for a finite one."""
     if isinstance(models, ContinuousClass):
-        if policies == "all" or search_budget is not None:
-            raise ValueError(
-                "The search over all policies needs a finite class of MDPs. Pass a sample such as "
-                "models.draws(16), whose DEC over all policies is a lower bound on the class's."
-            )
         return True
     for name, value in {"norm_bound": norm_bound, "draws": draws}.items():
         if value is not None:
@@ -49,9 +41,29 @@ def is_continuous(
 
 
 def continuous_problem(
-    models: ContinuousClass, options: DecOptions, norm_bound: object, draws: object, seed: int
-) -> "Sample | WholeClass":
-    """Returns the whole class, or a sample of it if `draws` is given or it has no region."""
+    models: ContinuousClass,
+    options: DecOptions,
+    search: tuple[str | None, float | None],
+    norm_bound: object,
+    draws: object,
+    seed: int,
+) -> "AllMDPs | Sample | WholeClass":
+    """Returns the whole class, or a sample of it if `draws` is given or no bound serves it.
+
+    `search` is the user's `policies` and `search_budget`.
+    """
+    (policies, budget), space = search, models.mdp_space() if draws is None else None
+    fault = obstacle(options, policies, norm_bound)
+    if space is not None and fault is None and budget is None:
+        return AllMDPs(models, space, options)
+    if space is not None and not models.has_prior:
+        fault = fault or "search_budget is given, but they need no search over policies"
+        raise ValueError(f"The bounds on all MDPs do not serve this call: {fault}.")
+    if policies == "all" or budget is not None:
+        raise ValueError(
+            "The search over all policies needs a finite class of MDPs. Pass a sample such as "
+            "models.draws(16), whose DEC over all policies is a lower bound on the class's."
+        )
     if draws is None and models.region() is not None:
         return WholeClass.checked(models, options, norm_bound)
     require_goal(options.goal)
@@ -83,7 +95,7 @@ class Sample:
         self, gammas: Float[np.ndarray, "..."], reference: object, settings: Settings
     ) -> Solution[np.ndarray]:
         """Each reference is solved with the draws alone, and comes last among the adversary's."""
-        shape, references = _split_references(self.models, reference)
+        shape, references = self.models.split_references("reference", reference)
         batch = checks.batch_shape(gamma=gammas.shape, reference=shape)
         owners, prices = task_indices(shape, batch), np.broadcast_to(gammas, batch).ravel()
         last, parts, policies = point_masses(len(self.draws), len(self.draws) + 1), [], []
@@ -133,31 +145,3 @@ class _SampleSearch(Search):
 
     def narrowed(self, price: float, finding: Finding) -> Finding:
         return finding
-
-
-def _split_references(
-    models: ContinuousClass, reference: object
-) -> tuple[tuple[int, ...], list[PyTree]]:
-    """Returns the batch's shape, and each model's parameters. All arrays lead with that shape."""
-    arrays = _as_arrays(in_order("reference", reference, "parameters", models.parameter_names()))
-    shapes = [leaf.shape for leaf in jax.tree.leaves(arrays)] or [()]
-    for rank in range(min(map(len, shapes)) + 1):
-        batches = {shape[:rank] for shape in shapes}
-        if len(batches) == 1 and models.is_one_model([shape[rank:] for shape in shapes]):
-            (batch,) = batches
-            return batch, [jax.tree.map(itemgetter(at), arrays) for at in np.ndindex(batch)]
-    return (), [arrays]  # the class says what is wrong with it
-
-
-def _as_arrays(parameters: PyTree) -> PyTree:
-    """Each rectangular list becomes one array, so that its first axis can be a batch."""
-
-    def convert(node: object) -> PyTree:
-        try:
-            return checks.array("reference", node)
-        except ValueError:
-            if not isinstance(node, list):
-                raise
-            return [_as_arrays(entry) for entry in node]
-
-    return jax.tree.map(convert, parameters, is_leaf=lambda node: isinstance(node, list))

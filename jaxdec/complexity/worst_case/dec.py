@@ -115,8 +115,9 @@ def worst_case_dec(
     ascent = Ascent.checked(starts, steps, seed)
     options = DecOptions.checked(goal, divergence, mixture, Resources.checked(device, memory))
     budget, atol = Budget.checked(policies, search_budget), checked_atol(atol)
-    if is_continuous(models, policies, search_budget, norm_bound, draws):
-        continuous = continuous_problem(models, options, norm_bound, draws, ascent.seed)
+    if is_continuous(models, norm_bound, draws):
+        asked = policies, search_budget
+        continuous = continuous_problem(models, options, asked, norm_bound, draws, ascent.seed)
         return continuous.worst_case(gammas, ascent, atol)
     models = checked_class("models", models)
     search_on = partial(dec_search, options=options, ascent=ascent, atol=atol)

@@ -3,23 +3,25 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import field
+from operator import itemgetter
 from typing import ClassVar, Generic, NamedTuple, Self, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Float, Int, Key
+from jaxtyping import Float, Int, Key, PyTree
 from numpy.typing import ArrayLike
 
 from jaxdec.core import checks
 from jaxdec.core.arithmetic import dot
-from jaxdec.core.labels import checked_names
+from jaxdec.core.labels import checked_names, in_order
 from jaxdec.core.resources import double_precision
 from jaxdec.core.struct import LABEL, Struct, select
 from jaxdec.core.types import Tensor
 from jaxdec.models.base import ModelClass
 from jaxdec.models.coverage import as_sample
+from jaxdec.models.mdps.tabular import TabularMDP
 from jaxdec.models.misfit.base import MisfitTest
 from jaxdec.models.misfit.laws import FreeModel
 from jaxdec.models.records import Feedback
@@ -55,6 +57,20 @@ class Span(NamedTuple):
 
 
 Region: TypeAlias = UnitBox | Span
+
+
+class MDPSpace(NamedTuple):
+    """Says that a class's models are MDPs of one size and first law, whose rewards total at most 1.
+
+    Attributes:
+        centre: One of them.
+        is_whole: Whether the class has every such MDP.
+        excess: How far rounding may leave a total above 1.
+    """
+
+    centre: TabularMDP
+    is_whole: bool
+    excess: float = 0.0
 
 
 class Hedge(Struct, ABC, Generic[Posterior]):
@@ -94,7 +110,7 @@ class ContinuousClass(Struct, ABC, Generic[Posterior]):
     `beta_bernoulli`, `linear_gaussian`, `dirichlet_mdp` and `from_prior` return one. Pass it to
     `jd.dec`, `jd.run` or `jd.Agent` as you would a finite class. To call anything else, take a
     finite sample with `draws`. The methods that take a `posterior` are pure, and only `draws`
-    and `truths` are meant to be called directly.
+    and `truths` are meant to be called directly. `unknown_mdp` returns one that has no prior.
 
     Attributes:
         policy_names: The policies' names, if they have any.
@@ -112,6 +128,9 @@ class ContinuousClass(Struct, ABC, Generic[Posterior]):
 
     fixed_policies: ClassVar[bool] = True
     """False if there are too many policies to list, so that each set of draws brings its own."""
+
+    has_prior: ClassVar[bool] = True
+    """False if the class can only be measured as a whole."""
 
     @abstractmethod
     def prior(self, key: Key[Array, ""]) -> Posterior:
@@ -178,12 +197,27 @@ class ContinuousClass(Struct, ABC, Generic[Posterior]):
         """Whether arrays of these shapes are one model's parameters, and not a batch of them."""
         return len(shapes[0]) == 1
 
+    def split_references(self, name: str, given: object) -> tuple[tuple[int, ...], list[PyTree]]:
+        """Returns a batch's shape, and each model's parameters. All arrays lead with that shape."""
+        arrays = _as_arrays(name, in_order(name, given, "parameters", self.parameter_names()))
+        shapes = [leaf.shape for leaf in jax.tree.leaves(arrays)] or [()]
+        for rank in range(min(map(len, shapes)) + 1):
+            batches = {shape[:rank] for shape in shapes}
+            if len(batches) == 1 and self.is_one_model([shape[rank:] for shape in shapes]):
+                (batch,) = batches
+                return batch, [jax.tree.map(itemgetter(at), arrays) for at in np.ndindex(batch)]
+        return (), [arrays]  # `model_at` says what is wrong with it
+
     def parameter_names(self) -> tuple[str, ...] | None:
         """The names of one model's parameters, by which those in a pandas object are read."""
         return None
 
     def region(self) -> Region | None:
         """The set of all its models' means, if the DEC of that whole set can be solved."""
+        return None
+
+    def mdp_space(self) -> MDPSpace | None:
+        """The class of all MDPs in which this one lies, if there is one. It runs outside JAX."""
         return None
 
     def mean_parameters(self, posterior: Posterior) -> Float[Array, " parameters"] | None:
@@ -265,6 +299,20 @@ class ContinuousClass(Struct, ABC, Generic[Posterior]):
         with double_precision():
             models = jax.tree.map(np.asarray, _drawn_from_prior(self, seeds, numbers))
         return models.replace(policy_names=self.policy_names)
+
+
+def _as_arrays(name: str, parameters: PyTree) -> PyTree:
+    """Each rectangular list becomes one array, so that its first axis can be a batch."""
+
+    def convert(node: object) -> PyTree:
+        try:
+            return checks.array(name, node)
+        except ValueError:
+            if not isinstance(node, list):
+                raise
+            return [_as_arrays(name, entry) for entry in node]
+
+    return jax.tree.map(convert, parameters, is_leaf=lambda node: isinstance(node, list))
 
 
 @jax.jit

@@ -13,13 +13,15 @@ from jaxdec.core import checks
 from jaxdec.core.arithmetic import as_float, dot
 from jaxdec.core.types import Tensor
 from jaxdec.models.base import ModelClass
-from jaxdec.models.continuous.base import MAX_COUNT, MIN_COUNT, ContinuousClass
+from jaxdec.models.continuous.base import MAX_COUNT, MIN_COUNT, ContinuousClass, MDPSpace
 from jaxdec.models.continuous.distributions import log_gamma_draws
 from jaxdec.models.mdps import recursions
 from jaxdec.models.mdps.constructors import tabular_mdp
 from jaxdec.models.mdps.tabular import TabularMDP
 from jaxdec.models.misfit.conjugate import DirichletTest, with_each_step
 from jaxdec.models.records import Feedback
+
+_ROUNDING = 1e-12  # in a total of rescaled rewards
 
 
 class DirichletPosterior(NamedTuple):
@@ -90,6 +92,12 @@ class DirichletMDP(ContinuousClass[DirichletPosterior]):
 
     def template(self) -> ModelClass:
         return self.prior_mean
+
+    def mdp_space(self) -> MDPSpace | None:
+        # The mean model has every move that any model has, so no model's totals are larger.
+        mean = self.prior_mean
+        excess = mean.planner().largest_totals(np.asarray(mean.rewards)).max() - 1
+        return MDPSpace(mean, False, max(float(excess), 0)) if excess <= _ROUNDING else None
 
     def summary(self, posterior: DirichletPosterior) -> dict[str, Array]:
         return {"counts": posterior.counts}

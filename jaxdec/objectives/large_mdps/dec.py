@@ -32,8 +32,8 @@ from jaxdec.solvers.certificate import Certifier
 from jaxdec.solvers.solution import Solution, WarmStart
 from jaxdec.solvers.solve import Settings
 
-# The whole table is computed if it takes fewer multiplications, which repay compiling less, or if the
-# reference has fewer models.
+# With fewer multiplications than this, or fewer models in the reference, the whole table is about
+# as quick as compiling the bounds.
 MIN_WORK = 6e10
 MIN_SUPPORT = 256
 # If the factor leaves more than this of the mean model, the models count as unrelated.

@@ -1,0 +1,160 @@
+"""The DEC of a whole class of tabular MDPs, at given references and in the worst case."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float
+
+from jaxdec.complexity.all_mdps.hardest import hardest_reference, search_steps
+from jaxdec.complexity.all_mdps.lower import Adversary, lower_bound
+from jaxdec.complexity.all_mdps.reference import EPS, Reference
+from jaxdec.complexity.all_mdps.upper import upper_bound
+from jaxdec.complexity.evaluator import DecOptions
+from jaxdec.complexity.worst_case.ascent import Ascent
+from jaxdec.complexity.worst_case.search import WorstCase
+from jaxdec.core import checks
+from jaxdec.core.batching import task_indices
+from jaxdec.core.progress import progress_bar
+from jaxdec.core.warnings import ConvergenceWarning, warn
+from jaxdec.models.arguments import required_form
+from jaxdec.models.continuous.base import ContinuousClass, MDPSpace
+from jaxdec.models.mdps.tabular import TabularMDP
+from jaxdec.solvers.certificate import Accuracy
+from jaxdec.solvers.solution import Solution
+from jaxdec.solvers.solve import DEFAULTS, Settings
+
+_STEPS = 400  # of each of the upper bound's two descents. The lower bound's two take twice as many.
+# Past this gamma, rounding would outweigh the upper bound. The DEC only falls, so this one's holds.
+_LARGEST_GAMMA = 1e6
+# A gradient holds about so many numbers for each entry of the moves, and of the adversary's tables.
+_PER_MOVE, _PER_DRAW = 400, 40
+
+
+def obstacle(options: DecOptions, policies: str | None, norm_bound: object) -> str | None:
+    """Returns why the bounds on all MDPs do not hold for these options, if they do not."""
+    if not options.goal.scores_value_gaps():
+        return f"goal is {type(options.goal).__name__}, but they hold for Regret and PAC"
+    if policies == "listed":
+        return "policies is 'listed', but they range over all policies. Leave policies out"
+    if norm_bound is not None:
+        return "norm_bound is given, but it limits linear_gaussian. Leave it out"
+    if options.divergence != "rl":
+        return "divergence is not 'rl', the only one for which they are proved"
+    return "mixture is True, but they hold for the averaged divergence" if options.mixture else None
+
+
+@dataclass(frozen=True, eq=False)
+class AllMDPs:
+    """A class within that of all MDPs of a size, with the validated options of its DEC."""
+
+    models: ContinuousClass
+    space: MDPSpace
+    options: DecOptions
+
+    def __post_init__(self) -> None:
+        horizon, states, actions = self.space.centre.layout
+        moves, draws = horizon * states**2 * actions, horizon**2 * states * actions * states
+        with self.options.resources.in_use():
+            size = 8.0 * (_PER_MOVE * moves + _PER_DRAW * draws / states + 8 * draws)
+            checks.memory("The DEC of all MDPs of this size", size, "Use fewer states or steps.")
+
+    @property
+    def has_lower_bound(self) -> bool:
+        """The adversary needs the whole class, and proves nothing if exploring is free."""
+        return self.space.is_whole and not self.options.goal.separate_output
+
+    def dec(
+        self, gammas: Float[np.ndarray, "..."], reference: object, settings: Settings
+    ) -> Solution[np.ndarray]:
+        if settings.solver != "auto":
+            raise ValueError(
+                "solver needs a finite game, and all MDPs make none. Leave solver out."
+            )
+        shape, parameters = self.models.split_references("reference", reference)
+        batch = checks.batch_shape(gamma=gammas.shape, reference=shape)
+        with self.options.resources.in_use():
+            models = [self.models.model_at("reference", one) for one in parameters]
+        mdps = [required_form("reference", model, TabularMDP, "an MDP") for model in models]
+        chosen = [mdps[owner] for owner in task_indices(shape, batch)]
+        solution = self._solved(np.broadcast_to(gammas, batch), chosen, settings)
+        if not solution.converged.all():
+            warn(self._width_note(solution), ConvergenceWarning)
+        return solution
+
+    def worst_case(
+        self, gammas: Float[np.ndarray, " *batch"], ascent: Ascent, atol: float
+    ) -> WorstCase:
+        centre, references = self.space.centre, np.empty(gammas.shape, object)
+        bar = progress_bar(gammas.size * search_steps(ascent), "References", unit="steps")
+        with self.options.resources.in_use(), bar:
+            for index, gamma in np.ndenumerate(gammas):
+                search = partial(hardest_reference, centre, float(gamma), ascent, bar.update)
+                references[index] = search() if self.has_lower_bound else centre
+        solution = self._solved(gammas, list(references.flat), DEFAULTS)
+        # The divisor L is 4 H (Example 25), and the dimension is at most S A (Example F.1).
+        horizon, states, actions = centre.layout
+        proved = np.nextafter((24 * states * actions * horizon**2 + 6 * horizon) / gammas, np.inf)
+        names = np.where(proved < 1, "Proposition 26", "largest regret")[()]
+        return WorstCase.of(solution, np.minimum(proved, 1), references[()], names, atol)
+
+    def _solved(
+        self, gammas: Float[np.ndarray, " *batch"], models: list[TabularMDP], settings: Settings
+    ) -> Solution[np.ndarray]:
+        """Solves at each gamma and its own model. It never warns."""
+        steps, count = min(_STEPS, int(np.asarray(settings.step_limit))), gammas.size
+        taken, games = [0] * count, []
+        bar = progress_bar(count * steps * (6 if self.has_lower_bound else 2), "DEC", unit="steps")
+        with self.options.resources.in_use(), bar:
+            tables = count + 4 * models[0].horizon * math.prod(models[0].layout)
+            checks.memory(f"{count:,} solutions", 16.0 * count * tables, "Split the batch.")
+            for index, (gamma, model) in enumerate(zip(gammas.flat, models, strict=True)):
+
+                def report(more: int, index: int = index) -> None:
+                    taken[index] += more
+                    bar.update(more)
+
+                games.append(self._bracket(Reference.of(model), float(gamma), steps, report))
+            lower, upper, policies, adversaries = map(np.array, zip(*games, strict=True))
+            accuracy = Accuracy.wanted(jnp.ones(()), settings.atol, settings.rtol)
+            converged = np.asarray(accuracy.accepts(jnp.asarray(lower), jnp.asarray(upper)))
+        p, nu = np.eye(count), np.full((count, models[0].horizon), 1 / models[0].horizon)
+        flat = Solution(
+            *(lower, upper, (lower + upper) / 2, p, nu, p, np.array(taken), None),
+            adversary=adversaries.swapaxes(1, 2),
+            converged=converged,
+        )
+        batch = jax.tree.map(lambda leaf: leaf.reshape(gammas.shape + leaf.shape[1:])[()], flat)
+        return batch.replace(policies=policies, covers="whole class")
+
+    def _bracket(
+        self, reference: Reference, gamma: float, steps: int, report: Callable[[int], object]
+    ) -> tuple[float, float, Float[np.ndarray, "steps states actions"], Adversary]:
+        upper, policy = upper_bound(reference, min(gamma, _LARGEST_GAMMA), steps, report)
+        # Rescaling may leave a member's total a few roundings above 1.
+        upper += 4 * len(policy) * (self.space.excess + len(policy) * EPS) * (upper < 1)
+        if not self.has_lower_bound:
+            return 0.0, upper, policy, Adversary.honest(reference)
+        lower, adversary = lower_bound(reference, gamma, policy, 2 * steps, report)
+        return lower, upper, policy, adversary
+
+    def _width_note(self, solution: Solution[np.ndarray]) -> str:
+        lower, upper = (
+            np.asarray(end)[~solution.converged] for end in (solution.lower, solution.upper)
+        )
+        if not self.has_lower_bound:
+            width = (
+                "Only the upper bound carries over to PAC learning or a sub-class, so lower is 0."
+            )
+        elif lower.min() > 0:
+            width = f"Its upper end is {'up to ' * (len(lower) > 1)}{(upper / lower).max():.3g} times its lower end."
+        else:
+            width = f"It spans up to {(upper - lower).max():.3g}."
+        return (
+            f"The bracket on a whole class of MDPs is certified, but its two bounds do not meet. "
+            f"{width} To accept that without this warning, pass atol=1."
+        )
