@@ -12,9 +12,9 @@ from jaxtyping import Float
 
 import jaxdec as jd
 from jaxdec.cli import output
-from jaxdec.cli.builders import build_goal, read_class
+from jaxdec.cli.builders import build_goal, build_models, located, read_class, read_models
 from jaxdec.cli.cache import use_compilation_cache
-from jaxdec.cli.continuous import finite_class, reference_parameters
+from jaxdec.cli.continuous import described, finite_class, is_mdp_space, reference_parameters
 from jaxdec.cli.options import Dec, DigDec, given, numbers
 from jaxdec.goals import Goal
 from jaxdec.models import ContinuousClass, ModelClass
@@ -40,7 +40,7 @@ def dec(options: Dec) -> None:
     gammas, models = numbers("--gamma", options.gamma), read_class(options)
     goal_settings = given(kind=options.goal, comparison=options.comparison)
     goal = build_goal(goal_settings | options.reward_settings(), Path())
-    if options.policies == "all":
+    if options.policies == "all" and not is_mdp_space(models):
         finite_class(models, "--policies all")
     if not goal.scores_value_gaps():
         finite_class(models, f"--goal {options.goal}")
@@ -60,15 +60,12 @@ def dec(options: Dec) -> None:
         memory=options.memory,
     )
     if isinstance(models, ContinuousClass):
-        parameters = reference_parameters(options.reference, models)
+        parameters, shown = _continuous_reference(options.reference, models)
         solution = solve(models, gammas, parameters)
         if options.json:
-            print(_as_json("gamma", gammas, parameters.tolist(), solution))
-            return
-        used = "the mean model" if options.reference in (None, "mean") else "the model given"
-        print(f"A continuous class, {solution.p.shape[-1]:,} policies. Reference: {used}.\n")
-        columns = _play_columns(solution, goal, models.policy_names, models.policy_names)
-        print(_brackets("gamma", gammas, solution, columns))
+            print(_as_json("gamma", gammas, shown, solution))
+        else:
+            _print_continuous(models, goal, gammas, options.reference, solution)
         return
     reference = _reference("uniform" if options.reference is None else options.reference, models)
     solution = solve(models, gammas, reference)
@@ -101,6 +98,26 @@ def dig_dec(options: DigDec) -> None:
         if np.any(solution.upper < 0):
             print("\n" + textwrap.fill(_NEGATIVE_NOTE.replace("dec(M)", "dig-dec"), output.WIDTH))
     _print_note(output.sample_note(models, can_be_whole=False), options.json)
+
+
+def _continuous_reference(
+    text: str | None, models: ContinuousClass
+) -> tuple[object, str | list[float]]:
+    """Returns the model that --reference stands for, and what JSON shows of it."""
+    if models.has_prior:
+        parameters = reference_parameters(text, models)
+        return parameters, parameters.tolist()
+    if text is None or text == "mean":
+        return models.template(), "mean"
+    with located("--reference"):
+        if Path(text).suffix.lower() == ".toml":
+            return read_models(Path(text)), text
+        if Path(text).suffix.lower() == ".npz":
+            horizon = len(np.asarray(models.template().policy_list())[0])
+            return build_models({"file": text, "horizon": horizon}, Path()), text
+    raise ValueError(
+        f"--reference is {text!r}, but unknown_mdp takes 'mean', or one MDP's .toml or .npz file."
+    )
 
 
 def _reference(text: str, models: ModelClass) -> int | str:
@@ -172,6 +189,25 @@ def _print_dec(
         print(
             "\n" + textwrap.fill(f"{_NEGATIVE_NOTE} For dec(M), use jaxdec report.", output.WIDTH)
         )
+
+
+def _print_continuous(
+    models: ContinuousClass,
+    goal: Goal,
+    gammas: list[float],
+    reference: str | None,
+    solution: Solution[np.ndarray],
+) -> None:
+    used = "the mean model" if reference in (None, "mean") else "the model given"
+    print(f"{described(models)}. Reference: {used}.\n")
+    if solution.policies is None or solution.covers != "whole class":
+        columns = _play_columns(solution, goal, models.policy_names, models.policy_names)
+        print(_brackets("gamma", gammas, solution, columns))
+        return
+    ends = zip(solution.lower, solution.upper, strict=True)
+    ratios = [f"{upper / lower:.3g}" if lower > 0 else "-" for lower, upper in ends]
+    print(_brackets("gamma", gammas, solution, {"upper / lower": ratios}))
+    print("It is over all policies. To see the one that proves each upper bound, add --json.")
 
 
 def _play_columns(

@@ -66,12 +66,27 @@ def reference_parameters(text: str | None, models: ContinuousClass) -> Float[np.
         ) from None
 
 
+def is_mdp_space(models: ModelClass | ContinuousClass) -> bool:
+    """Returns whether this is a continuous class of MDPs, whose DEC is over all policies."""
+    return isinstance(models, ContinuousClass) and models.mdp_space() is not None
+
+
+def described(models: ContinuousClass) -> str:
+    """Returns the words that open a command's output."""
+    if (space := models.mdp_space()) is None:
+        return f"A continuous class, {models.template().shape[1]:,} policies"
+    size = "{1:,} states, {2:,} actions and {0:,} steps".format(*space.centre.layout)
+    return f"{'Every MDP' if space.is_whole else 'A continuous class of MDPs'} with {size}"
+
+
 def finite_class(models: ModelClass | ContinuousClass, needed_by: str) -> ModelClass:
     """Returns `models` if it is finite, and otherwise raises an error that names a remedy."""
     if not isinstance(models, ContinuousClass):
         return models
     remedy = "Add --size 1000 to measure a sample of it."
-    if models.template().structure().has_unbounded_values:
+    if not models.has_prior:
+        remedy = "It has no prior to sample, so give a file of some MDPs."
+    elif models.template().structure().has_unbounded_values:
         remedy = "Give a table of some models' means, scaled into [0, 1], with --sigma."
     raise ValueError(f"{needed_by} needs a finite class, but this one is continuous. {remedy}")
 

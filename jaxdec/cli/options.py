@@ -126,7 +126,8 @@ class Dec(SolveOptions):
         str | None,
         Option(
             help="'uniform' (the default), or a model's number or name. For a continuous class, "
-            "'mean' (the default), or a model's parameters with commas."
+            "'mean' (the default), or a model's parameters with commas. For unknown_mdp, 'mean' or "
+            "a .toml or .npz file of one MDP."
         ),
     ] = None
     json: Annotated[bool, Option("--json", help="Print an object for each gamma.")] = False

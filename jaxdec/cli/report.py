@@ -131,9 +131,9 @@ class _Reporter:
         models = self.models
         if isinstance(models, ContinuousClass):
             return output.paragraph(
-                f"A continuous class, {models.template().shape[1]:,} policies. The worst case is "
-                "over the whole class, so neither the prior nor any counts change it. For the DEC "
-                "at the mean model, use jaxdec dec."
+                f"{continuous.described(models)}. The worst case is over the whole class, so "
+                "neither a prior nor any counts change it. For the DEC at the mean model, use "
+                "jaxdec dec."
             )
         sizes = "Models: {:,}. Listed policies: {:,}.".format(*models.shape)
         return "\n".join(filter(None, [sizes, output.sample_note(models)]))
@@ -142,10 +142,11 @@ class _Reporter:
         models = self.models
         finite = models.template() if isinstance(models, ContinuousClass) else models
         covered = {found.covers for found in worst.by_goal.values()}
+        is_all = covered == {ALL_POLICIES} or continuous.is_mdp_space(models)
         return {
             "models": len(finite) if finite is models else None,
-            "listed_policies": finite.shape[1],
-            "policies": "all" if covered == {ALL_POLICIES} else "listed",
+            "listed_policies": None if continuous.is_mdp_space(models) else finite.shape[1],
+            "policies": "all" if is_all else "listed",
             "of_sample": is_sample(finite),
             "norm_bound": self.options.norm_bound,
         }

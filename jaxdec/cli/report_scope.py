@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxdec import measures
 from jaxdec.cli.builders import build_goal
-from jaxdec.cli.continuous import finite_class
+from jaxdec.cli.continuous import is_mdp_space
 from jaxdec.cli.options import Report, given
 from jaxdec.complexity.all_policies.budget import Budget
 from jaxdec.complexity.worst_case.ascent import MAX_STARTS
@@ -76,13 +76,11 @@ def check_search(models: ModelClass | ContinuousClass, options: Report) -> None:
     if budget is not None and policies == "listed":
         raise ValueError("--search-budget does not apply with --policies listed. Drop one.")
     Budget.checked(policies, budget)
-    if isinstance(models, ContinuousClass) and models.region() is None:
-        finite_class(models, "A report on MDPs")
     is_mdp = isinstance(models, ModelClass) and models.structure().form(TabularMDP) is not None
-    if policies == "all" and not is_mdp:
+    if policies == "all" and not (is_mdp or is_mdp_space(models)):
         raise ValueError("--policies all needs a class of MDPs. Drop it.")
     if budget is not None and not is_mdp:
-        raise ValueError("--search-budget needs a class of MDPs. Drop it.")
+        raise ValueError("--search-budget needs a finite class of MDPs. Drop it.")
     if options.norm_bound is not None:
         checks.positive("--norm-bound", options.norm_bound)
         if isinstance(models, ModelClass) or models.arm_features() is None:

@@ -16,7 +16,7 @@ from jaxdec.core.struct import map_unshared
 from jaxdec.core.types import Tensor
 from jaxdec.models.base import ModelClass
 from jaxdec.models.chunks import chunk_length
-from jaxdec.models.continuous.base import ContinuousClass
+from jaxdec.models.continuous.base import NO_PRIOR, ContinuousClass
 from jaxdec.models.coverage import as_sample, is_sample
 from jaxdec.models.streams.base import Stream
 
@@ -32,6 +32,8 @@ def checked_class(name: str, models: object, *, any_values: bool = False) -> Mod
     `any_values` says that the caller does not rely on the values lying in [0, 1].
     """
     if isinstance(models, ContinuousClass):
+        if not models.has_prior:
+            raise ValueError(NO_PRIOR)
         raise ValueError(
             f"{name} is a continuous class, but a finite one is needed here. Pass a sample such "
             f"as {name}.draws(1000), and read the result as that of the sample."

@@ -147,9 +147,9 @@ def test_a_report_on_free_gaussian_arms_has_the_closed_form():
     [
         ("dig-dec arms.toml --eta 1", "--size"),
         ("dig-dec linear.toml --eta 1", "--sigma"),
-        ("dec mdps.toml --gamma 1 --policies all", "--size"),
+        ("dec arms.toml --gamma 1 --policies all", "--size"),
         ("dec arms.toml --gamma 1 --goal model-estimation", "--size"),
-        ("report mdps.toml", "--size"),
+        ("report mdps.toml --search-budget 9", "finite class"),
         ("dec arms.toml --gamma 1 --reference uniform", "'mean'"),
         ("dec arms.toml --gamma 1 --beta-prior fit", "as beta_prior"),
     ],

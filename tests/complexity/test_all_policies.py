@@ -10,7 +10,9 @@ import pytest
 
 import jaxdec as jd
 from benchmarks.sections.all_policies import close_mdps, unrelated_mdps
+from jaxdec.complexity.all_policies import recursions
 from jaxdec.complexity.all_policies.best_reply import BestReply
+from jaxdec.complexity.all_policies.ratios import RatioBound
 from jaxdec.complexity.all_policies.recursions import Recursions
 from tests.support.command import error_of, output_of
 
@@ -100,6 +102,33 @@ def test_the_best_reply_is_bounded_at_any_width_in_exact_arithmetic(seed):
         if reply.complete and target == 0:
             assert reply.bound == pytest.approx(float(best), abs=1e-11)
             assert exact(reply.actions[0]) == best
+
+
+@pytest.mark.parametrize("divergence", ["rl", "hellinger"])
+@pytest.mark.parametrize("seed", range(8))
+def test_the_grid_of_ratios_bounds_every_policy(seed, divergence):
+    """The supports are not nested, the first laws differ, and the given rewards may be negative."""
+    arguments, rng = random_arguments(seed), np.random.default_rng(seed)
+    models = jd.models.tabular_mdp(**arguments | {"rewards": arguments["rewards"] - 5})
+    nu, reference = rng.dirichlet(np.ones(SIZE)) * [1, 1, seed % 2, 0], references(seed)[seed // 4]
+    parts = recursions.divergences(models, divergence, 3 * nu, reference)
+    parts.append(recursions.values(models, models.rewards, nu))
+    plain, score = Recursions.total(parts), recursions.in_threes(models, parts, 3 * nu, reference)
+    anything, none = np.ones(models.layout, bool), np.zeros((0, STEPS, STATES), int)
+    exact = BestReply(plain, anything, 0).search(0, none, 512)
+    assert exact.complete
+    for points, width in itertools.product([3, 40, 2000], [1, 3, 512]):
+        reply = BestReply(score, anything, 0, RatioBound(score, points)).search(0, none, width)
+        assert exact.best <= reply.bound
+        assert width < 512 or reply.best == pytest.approx(exact.best, rel=1e-12)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("gamma", "value"), [(1, 4.18100254e-4), (10, 6.00325e-5)])
+def test_river_swim_closes_at_its_hardest_reference(gamma, value):
+    assert jd.dec(jd.models.river_swim(), gamma, 11).converged
+    found = jd.dec(jd.models.river_swim(), gamma, 11, rtol=1e-5)
+    assert found.converged and (found.lower, found.upper) == pytest.approx((value, value), rel=1e-5)
 
 
 @pytest.mark.slow

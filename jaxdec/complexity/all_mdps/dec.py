@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxdec.complexity.all_mdps.hardest import hardest_reference, search_steps
-from jaxdec.complexity.all_mdps.lower import Adversary, lower_bound
+from jaxdec.complexity.all_mdps.lower import STEPS, Adversary, lower_bound
 from jaxdec.complexity.all_mdps.reference import EPS, Reference
 from jaxdec.complexity.all_mdps.upper import upper_bound
 from jaxdec.complexity.evaluator import DecOptions
@@ -28,9 +28,9 @@ from jaxdec.solvers.certificate import Accuracy
 from jaxdec.solvers.solution import Solution
 from jaxdec.solvers.solve import DEFAULTS, Settings
 
-_STEPS = 400  # of each of the upper bound's two descents. The lower bound's two take twice as many.
 # Past this gamma, rounding would outweigh the upper bound. The DEC only falls, so this one's holds.
 _LARGEST_GAMMA = 1e6
+_NEARLY_TRIVIAL = 0.9
 # A gradient holds about so many numbers for each entry of the moves, and of the adversary's tables.
 _PER_MOVE, _PER_DRAW = 400, 40
 
@@ -77,10 +77,7 @@ class AllMDPs:
             )
         shape, parameters = self.models.split_references("reference", reference)
         batch = checks.batch_shape(gamma=gammas.shape, reference=shape)
-        with self.options.resources.in_use():
-            models = [self.models.model_at("reference", one) for one in parameters]
-        mdps = [required_form("reference", model, TabularMDP, "an MDP") for model in models]
-        chosen = [mdps[owner] for owner in task_indices(shape, batch)]
+        chosen = [parameters[owner] for owner in task_indices(shape, batch)]
         solution = self._solved(np.broadcast_to(gammas, batch), chosen, settings)
         if not solution.converged.all():
             warn(self._width_note(solution), ConvergenceWarning)
@@ -94,7 +91,7 @@ class AllMDPs:
         with self.options.resources.in_use(), bar:
             for index, gamma in np.ndenumerate(gammas):
                 search = partial(hardest_reference, centre, float(gamma), ascent, bar.update)
-                references[index] = search() if self.has_lower_bound else centre
+                references[index] = search() if self.has_lower_bound else self.space.reference
         solution = self._solved(gammas, list(references.flat), DEFAULTS)
         # The divisor L is 4 H (Example 25), and the dimension is at most S A (Example F.1).
         horizon, states, actions = centre.layout
@@ -103,26 +100,30 @@ class AllMDPs:
         return WorstCase.of(solution, np.minimum(proved, 1), references[()], names, atol)
 
     def _solved(
-        self, gammas: Float[np.ndarray, " *batch"], models: list[TabularMDP], settings: Settings
+        self, gammas: Float[np.ndarray, " *batch"], references: list[object], settings: Settings
     ) -> Solution[np.ndarray]:
-        """Solves at each gamma and its own model. It never warns."""
-        steps, count = min(_STEPS, int(np.asarray(settings.step_limit))), gammas.size
-        taken, games = [0] * count, []
-        bar = progress_bar(count * steps * (6 if self.has_lower_bound else 2), "DEC", unit="steps")
+        """Solves at each gamma and its own reference. It never warns."""
+        steps, count = min(STEPS, int(np.asarray(settings.step_limit))), gammas.size
+        horizon, taken, games = self.space.centre.horizon, [0] * count, []
+        bar = progress_bar(
+            count * steps * (9 if self.has_lower_bound else 3) // 2, "DEC", unit="steps"
+        )
         with self.options.resources.in_use(), bar:
-            tables = count + 4 * models[0].horizon * math.prod(models[0].layout)
+            tables = count + 4 * horizon * math.prod(self.space.centre.layout)
             checks.memory(f"{count:,} solutions", 16.0 * count * tables, "Split the batch.")
+            models = [self.models.model_at("reference", one) for one in references]
             for index, (gamma, model) in enumerate(zip(gammas.flat, models, strict=True)):
+                mdp = required_form("reference", model, TabularMDP, "an MDP")
 
                 def report(more: int, index: int = index) -> None:
                     taken[index] += more
                     bar.update(more)
 
-                games.append(self._bracket(Reference.of(model), float(gamma), steps, report))
+                games.append(self._bracket(Reference.of(mdp), float(gamma), steps, report))
             lower, upper, policies, adversaries = map(np.array, zip(*games, strict=True))
             accuracy = Accuracy.wanted(jnp.ones(()), settings.atol, settings.rtol)
             converged = np.asarray(accuracy.accepts(jnp.asarray(lower), jnp.asarray(upper)))
-        p, nu = np.eye(count), np.full((count, models[0].horizon), 1 / models[0].horizon)
+        p, nu = np.eye(count), np.full((count, horizon), 1 / horizon)
         flat = Solution(
             *(lower, upper, (lower + upper) / 2, p, nu, p, np.array(taken), None),
             adversary=adversaries.swapaxes(1, 2),
@@ -134,27 +135,28 @@ class AllMDPs:
     def _bracket(
         self, reference: Reference, gamma: float, steps: int, report: Callable[[int], object]
     ) -> tuple[float, float, Float[np.ndarray, "steps states actions"], Adversary]:
-        upper, policy = upper_bound(reference, min(gamma, _LARGEST_GAMMA), steps, report)
+        upper, policy = upper_bound(reference, min(gamma, _LARGEST_GAMMA), steps // 2, report)
         # Rescaling may leave a member's total a few roundings above 1.
         upper += 4 * len(policy) * (self.space.excess + len(policy) * EPS) * (upper < 1)
         if not self.has_lower_bound:
             return 0.0, upper, policy, Adversary.honest(reference)
-        lower, adversary = lower_bound(reference, gamma, policy, 2 * steps, report)
+        # That policy is a poor guess at the learner's if it proves nothing, or if all policies tie.
+        is_telling = (
+            upper < _NEARLY_TRIVIAL and len(np.unique(reference.rewards[reference.rewards > 0])) > 1
+        )
+        guess = policy if is_telling else np.full_like(policy, 1 / policy.shape[-1])
+        lower, adversary = lower_bound(reference, gamma, guess, steps, report)
         return lower, upper, policy, adversary
 
     def _width_note(self, solution: Solution[np.ndarray]) -> str:
-        lower, upper = (
-            np.asarray(end)[~solution.converged] for end in (solution.lower, solution.upper)
-        )
+        lower, upper = np.ravel(solution.lower), np.ravel(solution.upper)
+        width = f"It spans up to {(upper - lower).max():.3g}."
         if not self.has_lower_bound:
-            width = (
-                "Only the upper bound carries over to PAC learning or a sub-class, so lower is 0."
-            )
+            width = "For PAC learning or a sub-class only the upper one is known, so lower is 0."
         elif lower.min() > 0:
-            width = f"Its upper end is {'up to ' * (len(lower) > 1)}{(upper / lower).max():.3g} times its lower end."
-        else:
-            width = f"It spans up to {(upper - lower).max():.3g}."
+            most = "up to " * (len(lower) > 1)
+            width = f"Here upper is {most}{(upper / lower).max():.3g} times lower."
         return (
-            f"The bracket on a whole class of MDPs is certified, but its two bounds do not meet. "
-            f"{width} To accept that without this warning, pass atol=1."
+            "The bracket on a whole class of MDPs is certified, but its two bounds come from "
+            f"proofs that do not meet. {width} To accept that without this warning, pass atol=1."
         )

@@ -91,7 +91,7 @@ def descended(
     return jax.device_get(state[0])
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(jax.jit, static_argnums=0, compiler_options={"xla_backend_optimization_level": 1})
 def _advanced(
     loss: Loss, state: PyTree, data: PyTree, temperature: float, span: tuple[int, int, int]
 ) -> PyTree:

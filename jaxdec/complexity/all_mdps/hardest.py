@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 from jaxtyping import Int
 
-from jaxdec.complexity.all_mdps.lower import lower_bound
+from jaxdec.complexity.all_mdps.lower import STEPS, lower_bound
 from jaxdec.complexity.all_mdps.reference import Reference
 from jaxdec.complexity.worst_case.ascent import Ascent
 from jaxdec.models.mdps.tabular import TabularMDP
@@ -20,7 +20,7 @@ _LEVELS = 0.01, 0.03, 0.06, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5
 
 def search_steps(ascent: Ascent) -> int:
     """Returns how many steps `hardest_reference` reports."""
-    return 2 * ascent.steps * (ascent.starts + len(_LEVELS))
+    return 3 * (ascent.steps * (ascent.starts + len(_LEVELS)) + 2 * STEPS * (ascent.steps > 0))
 
 
 def hardest_reference(
@@ -33,9 +33,11 @@ def hardest_reference(
         rewards = np.full((1, 1, states, actions), level / horizon)
         return centre.replace(transitions=np.eye(states)[moves][None], rewards=rewards)
 
-    def hardness(moves: Int[np.ndarray, "moves states actions"], level: float) -> float:
+    def hardness(
+        moves: Int[np.ndarray, "moves states actions"], level: float, steps: int = ascent.steps
+    ) -> float:
         reference, uniform = Reference.of(model(moves, level)), np.asarray(centre.policies[0])
-        return lower_bound(reference, gamma, uniform, ascent.steps, report)[0]
+        return lower_bound(reference, gamma, uniform, steps, report)[0]
 
     # The first fans out as fast as the actions allow. The others shuffle it, at each step.
     fan = np.broadcast_to(
@@ -43,7 +45,10 @@ def hardest_reference(
     )
     shuffled = (rng.permuted(fan, axis=1) for _ in range(ascent.starts - 1))
     tables = [table.reshape(-1, states, actions) for table in (fan, *shuffled)]
+    usual = tables[0], 1 / max(actions, 2)
     if not ascent.steps:
-        return model(tables[0], 1 / actions)
-    moves = max(tables, key=lambda table: hardness(table, 1 / actions))
-    return model(moves, max(_LEVELS, key=lambda level: hardness(moves, level)))
+        return model(*usual)
+    moves = max(tables, key=lambda table: hardness(table, usual[1]))
+    found = moves, max(_LEVELS, key=lambda level: hardness(moves, level))
+    # A short descent ranks them only roughly.
+    return model(*max(usual, found, key=lambda pair: hardness(*pair, STEPS)))

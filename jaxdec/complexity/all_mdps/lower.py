@@ -9,6 +9,7 @@ and variance give the payoff, and no model is listed.
 
 import math
 from collections.abc import Callable
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ from jaxdec.complexity.all_mdps.reference import EPS, Reference
 from jaxdec.core.arithmetic import array_module
 from jaxdec.core.types import Tensor
 
+STEPS = 800
 # The first temperatures, with the spare reward spread over all steps, and with it in one step.
 _TEMPERATURES = 0.003, 0.0005
 
@@ -53,6 +55,7 @@ class _Problem(NamedTuple):
     gamma: float
     reach: Float[Tensor, "steps states"]
     ceilings: Float[Tensor, "tables steps states actions"]
+    excess: float  # of the ceilings' largest total over 1
 
 
 class _Parameters(NamedTuple):
@@ -60,6 +63,13 @@ class _Parameters(NamedTuple):
 
     expected: Float[Tensor, "steps states actions"]
     draws: Float[Tensor, "tables steps states actions"]
+
+
+class _Tuned(NamedTuple):
+    bound: float
+    adversary: Adversary
+    parameters: _Parameters
+    problem: _Problem
 
 
 def lower_bound(
@@ -71,23 +81,35 @@ def lower_bound(
 ) -> tuple[float, Adversary]:
     """Returns a certified bound on the regret DEC, and the adversary that proves it.
 
-    It takes `steps` steps twice. `policy` is a guess at the learner's best.
+    It takes `steps` steps three times. `policy` is a guess at the learner's best.
     """
-    horizon, reach = len(policy), reference.greatest_reach(0)
-    found = 0.0, Adversary.honest(reference)
+    horizon, reach, found = len(policy), reference.greatest_reach(0), []
+
+    def tuned(start: _Parameters, problem: _Problem, temperature: float) -> _Tuned:
+        parameters = descended(_loss, start, problem, steps, temperature, report)
+        return _Tuned(*_certified(parameters, problem), parameters, problem)
+
     for blocks, temperature in zip((1, horizon), _TEMPERATURES, strict=True):
         ceilings, excess = _ceilings(reference, blocks)
-        problem = _Problem(reference, gamma, reach, ceilings[np.arange(horizon) % blocks])
+        problem = _Problem(reference, gamma, reach, ceilings[np.arange(horizon) % blocks], excess)
         start = _Parameters(np.log(policy), np.log(policy) + 0 * problem.ceilings)
-        tuned = descended(_loss, start, problem, steps, temperature, report)
-        earned, conceded, adversary = _scores(tuned, problem, 0.0)
-        # Rewards that move by this much in all are in the class. That moves a value by as much,
-        # and the root of a divergence too.
-        shift, rounding = excess + 32 * horizon * EPS, 4 * horizon * reference.rounding
-        margin = 2 * shift + 2 * shift * math.sqrt(gamma * abs(conceded)) + gamma * shift**2
-        bound = float(earned - conceded - margin - rounding * (1 + abs(conceded)))
-        found = (bound, adversary) if bound > found[0] else found
-    return found
+        found.append(tuned(start, problem, temperature))
+    best = max(found, key=attrgetter("bound"))
+    # Smoothing hides a bound that is far below the temperature.
+    colder = min(abs(best.bound) / horizon, _TEMPERATURES[-1])
+    best = max(best, tuned(best.parameters, best.problem, colder), key=attrgetter("bound"))
+    return (best.bound, best.adversary) if best.bound > 0 else (0.0, Adversary.honest(reference))
+
+
+def _certified(parameters: _Parameters, problem: _Problem) -> tuple[float, Adversary]:
+    """Returns the bound at these NumPy parameters, less what rounding may have added."""
+    (earned, conceded, adversary), horizon = _scores(parameters, problem, 0.0), len(problem.reach)
+    # Rewards that move by this much in all are in the class. That moves a value by as much, and
+    # the root of a divergence too.
+    shift, gamma = problem.excess + 32 * horizon * EPS, problem.gamma
+    margin = 2 * shift + 2 * shift * math.sqrt(gamma * abs(conceded)) + gamma * shift**2
+    rounding = 4 * horizon * problem.reference.rounding * (1 + abs(conceded))
+    return float(np.nan_to_num(earned - conceded - margin - rounding, nan=-1)), adversary
 
 
 def _loss(parameters: _Parameters, problem: _Problem, temperature: Float[Array, ""]) -> Tensor:
@@ -99,7 +121,7 @@ def _scores(
     parameters: _Parameters, problem: _Problem, temperature: Tensor | float
 ) -> tuple[Float[Tensor, ""], Float[Tensor, ""], Adversary]:
     """Returns the drawn policy's mean value, and the learner's best value plus information."""
-    (reference, gamma, reach, ceilings), chances = problem, softmax(parameters.draws)
+    (reference, gamma, reach, ceilings, _), chances = problem, softmax(parameters.draws)
     xp, rewards, expected = array_module(chances), reference.rewards, softmax(parameters.expected)
     occupancy, room = reference.flows(expected)[..., None] * expected + 1e-30, ceilings - rewards
     mean, square = _moments(reference, chances)
@@ -150,7 +172,7 @@ def _moments(
 def _ceilings(
     reference: Reference, blocks: int
 ) -> tuple[Float[np.ndarray, "blocks steps states actions"], float]:
-    """Returns tables of at least the reference's rewards, each with its spare in one block of steps.
+    """Returns tables above the reference's rewards, each with its spare in one block of steps.
 
     Each reward is at most the fall in a potential that runs from 1 to 0, so totals are at most 1.
     It also returns how far rounding leaves the largest total above that.
@@ -176,4 +198,4 @@ def _ceilings(
         falls = potential[:-1, :, None] - (possible * potential[1:, None, None]).max(axis=-1)
         tables.append(np.where(is_reached, np.maximum(falls, rewards), rewards))
     largest = max(most_ahead(table)[0, reference.initial > 0].max() for table in tables)
-    return np.array(tables), max(largest - 1, 0)
+    return np.array(tables), max(float(largest) - 1, 0.0)

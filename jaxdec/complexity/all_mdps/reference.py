@@ -71,7 +71,7 @@ class Reference(NamedTuple):
         return least * (1 - len(self.rewards) * self.rounding)
 
     def _reach(self, chosen: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
-        """Plans for every step and state at once. `chosen` takes one state's rows to its chances."""
+        """Plans to reach each step and state. `chosen` takes one state's rows to its chances."""
         horizon, states, _ = self.rewards.shape
         chances = np.eye(states)
         for kernels in np.asarray(self.transitions)[: horizon - 1][::-1]:

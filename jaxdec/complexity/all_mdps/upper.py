@@ -15,6 +15,7 @@ range of `u`, and at the corners of a polygon around the parabola.
 
 from collections.abc import Callable
 from functools import partial
+from operator import attrgetter
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -61,6 +62,12 @@ class Parameters(NamedTuple):
     reliance: Float[Tensor, "steps states"]
 
 
+class _Tuned(NamedTuple):
+    bound: float
+    parameters: Parameters
+    limit: Float[np.ndarray, "steps states"]
+
+
 class Prices(NamedTuple):
     alpha: Float[Tensor, " states"]
     kappa: Float[Tensor, " states"]
@@ -73,19 +80,25 @@ def upper_bound(
 ) -> tuple[float, Float[np.ndarray, "steps states actions"]]:
     """Returns a certified bound on the regret DEC, and the policy that proves it.
 
-    It takes `steps` steps once or twice. A lower limit on `u` mostly helps, but at a small gamma
-    it can trap the descent, so both ways are tried.
+    It takes `steps` steps up to three times. A lower limit on `u` mostly helps, but at a small
+    gamma it can trap the descent, so both ways are tried.
     """
     most, least = reference.greatest_reach(_EXCESS), reference.least_reach()
-    start = Parameters(0 * reference.rewards, 0 * most, 0 * most + 2)
-    limits, found = [0 * least], []
-    if least[1:].sum() > _MIN_CERTAIN_FLOW * len(least):
-        limits.append(np.minimum(least, 0.99 * most))
-    for limit in limits:
+
+    def tuned(start: Parameters, limit: np.ndarray, temperature: float) -> _Tuned:
         problem = Problem(reference, gamma, most, limit)
-        tuned = descended(_loss, start, problem, steps, _TEMPERATURE, report)
-        found.append((certified(tuned, problem), np.asarray(softmax(tuned.policy))))
-    return min(found, key=lambda pair: pair[0])
+        parameters = descended(_loss, start, problem, steps, temperature, report)
+        return _Tuned(certified(parameters, problem), parameters, limit)
+
+    start = Parameters(0 * reference.rewards, 0 * most, 0 * most + 2)
+    found = [tuned(start, 0 * least, _TEMPERATURE)]
+    if least[1:].sum() > _MIN_CERTAIN_FLOW * len(least):
+        found.append(tuned(start, np.minimum(least, 0.99 * most), _TEMPERATURE))
+    best = min(found, key=attrgetter("bound"))
+    # Smoothing hides a bound that is far below the temperature.
+    if (colder := best.bound / float(most.sum())) < _TEMPERATURE / 10:
+        best = min(best, tuned(best.parameters, best.limit, colder), key=attrgetter("bound"))
+    return best.bound, np.asarray(softmax(best.parameters.policy))
 
 
 def certified(parameters: Parameters, problem: Problem) -> float:

@@ -38,6 +38,10 @@ MAX_COUNT = 1e12
 _LARGEST_SEED = 2**32 - 1
 # A seed's keys are numbered by round, and its learner has the last. This one draws its truth.
 _TRUTH_KEY_NUMBER = np.uint32(2**32 - 2)
+NO_PRIOR = (
+    "unknown_mdp has no prior to draw from or to learn with. Only jd.dec, jd.worst_case_dec and "
+    "their commands take it. For anything else, use dirichlet_mdp or a finite class."
+)
 
 
 class UnitBox(NamedTuple):
@@ -64,11 +68,13 @@ class MDPSpace(NamedTuple):
 
     Attributes:
         centre: One of them.
+        reference: That model, in the form that `model_at` takes.
         is_whole: Whether the class has every such MDP.
         excess: How far rounding may leave a total above 1.
     """
 
     centre: TabularMDP
+    reference: object
     is_whole: bool
     excess: float = 0.0
 

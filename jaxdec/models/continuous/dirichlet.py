@@ -97,7 +97,8 @@ class DirichletMDP(ContinuousClass[DirichletPosterior]):
         # The mean model has every move that any model has, so no model's totals are larger.
         mean = self.prior_mean
         excess = mean.planner().largest_totals(np.asarray(mean.rewards)).max() - 1
-        return MDPSpace(mean, False, max(float(excess), 0)) if excess <= _ROUNDING else None
+        space = MDPSpace(mean, np.asarray(mean.transitions)[0, 0], False, max(float(excess), 0))
+        return space if excess <= _ROUNDING else None
 
     def summary(self, posterior: DirichletPosterior) -> dict[str, Array]:
         return {"counts": posterior.counts}

@@ -12,7 +12,7 @@ from jaxdec.core import checks
 from jaxdec.core.struct import STATIC
 from jaxdec.core.types import Tensor
 from jaxdec.models.arguments import checked_class, required_form
-from jaxdec.models.continuous.base import ContinuousClass, MDPSpace
+from jaxdec.models.continuous.base import NO_PRIOR, ContinuousClass, MDPSpace
 from jaxdec.models.episodic.reward_scale import require_unit_totals
 from jaxdec.models.mdps.tabular import TabularMDP
 
@@ -33,10 +33,7 @@ class UnknownMDP(ContinuousClass[None]):
         return self.horizon, len(self.initial), self.actions
 
     def _has_no_prior(self, *given: object, **named: object) -> NoReturn:
-        raise ValueError(
-            "unknown_mdp has no prior to draw from or to learn with. jd.dec, jd.worst_case_dec and "
-            "their commands take it whole. For anything else, use dirichlet_mdp."
-        )
+        raise ValueError(NO_PRIOR)
 
     prior = updated = drawn = drawn_from_prior = mean_model = joined = summary = _has_no_prior
 
@@ -51,7 +48,8 @@ class UnknownMDP(ContinuousClass[None]):
         )
 
     def mdp_space(self) -> MDPSpace:
-        return MDPSpace(self.template(), is_whole=not self.stationary or self.horizon == 1)
+        centre = self.template()
+        return MDPSpace(centre, centre, is_whole=not self.stationary or self.horizon == 1)
 
     def split_references(self, name: str, given: object) -> tuple[tuple[int, ...], list[object]]:
         return (), [given]
@@ -71,8 +69,11 @@ class UnknownMDP(ContinuousClass[None]):
         rewards = checks.array(f"{name}.rewards", model.rewards)
         transitions = checks.distributions(f"{name}.transitions", transitions)
         model = TabularMDP(transitions, np.asarray(self.initial)[None], rewards, model.policies)
+        # Like its chances, the rewards of a class in float32 may total a little over 1.
+        total = model.planner().largest_totals(rewards).max()
+        rewards = rewards / total if 1 < total <= 1 + checks.SUM_TOLERANCE else rewards
         require_unit_totals(f"{name}.rewards", rewards, model.planner())
-        return model
+        return model.replace(rewards=rewards)
 
     def _fault(self, model: TabularMDP) -> str | None:
         if len(model) != 1:
