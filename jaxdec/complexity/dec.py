@@ -72,7 +72,8 @@ def dec(
         gamma: The price of information, positive and at most 1e100. Its axes and the leading axes
             of `reference` broadcast into a batch, as in NumPy.
         reference: Weights on the models, of shape `[..., N]`, or one model's number or name, or
-            `"uniform"`. For a continuous class, it is one model's parameters.
+            `"uniform"`. For a continuous class, it is one model's parameters. For `unknown_mdp`, it
+            is a `tabular_mdp` of one model.
         goal: One of `jd.goals`. It decides which coefficient this is, and what `output` holds.
         divergence: The divergence :math:`D^2`, whose first argument is the adversary's model.
 
@@ -101,8 +102,8 @@ def dec(
         norm_bound: For `linear_gaussian`, the most that the Euclidean norm of theta may be. By
             default theta is free.
         draws: For a continuous class, solve on so many draws from its prior instead, which gives
-            only a lower bound. That is the default for `from_prior` and `dirichlet_mdp`. For the
-            latter, it bounds the DEC of a learner that is limited to the result's `policies`.
+            only a lower bound. That is the default for `from_prior`. For `dirichlet_mdp`, it
+            bounds the DEC of a learner that is limited to the result's `policies`.
         seed: Decides those draws.
         solver, atol, rtol, max_steps: How each game is solved, as in `solve_game`.
         device: None for JAX's default, `"cpu"`, `"gpu"`, a JAX device, a list of them, or `"all"`.
@@ -117,7 +118,9 @@ def dec(
         A `Solution` of NumPy arrays, with the batch axes first. `lower` and `upper` are a certified
         bracket, and `value` is an estimate inside it. `p` is the distribution over the policies to
         play, and `nu` is the adversary's reply. `covers` says what the bracket holds for. For a
-        Monte Carlo class it includes the sampling error, and holds with probability 95%.
+        Monte Carlo class it includes the sampling error, and holds with probability 95%. For
+        `unknown_mdp` and `dirichlet_mdp` it stays open, and `p` picks from `policies` the one that
+        proves `upper`.
 
     Raises:
         ValueError: If an argument is invalid, the goal cannot score the class, `policies="all"`

@@ -74,9 +74,10 @@ class SquareCB(Rule, ValueLearner):
         \gamma_t = \mathrm{rate} \sqrt{K t} / \hat\sigma_t,
 
     and gives the rest of the probability to the predicted best arm. Here :math:`\hat\sigma_t` is
-    the root of the oracle's mean squared error so far, so the rewards' units do not matter. This
-    keeps the DEC of every class of mean rewards at most :math:`K / \gamma_t`, with no game to
-    solve. See Foster and Rakhlin, "Beyond UCB: Optimal and Efficient Contextual Bandits with
+    the root of the oracle's mean squared error so far, so the rewards' units do not matter. On a
+    class, it is the rewards' sub-Gaussian deviation. This keeps the DEC of every class of mean
+    rewards at most :math:`K / \gamma_t`, with no game to solve.
+    See Foster and Rakhlin, "Beyond UCB: Optimal and Efficient Contextual Bandits with
     Regression Oracles", whose gamma is fixed for a known horizon.
 
     Args:
@@ -118,7 +119,10 @@ class FastCB(Rule, ValueLearner):
     and gives the rest of the probability to the predicted best arm. The oracle's mean squared error
     so far, :math:`\hat\sigma_t^2`, stands in for the mean loss of the best policy, which the paper
     takes as known. A predicted loss counts as at least :math:`\hat\sigma_t^2`, since a ridge
-    regression may predict less than none. See Foster and Krishnamurthy, "Efficient First-Order
+    regression may predict less than none. On a class, :math:`\hat\sigma_t` is the rewards'
+    sub-Gaussian deviation.
+
+    See Foster and Krishnamurthy, "Efficient First-Order
     Contextual Bandits: Prediction, Allocation, and Triangular Discrimination". Their guarantee is
     for an oracle with log loss, such as `jd.oracles.MLP(loss="log")`.
 

@@ -86,8 +86,8 @@ class Solution(Bracket, Struct, Generic[ArrayT]):
         finish_steps: For mirror descent, the iterations of the exact step that finishes it, which
             `steps` leaves out. Otherwise None.
         adversary: For a whole continuous class, the models that prove `lower`. Row b holds the
-            parameters of the model that is played, with weight `nu[b]`, to make arm b the best.
-            Otherwise None.
+            parameters of the model that is played, with weight `nu[b]`, to make arm b the best. For
+            all MDPs of a size, row b holds four tables that describe a random MDP. Otherwise None.
 
     Example:
         >>> import jaxdec as jd
@@ -111,4 +111,4 @@ class Solution(Bracket, Struct, Generic[ArrayT]):
     )
     standard_error: Float[ArrayT, " *batch"] | None = None
     finish_steps: Int[ArrayT, " *batch"] | None = None
-    adversary: Float[ArrayT, "*batch rows parameters"] | None = field(default=None, repr=False)
+    adversary: Float[ArrayT, "..."] | None = field(default=None, repr=False)

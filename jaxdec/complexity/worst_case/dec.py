@@ -77,7 +77,7 @@ def worst_case_dec(
     Args:
         models: A class of N models and K policies. If it is a Monte Carlo class, both bounds allow
             for the sampling error, as in `dec`. For a whole continuous class, the hardest
-            reference is one model's parameters.
+            reference is one model's parameters, or for `unknown_mdp` a class of one MDP.
         gamma: The price of information: a positive number, or an array of them.
         goal: One of `jd.goals`.
         divergence: `"rl"`, `"hellinger"` or a function, as in `dec`. A function must never be

@@ -78,6 +78,7 @@ class WorstCase(Bracket):
             - `"Theorem 13"` and `"information ratio"` bound Dig-DEC.
             - `"equal arms"`, `"dimension"`, `"effective dimension"` and `"optimal design"` bound a
               whole continuous class. `"none"` says that a class's draws prove no upper bound.
+            - `"Proposition 26"` and `"largest regret"`, which is 1, bound all MDPs of a size.
         converged: Whether `upper - lower` is at most `atol`.
         solution: The whole `Solution` at `reference`.
 
