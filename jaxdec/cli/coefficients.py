@@ -102,22 +102,23 @@ def dig_dec(options: DigDec) -> None:
 
 def _continuous_reference(
     text: str | None, models: ContinuousClass
-) -> tuple[object, str | list[float]]:
+) -> tuple[np.ndarray | ModelClass, str | list[float]]:
     """Returns the model that --reference stands for, and what JSON shows of it."""
-    if models.has_prior:
+    if models.has_prior or (space := models.mdp_space()) is None:
         parameters = reference_parameters(text, models)
         return parameters, parameters.tolist()
     if text is None or text == "mean":
-        return models.template(), "mean"
+        return space.centre, "mean"
+    if (suffix := Path(text).suffix.lower()) not in (".toml", ".npz"):
+        raise ValueError(
+            f"--reference is {text!r}, but unknown_mdp takes 'mean', or a .toml or .npz file of "
+            "one MDP."
+        )
+    # An archive of stationary tables does not say how many steps there are.
+    archive = {"file": text, "horizon": space.centre.horizon}
     with located("--reference"):
-        if Path(text).suffix.lower() == ".toml":
-            return read_models(Path(text)), text
-        if Path(text).suffix.lower() == ".npz":
-            horizon = len(np.asarray(models.template().policy_list())[0])
-            return build_models({"file": text, "horizon": horizon}, Path()), text
-    raise ValueError(
-        f"--reference is {text!r}, but unknown_mdp takes 'mean', or one MDP's .toml or .npz file."
-    )
+        model = read_models(Path(text)) if suffix == ".toml" else build_models(archive, Path())
+    return finite_class(model, "--reference"), text
 
 
 def _reference(text: str, models: ModelClass) -> int | str:

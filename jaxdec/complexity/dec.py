@@ -31,7 +31,7 @@ from jaxdec.solvers.solve import Settings, Solver
 def dec(
     models: ModelClass | ContinuousClass,
     gamma: ArrayLike,
-    reference: ArrayLike | str,
+    reference: ArrayLike | str | ModelClass,
     goal: Goal = REGRET,
     divergence: Divergence = "rl",
     mixture: bool = False,

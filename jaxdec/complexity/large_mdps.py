@@ -33,7 +33,7 @@ def evaluator_for(
     support = int(np.count_nonzero(references, axis=-1).mean())
     if is_worth_bounding(models, options.goal, options.divergence, options.mixture, support):
         # Gammas share their reference's comparisons, so only more references repay a set-up.
-        reused = np.count_nonzero(references) > len(models)
+        reused = bool(np.count_nonzero(references) > len(models))
         return _BoundingEvaluator(**vars(options.evaluator(models, reused, BoundedObjective)))
     # A table pays if these games would compute each divergence more than once on average.
     return options.evaluator(models, reused=bool(games * np.mean(references > 0) > 1))
@@ -50,7 +50,7 @@ class _BoundingEvaluator(Evaluator[BoundedObjective]):
         shape = checks.batch_shape(gamma=np.shape(prices), reference=references.shape[:-1])
         gammas = np.broadcast_to(prices, shape).astype(float).ravel()
         owners, solutions = task_indices(references.shape[:-1], shape), {}
-        bar = progress_bar(np.count_nonzero(references), "Rows, at the most", unit="rows")
+        bar = progress_bar(int(np.count_nonzero(references)), "Rows, at the most", unit="rows")
         with self.resources.in_use(), bar:
             size = sum(self.footprint) + 16.0 * gammas.size * self.size
             checks.memory(f"{gammas.size:,} solutions", size, "Split the batch.")
@@ -71,7 +71,7 @@ class _BoundingEvaluator(Evaluator[BoundedObjective]):
                 bar.update(before + np.count_nonzero(weights) - bar.n)
         batch = jax.tree.map(
             lambda *leaves: np.reshape(leaves, shape + np.shape(leaves[0]))[()],
-            *map(solutions.get, range(gammas.size)),
+            *(solutions[game] for game in sorted(solutions)),
         )
         return batch.replace(policies=self.models.policy_list(), covers=coverage(self.models))
 

@@ -24,7 +24,7 @@ _LAST_SHARE = 0.002  # of the first rate and the first temperature
 _STEPS_AT_ONCE = 25
 
 # Takes the parameters, the data and a temperature.
-Loss = Callable[[PyTree, PyTree, Float[Array, ""]], Float[Array, ""]]
+Loss = Callable[[PyTree, PyTree, Float[Array, ""]], Float[Tensor, ""]]
 
 
 def frozen(values: Tensor) -> Tensor:

@@ -51,4 +51,4 @@ def hardest_reference(
     moves = max(tables, key=lambda table: hardness(table, usual[1]))
     found = moves, max(_LEVELS, key=lambda level: hardness(moves, level))
     # A short descent ranks them only roughly.
-    return model(*max(usual, found, key=lambda pair: hardness(*pair, STEPS)))
+    return model(*max(usual, found, key=lambda pair: hardness(pair[0], pair[1], STEPS)))

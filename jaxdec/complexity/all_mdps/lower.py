@@ -107,8 +107,8 @@ def _certified(parameters: _Parameters, problem: _Problem) -> tuple[float, Adver
     # Rewards that move by this much in all are in the class. That moves a value by as much, and
     # the root of a divergence too.
     shift, gamma = problem.excess + 32 * horizon * EPS, problem.gamma
-    margin = 2 * shift + 2 * shift * math.sqrt(gamma * abs(conceded)) + gamma * shift**2
-    rounding = 4 * horizon * problem.reference.rounding * (1 + abs(conceded))
+    margin = 2 * shift + 2 * shift * math.sqrt(gamma * abs(float(conceded))) + gamma * shift**2
+    rounding = 4 * horizon * problem.reference.rounding * (1 + abs(float(conceded)))
     return float(np.nan_to_num(earned - conceded - margin - rounding, nan=-1)), adversary
 
 
@@ -130,7 +130,7 @@ def _scores(
     fall = xp.maximum(-1 / (2 * gamma), -rewards)
     rise = xp.clip((mean - occupancy) / (2 * gamma * occupancy), -rewards, room)
     slope = xp.minimum(1 / (2 * gamma * occupancy), (rise + rewards) / (mean + 1e-12))
-    slope = xp.minimum(slope, (room - rise) / (abs(reach[..., None] - mean) + 1e-12))
+    slope = xp.minimum(slope, (room - rise) / (xp.abs(reach[..., None] - mean) + 1e-12))
 
     earned = chances * (mean * (rewards + rise) + slope * (square - mean**2 - doubt))
     if_drawn = rise + gamma * (rise**2 + slope**2 * (square - mean**2 + doubt))

@@ -76,4 +76,4 @@ class Reference(NamedTuple):
         chances = np.eye(states)
         for kernels in np.asarray(self.transitions)[: horizon - 1][::-1]:
             chances = np.hstack([np.eye(states), [chosen(rows, chances) for rows in kernels]])
-        return (self.initial @ chances).reshape(horizon, states)
+        return (np.asarray(self.initial) @ chances).reshape(horizon, states)

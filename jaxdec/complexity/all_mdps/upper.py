@@ -124,8 +124,11 @@ def _bound(parameters: Parameters, problem: Problem, temperature: Tensor | float
     step = partial(_step, problem, temperature)
     first, constants = scan(step, last, inputs, reverse=True)
     total = constants.sum() + reference.initial @ (first.alpha - first.beta + 2 * first.rho) - gamma
-    sizes = reference.initial @ (abs(first.alpha) + abs(first.beta) + 2 * abs(first.rho)) + gamma
-    return total + frozen(reference.rounding * sizes + horizon * EPS * abs(constants).sum())
+    sizes = (
+        reference.initial @ (xp.abs(first.alpha) + xp.abs(first.beta) + 2 * xp.abs(first.rho))
+        + gamma
+    )
+    return total + frozen(reference.rounding * sizes + horizon * EPS * xp.abs(constants).sum())
 
 
 def _step(
@@ -136,8 +139,10 @@ def _step(
     gamma, rounding, xp = problem.gamma, problem.reference.rounding, array_module(policy)
     # Any beta below gamma is valid. These prices make t = 1 nearly the adversary's best choice.
     value = (policy * (rewards + kernel @ (later.beta - later.rho))).sum(axis=-1)
-    rho = xp.minimum(1 / (policy * (kernel @ (1 / (abs(later.rho) + 1e-9)))).sum(-1), gamma - value)
-    rho -= decline * (abs(rho) + 1e-3)
+    rho = xp.minimum(
+        1 / (policy * (kernel @ (1 / (xp.abs(later.rho) + 1e-9)))).sum(-1), gamma - value
+    )
+    rho -= decline * (xp.abs(rho) + 1e-3)
     beta = xp.minimum(rho + value, gamma * (1 - 4 * EPS))
     beyond = ((gamma - rho) / (gamma - beta) * (1 + 8 * EPS) - 1).clip(0)
     touches = [_TOUCHES_BELOW[:, None] + 0 * beyond, 1 + _TOUCHES_ABOVE[:, None] * beyond]
@@ -149,7 +154,9 @@ def _step(
     gains = partial(_gains, problem, later, kernel, rewards, *by_action, is_last)
     unvisited, carrying = gains(0 * most), kernel @ later.kappa
     base = unvisited.sum(axis=1) + beta * m - 2 * rho * b
-    base += frozen(rounding * (abs(unvisited).sum(axis=1) + abs(beta) * m + 2 * abs(rho) * b))
+    base += frozen(
+        rounding * (xp.abs(unvisited).sum(axis=1) + xp.abs(beta) * m + 2 * xp.abs(rho) * b)
+    )
     # No value exceeds 1. A warm bound ignores that near t = 1, where its gradient would vanish.
     is_near_one = xp.arange(len(m))[:, None, None] == len(_TOUCHES_BELOW) - 1
     leak = xp.minimum(1e4 * temperature, 1) * is_near_one
@@ -169,7 +176,7 @@ def _step(
     kappa = (shortage - smooth_max(-carrying, 0, -1)) * (1 + rounding)
     ends = [at_zero - shortage * least, at_least - alpha * least, at_most - alpha * most]
     constants = smooth_max(xp.stack(ends), 0, 0)
-    sizes = abs(at_zero) + abs(at_least) + abs(at_most) + (abs(alpha) + kappa) * most
+    sizes = xp.abs(at_zero) + xp.abs(at_least) + xp.abs(at_most) + (xp.abs(alpha) + kappa) * most
     return Prices(alpha, kappa, beta, rho), (constants + frozen(rounding * sizes)).sum()
 
 
@@ -193,9 +200,9 @@ def _gains(
     over = u * (1 - alpha).clip(0) * (~is_last & ((1 + _EXCESS) * row < 1))
     # The learner's flow is wholly charged for a move that the reference lacks.
     linear = u * alpha - m * xp.where(row > 0, beta, gamma)
-    moves, size = _best_row(row, linear, b * abs(rho), over, u * kappa, rounding)
-    size += u * (3 + 2 * abs(alpha).max() + kappa.max()) + 2 * b * abs(rho).max()
-    return earned + moves + frozen(rounding * (size + m * (2 + 2 * gamma + abs(beta).max())))
+    moves, size = _best_row(row, linear, b * xp.abs(rho), over, u * kappa, rounding)
+    size += u * (3 + 2 * xp.abs(alpha).max() + kappa.max()) + 2 * b * xp.abs(rho).max()
+    return earned + moves + frozen(rounding * (size + m * (2 + 2 * gamma + xp.abs(beta).max())))
 
 
 def _best_row(
@@ -225,4 +232,4 @@ def _best_row(
         extra += (xp.sqrt(mass) - 1).clip(0) * mass / (chances / (extra + depths)).sum(axis=0)
     depth += extra
     entries = xp.maximum(square / depth, square / (depth + under) + under * row).sum(axis=0)
-    return floor + extra + entries, abs(floor) + depth.max(axis=0) + entries
+    return floor + extra + entries, xp.abs(floor) + depth.max(axis=0) + entries

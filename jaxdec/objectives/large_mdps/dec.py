@@ -93,13 +93,13 @@ class Attempt(NamedTuple):
 
     Attributes:
         threats: How well each model does against `p`. It is infinite if the adversary plays it.
-        count: How many models to compare before solving again.
+        turns: How many models to compare before solving again.
     """
 
     known: Comparisons
     solution: Solution[Array]
     threats: Float[Array, " models"]
-    count: Int[Array, ""]
+    turns: Int[Array, ""]
     is_over: Bool[Array, ""]
 
 
@@ -193,6 +193,7 @@ class BoundedAtReference(AtReference):
     """`divergences` is the part that needs no comparison, and `known` brackets the whole."""
 
     objective: BoundedObjective
+    divergences: Float[Array, "models policies"]
     known: Comparisons
 
     def game(self, gamma: ArrayLike) -> RoundedGame:
@@ -278,7 +279,7 @@ class BoundedAtReference(AtReference):
             )
 
         left = jnp.sum(~attempt.known.is_compared & (weights > 0), dtype=jnp.int32)
-        return jax.lax.fori_loop(0, jnp.minimum(attempt.count, left), compare, attempt.known)
+        return jax.lax.fori_loop(0, jnp.minimum(attempt.turns, left), compare, attempt.known)
 
     def _with_divergences(self, table: Float[Array, "models policies"]) -> AtReference:
         return AtReference(self.objective, self.weights, table, self.members)
