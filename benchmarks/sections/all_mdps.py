@@ -1,11 +1,10 @@
 """The DEC of every tabular MDP of a size: how wide its bracket is, and what it costs."""
 
-from functools import partial
+import time
 
 import numpy as np
 
 import jaxdec as jd
-from benchmarks.measure import timed
 from benchmarks.tables import Cell, Table, number
 
 GAMMAS = (10, 100, 1000, 10_000)
@@ -34,13 +33,14 @@ def report(quick: bool) -> list[Table]:
     table = Table(
         "Gamma times the bracket on the DEC of all MDPs, at one reference",
         *("Reference", "S, A, H", *(f"Gamma {gamma:,}" for gamma in gammas)),
-        *("Proposition 26", "Seconds"),
+        *("Proposition 26", "CPU seconds"),
     )
     for kind, states, actions, horizon in REFERENCES[:1] if quick else REFERENCES:
         models = jd.models.unknown_mdp(states, actions, horizon)
         reference, cells = random_reference(kind, states, actions, horizon), []
         for gamma in gammas:
-            seconds, found = timed(partial(jd.dec, models, gamma, reference, atol=1))
+            start, found = time.process_time(), jd.dec(models, gamma, reference, atol=1)
+            seconds = time.process_time() - start
             ends = [gamma * float(end) for end in (found.lower, found.upper)]
             cells.append(Cell("{:.3g} to {:.3g}".format(*ends), ends))
         paper = number(24 * states * actions * horizon**2 + 6 * horizon)

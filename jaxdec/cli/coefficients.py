@@ -118,7 +118,9 @@ def _continuous_reference(
     archive = {"file": text, "horizon": space.centre.horizon}
     with located("--reference"):
         model = read_models(Path(text)) if suffix == ".toml" else build_models(archive, Path())
-    return finite_class(model, "--reference"), text
+    if isinstance(model, ContinuousClass):
+        raise ValueError(f"--reference is {text!r}, a continuous class. Give a file of one MDP.")
+    return model, text
 
 
 def _reference(text: str, models: ModelClass) -> int | str:

@@ -191,9 +191,22 @@ def test_a_huge_gamma_keeps_a_useful_upper_bound():
     assert found.upper[0] == 1 and found.upper[2] == found.upper[1] < 1e-5
 
 
+@slow
+def test_the_lower_bound_keeps_its_rate_at_a_large_gamma():
+    gammas = np.array([1e3, 1e4])
+    rates = gammas * whole_dec(M.river_swim(1, states=STATES, horizon=STEPS), gammas).lower
+    assert rates[1] > 0.95 * rates[0] > 0
+
+
+def test_one_action_has_no_regret():
+    alone = M.unknown_mdp(2, 1, 3)
+    found = jd.dec(alone, 1, alone.template())
+    assert found.lower == found.upper == 0 and found.converged
+
+
 def test_the_warning_gives_the_width_and_advises_no_steps():
     bandit = M.contextual_bandit([[[0.9, 0.3, 0.0]]], contexts=[1])
-    with pytest.warns(jd.ConvergenceWarning, match=r"upper is 1(\.\d+)? times lower") as caught:
+    with pytest.warns(jd.ConvergenceWarning, match=r"upper / lower is 1\b") as caught:
         found = whole_dec(bandit, 30, atol=None)
     assert not found.converged and "steps" not in str(caught[0].message)
 
@@ -220,9 +233,9 @@ def test_sub_classes_get_the_upper_bound_alone():
     stationary = jd.dec(M.unknown_mdp(2, 2, STEPS, stationary=True), 3, model, atol=1)
     assert stationary.lower == 0 and stationary.upper == pytest.approx(found.upper[0, 0], rel=0.02)
     policy = np.tensordot(found.p[0, 0], found.policies, 1)
-    sample = known.joined(known.draws(300), model)
-    played = sample.with_policies(policy[None])
     with jax.enable_x64(True):
+        sample = known.joined(known.draws(300), model)
+        played = sample.with_policies(policy[None])
         divergences = played.rl_divergence(played.take(np.array([300])), np.ones(1), mixture=False)
     payoffs = sample.values.diagonal() - played.values[:, 0] - 3 * np.asarray(divergences)[:, 0]
     assert 0 < payoffs.max() <= found.upper[0, 0] < 1
@@ -243,8 +256,8 @@ def test_the_worst_case_lies_between_a_witness_and_proposition_26():
     worst = jd.worst_case_dec(WHOLE, gammas, starts=2, steps=50)
     assert worst.upper == pytest.approx([1, 1, (24 * 2 * 2 * 9 + 6 * 3) / 1e4])
     assert worst.upper_from.tolist() == ["largest regret", "largest regret", "Proposition 26"]
-    again = jd.dec(WHOLE, 100, worst.reference[1], atol=1)
-    assert again.lower == pytest.approx(worst.lower[1]) and worst.covers == "whole class"
+    again = jd.dec(WHOLE, gammas, worst.reference, atol=1)
+    assert again.lower == pytest.approx(worst.lower) and worst.covers == "whole class"
     others = [jd.dec(WHOLE, gammas, awkward_reference(seed), atol=1) for seed in (0, 3, 6)]
     assert np.all(worst.lower > np.max([found.lower for found in others], axis=0))
     bandits = jd.worst_case_dec(M.beta_bernoulli([1] * 3, [1] * 3), gammas)
@@ -258,6 +271,11 @@ def test_the_worst_case_lies_between_a_witness_and_proposition_26():
 
 MODEL = awkward_reference(0)
 MASK = np.array([[True, False], [True, True]])
+
+
+class OnlyFirst(jd.goals.Regret):
+    def decision_class(self, models):
+        return models.with_policies(models.policies[:1])
 
 
 class Redefined(jd.pure.TabularMDP):
@@ -295,6 +313,8 @@ class Redefined(jd.pure.TabularMDP):
         ({"search_budget": 1e6}, "search_budget"),
         ({"norm_bound": 1}, "norm_bound"),
         ({"solver": "pivoting"}, "solver"),
+        ({"max_steps": 50}, "max_steps"),
+        ({"goal": OnlyFirst()}, "redefines its decisions"),
         ({"draws": 8}, "no prior"),
         ({"models": M.unknown_mdp(300, 10, 100)}, "fewer states"),
     ],

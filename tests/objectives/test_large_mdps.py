@@ -9,7 +9,6 @@ from jaxdec.complexity import large_mdps as host
 from jaxdec.objectives.large_mdps import dec as bounding
 from jaxdec.objectives.large_mdps.factor import Factor
 from tests.support.oracles import game_value
-from tests.support.tiers import slow_cases
 
 SIZE, STEPS, STATES = 600, 4, 3
 POLICIES = np.random.default_rng(0).dirichlet([0.5, 0.5], (5, STEPS, STATES))
@@ -75,8 +74,9 @@ def compared(monkeypatch):
     return counts
 
 
-@pytest.mark.parametrize("divergence", ["rl", *slow_cases("hellinger")])
-@pytest.mark.parametrize("goal", ["regret", *slow_cases("pac")])
+@pytest.mark.slow
+@pytest.mark.parametrize("divergence", ["rl", "hellinger"])
+@pytest.mark.parametrize("goal", ["regret", "pac"])
 def test_the_bracket_closes_on_the_whole_tables_value(goal, divergence, compared):
     for kind in ("mixtures", "copies", "unrelated"):
         models, gammas = mdps(kind), [0.05, 2, 1000]

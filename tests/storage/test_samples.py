@@ -77,6 +77,7 @@ def in_each_format(names):
 
 def test_every_public_part_has_a_sample():
     constructors = {name for name in jd.models.__all__ if name.islower()}
+    constructors.remove("unknown_mdp")  # no learner plays it, so nothing stores it
     assert constructors <= {name.partition("-")[0] for name in FAMILIES | STREAMS | LIVE}
     used = set()
     for _, learner, truth, *_ in SAMPLES.values():

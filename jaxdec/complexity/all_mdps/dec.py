@@ -11,9 +11,9 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxdec.complexity.all_mdps.hardest import hardest_reference, search_steps
-from jaxdec.complexity.all_mdps.lower import STEPS, Adversary, lower_bound
+from jaxdec.complexity.all_mdps.lower import MAX_DESCENTS, STEPS, Adversary, lower_bound
 from jaxdec.complexity.all_mdps.reference import EPS, Reference
-from jaxdec.complexity.all_mdps.upper import upper_bound
+from jaxdec.complexity.all_mdps.upper import MAX_STEPS, upper_bound
 from jaxdec.complexity.evaluator import DecOptions
 from jaxdec.complexity.worst_case.ascent import Ascent
 from jaxdec.complexity.worst_case.search import WorstCase
@@ -71,9 +71,9 @@ class AllMDPs:
     def dec(
         self, gammas: Float[np.ndarray, "..."], reference: object, settings: Settings
     ) -> Solution[np.ndarray]:
-        if settings.solver != "auto":
+        if settings.solver != "auto" or settings.max_steps is not None:
             raise ValueError(
-                "solver needs a finite game, and all MDPs make none. Leave solver out."
+                "solver and max_steps need a finite game, and all MDPs make none. Leave them out."
             )
         shape, parameters = self.models.split_references("reference", reference)
         batch = checks.batch_shape(gamma=gammas.shape, reference=shape)
@@ -103,11 +103,9 @@ class AllMDPs:
         self, gammas: Float[np.ndarray, " *batch"], references: list[object], settings: Settings
     ) -> Solution[np.ndarray]:
         """Solves at each gamma and its own reference. It never warns."""
-        steps, count = min(STEPS, int(np.asarray(settings.step_limit))), gammas.size
+        count, steps = gammas.size, MAX_STEPS + self.has_lower_bound * MAX_DESCENTS * STEPS
         horizon, taken, games = self.space.centre.horizon, [0] * count, []
-        bar = progress_bar(
-            count * steps * (9 if self.has_lower_bound else 3) // 2, "DEC", unit="steps"
-        )
+        bar = progress_bar(count * steps, "DEC", unit="steps")
         with self.options.resources.in_use(), bar:
             tables = count + 4 * horizon * math.prod(self.space.centre.layout)
             checks.memory(f"{count:,} solutions", 16.0 * count * tables, "Split the batch.")
@@ -119,7 +117,8 @@ class AllMDPs:
                     taken[index] += more
                     bar.update(more)
 
-                games.append(self._bracket(Reference.of(mdp), float(gamma), steps, report))
+                games.append(self._bracket(Reference.of(mdp), float(gamma), report))
+                bar.update(steps - taken[index])
             lower, upper, policies, adversaries = map(np.array, zip(*games, strict=True))
             accuracy = Accuracy.wanted(jnp.ones(()), settings.atol, settings.rtol)
             converged = np.asarray(accuracy.accepts(jnp.asarray(lower), jnp.asarray(upper)))
@@ -133,19 +132,19 @@ class AllMDPs:
         return batch.replace(policies=policies, covers="whole class")
 
     def _bracket(
-        self, reference: Reference, gamma: float, steps: int, report: Callable[[int], object]
+        self, reference: Reference, gamma: float, report: Callable[[int], object]
     ) -> tuple[float, float, Float[np.ndarray, "steps states actions"], Adversary]:
-        upper, policy = upper_bound(reference, min(gamma, _LARGEST_GAMMA), steps // 2, report)
+        upper, policy = upper_bound(reference, min(gamma, _LARGEST_GAMMA), report)
         # Rescaling may leave a member's total a few roundings above 1.
-        upper += 4 * len(policy) * (self.space.excess + len(policy) * EPS) * (upper < 1)
-        if not self.has_lower_bound:
+        upper += 4 * len(policy) * (self.space.excess + len(policy) * EPS) * (0 < upper < 1)
+        if not (self.has_lower_bound and upper):
             return 0.0, upper, policy, Adversary.honest(reference)
         # That policy is a poor guess at the learner's if it proves nothing, or if all policies tie.
         is_telling = (
             upper < _NEARLY_TRIVIAL and len(np.unique(reference.rewards[reference.rewards > 0])) > 1
         )
         guess = policy if is_telling else np.full_like(policy, 1 / policy.shape[-1])
-        lower, adversary = lower_bound(reference, gamma, guess, steps, report)
+        lower, adversary = lower_bound(reference, gamma, (upper, guess), report)
         return lower, upper, policy, adversary
 
     def _width_note(self, solution: Solution[np.ndarray]) -> str:
@@ -155,8 +154,8 @@ class AllMDPs:
             width = "For PAC learning or a sub-class only the upper one is known, so lower is 0."
         elif lower.min() > 0:
             most = "up to " * (len(lower) > 1)
-            width = f"Here upper is {most}{(upper / lower).max():.3g} times lower."
+            width = f"Here upper / lower is {most}{(upper / lower).max():.3g}."
         return (
             "The bracket on a whole class of MDPs is certified, but its two bounds come from "
-            f"proofs that do not meet. {width} To accept that without this warning, pass atol=1."
+            f"proofs that do not meet. {width} To accept that without this warning, set atol to 1."
         )

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 from jaxtyping import Int
 
-from jaxdec.complexity.all_mdps.lower import STEPS, lower_bound
+from jaxdec.complexity.all_mdps.lower import MAX_DESCENTS, STEPS, lower_bound
 from jaxdec.complexity.all_mdps.reference import Reference
 from jaxdec.complexity.worst_case.ascent import Ascent
 from jaxdec.models.mdps.tabular import TabularMDP
@@ -19,8 +19,10 @@ _LEVELS = 0.01, 0.03, 0.06, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5
 
 
 def search_steps(ascent: Ascent) -> int:
-    """Returns how many steps `hardest_reference` reports."""
-    return 3 * (ascent.steps * (ascent.starts + len(_LEVELS)) + 2 * STEPS * (ascent.steps > 0))
+    """Returns the most steps that `hardest_reference` reports."""
+    return MAX_DESCENTS * (
+        ascent.steps * (ascent.starts + len(_LEVELS)) + 2 * STEPS * (ascent.steps > 0)
+    )
 
 
 def hardest_reference(
@@ -28,6 +30,7 @@ def hardest_reference(
 ) -> TabularMDP:
     """Returns the hardest of `ascent.starts` tables of moves, at the hardest level of rewards."""
     (horizon, states, actions), rng = centre.layout, np.random.default_rng(ascent.seed)
+    size = states * actions * horizon / (4 * gamma)
 
     def model(moves: Int[np.ndarray, "moves states actions"], level: float) -> TabularMDP:
         rewards = np.full((1, 1, states, actions), level / horizon)
@@ -37,7 +40,7 @@ def hardest_reference(
         moves: Int[np.ndarray, "moves states actions"], level: float, steps: int = ascent.steps
     ) -> float:
         reference, uniform = Reference.of(model(moves, level)), np.asarray(centre.policies[0])
-        return lower_bound(reference, gamma, uniform, steps, report)[0]
+        return lower_bound(reference, gamma, (size, uniform), report, steps)[0]
 
     # The first fans out as fast as the actions allow. The others shuffle it, at each step.
     fan = np.broadcast_to(

@@ -21,7 +21,8 @@ from jaxdec.complexity.all_mdps.reference import EPS, Reference
 from jaxdec.core.arithmetic import array_module
 from jaxdec.core.types import Tensor
 
-STEPS = 800
+STEPS = 800  # in one descent
+MAX_DESCENTS = 5
 # The first temperatures, with the spare reward spread over all steps, and with it in one step.
 _TEMPERATURES = 0.003, 0.0005
 
@@ -75,15 +76,16 @@ class _Tuned(NamedTuple):
 def lower_bound(
     reference: Reference,
     gamma: float,
-    policy: Float[np.ndarray, "steps states actions"],
-    steps: int,
+    guess: tuple[float, Float[np.ndarray, "steps states actions"]],
     report: Callable[[int], object],
+    steps: int = STEPS,
 ) -> tuple[float, Adversary]:
     """Returns a certified bound on the regret DEC, and the adversary that proves it.
 
-    It takes `steps` steps three times. `policy` is a guess at the learner's best.
+    `guess` is a rough value of the DEC, and of the learner's best policy.
     """
-    horizon, reach, found = len(policy), reference.greatest_reach(0), []
+    (size, policy), reach, found = guess, reference.greatest_reach(0), []
+    horizon = len(policy)
 
     def tuned(start: _Parameters, problem: _Problem, temperature: float) -> _Tuned:
         parameters = descended(_loss, start, problem, steps, temperature, report)
@@ -93,9 +95,10 @@ def lower_bound(
         ceilings, excess = _ceilings(reference, blocks)
         problem = _Problem(reference, gamma, reach, ceilings[np.arange(horizon) % blocks], excess)
         start = _Parameters(np.log(policy), np.log(policy) + 0 * problem.ceilings)
-        found.append(tuned(start, problem, temperature))
+        # A warm descent finds the way past more traps, but may smooth away a small DEC.
+        for warmth in {temperature, min(temperature, size / horizon)}:
+            found.append(tuned(start, problem, warmth))
     best = max(found, key=attrgetter("bound"))
-    # Smoothing hides a bound that is far below the temperature.
     colder = min(abs(best.bound) / horizon, _TEMPERATURES[-1])
     best = max(best, tuned(best.parameters, best.problem, colder), key=attrgetter("bound"))
     return (best.bound, best.adversary) if best.bound > 0 else (0.0, Adversary.honest(reference))

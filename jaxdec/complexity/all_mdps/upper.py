@@ -40,6 +40,8 @@ _EXCESS = 0.05
 # Where the polygon touches the parabola: up to t = 1, and then as shares of the way to its end.
 _TOUCHES_BELOW = np.array([0, 0, 0.35, 0.65, 0.87, 0.98, 1])
 _TOUCHES_ABOVE = np.array([0.1, 0.4, 1, 1])
+_STEPS = 400  # in one descent
+MAX_STEPS = 3 * _STEPS
 _TEMPERATURE = 0.005
 # A lower limit on `u` is tried if every policy sends so much of the flow to the same states.
 _MIN_CERTAIN_FLOW = 0.02
@@ -76,18 +78,20 @@ class Prices(NamedTuple):
 
 
 def upper_bound(
-    reference: Reference, gamma: float, steps: int, report: Callable[[int], object]
+    reference: Reference, gamma: float, report: Callable[[int], object]
 ) -> tuple[float, Float[np.ndarray, "steps states actions"]]:
     """Returns a certified bound on the regret DEC, and the policy that proves it.
 
-    It takes `steps` steps up to three times. A lower limit on `u` mostly helps, but at a small
-    gamma it can trap the descent, so both ways are tried.
+    A lower limit on `u` mostly helps, but at a small gamma it can trap the descent, so both ways
+    are tried.
     """
+    if reference.rewards.shape[-1] == 1:  # the only policy has no regret
+        return 0.0, np.ones(reference.rewards.shape)
     most, least = reference.greatest_reach(_EXCESS), reference.least_reach()
 
     def tuned(start: Parameters, limit: np.ndarray, temperature: float) -> _Tuned:
         problem = Problem(reference, gamma, most, limit)
-        parameters = descended(_loss, start, problem, steps, temperature, report)
+        parameters = descended(_loss, start, problem, _STEPS, temperature, report)
         return _Tuned(certified(parameters, problem), parameters, limit)
 
     start = Parameters(0 * reference.rewards, 0 * most, 0 * most + 2)

@@ -256,14 +256,14 @@ def _obstacle(models: ModelClass, goal: Goal, divergence: Divergence, mixture: b
         return f"needs a class of tabular MDPs, but models is a {name}"
     if not models.facts().has_standard_divergences:
         return f"needs an MDP's usual values and divergences, but {name} redefines them"
-    if not _scores_gaps(goal):
+    if not scores_gaps(goal):
         return f"serves the goals Regret, PAC and RewardFree, but goal is {type(goal).__name__}"
     if callable(divergence):
         return "needs divergence to be 'rl' or 'hellinger', but it is a function"
     return "cannot serve mixture=True, since a mixture of MDPs is not Markov" if mixture else None
 
 
-def _scores_gaps(goal: Goal) -> bool:
+def scores_gaps(goal: Goal) -> bool:
     """Returns whether the goal's losses are gaps in value, for the class's or planned rewards."""
     if goal.planning_rewards() is None:
         return goal.scores_value_gaps() and not overrides(type(goal), Regret, _OUTPUT_HOOKS)

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jaxdec.complexity.all_mdps.dec import AllMDPs, obstacle
+from jaxdec.complexity.all_policies.problem import scores_gaps
 from jaxdec.complexity.continuous.whole import WholeClass
 from jaxdec.complexity.evaluator import DecOptions, Evaluator
 from jaxdec.complexity.references import point_masses
@@ -52,6 +53,11 @@ def continuous_problem(
 
     `search` is the user's `policies` and `search_budget`.
     """
+    if options.goal.scores_value_gaps() and not scores_gaps(options.goal):
+        raise ValueError(
+            f"goal is {type(options.goal).__name__}, which redefines its decisions or its output. "
+            "That needs a finite class, such as models.draws(1000)."
+        )
     (policies, budget), space = search, models.mdp_space() if draws is None else None
     fault = obstacle(options, policies, norm_bound)
     if space is not None and fault is None and budget is None:

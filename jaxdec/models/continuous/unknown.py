@@ -52,6 +52,9 @@ class UnknownMDP(ContinuousClass[None]):
         return MDPSpace(centre, centre, is_whole=not self.stationary or self.horizon == 1)
 
     def split_references(self, name: str, given: object) -> tuple[tuple[int, ...], list[object]]:
+        """A batch is an array of classes, such as a worst case's references."""
+        if isinstance(given, np.ndarray) and given.dtype == object:
+            return given.shape, list(given.flat)
         return (), [given]
 
     def model_at(self, name: str, parameters: object) -> TabularMDP:
