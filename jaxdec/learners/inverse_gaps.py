@@ -77,6 +77,7 @@ class SquareCB(Rule, ValueLearner):
     the root of the oracle's mean squared error so far, so the rewards' units do not matter. On a
     class, it is the rewards' sub-Gaussian deviation. This keeps the DEC of every class of mean
     rewards at most :math:`K / \gamma_t`, with no game to solve.
+
     See Foster and Rakhlin, "Beyond UCB: Optimal and Efficient Contextual Bandits with
     Regression Oracles", whose gamma is fixed for a known horizon.
 
