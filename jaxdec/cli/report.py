@@ -142,11 +142,11 @@ class _Reporter:
         models = self.models
         finite = models.template() if isinstance(models, ContinuousClass) else models
         covered = {found.covers for found in worst.by_goal.values()}
-        is_all = covered == {ALL_POLICIES} or continuous.is_mdp_space(models)
+        has_no_list = continuous.is_mdp_space(models)
         return {
             "models": len(finite) if finite is models else None,
-            "listed_policies": None if continuous.is_mdp_space(models) else finite.shape[1],
-            "policies": "all" if is_all else "listed",
+            "listed_policies": None if has_no_list else finite.shape[1],
+            "policies": "all" if has_no_list or covered == {ALL_POLICIES} else "listed",
             "of_sample": is_sample(finite),
             "norm_bound": self.options.norm_bound,
         }

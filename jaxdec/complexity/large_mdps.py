@@ -22,6 +22,7 @@ from jaxdec.objectives.large_mdps.dec import (
     Comparisons,
     is_worth_bounding,
 )
+from jaxdec.solvers.eager import stacked, with_fallback_last
 from jaxdec.solvers.solution import Solution
 from jaxdec.solvers.solve import DEFAULTS, Settings
 
@@ -58,7 +59,7 @@ class _BoundingEvaluator(Evaluator[BoundedObjective]):
                 problem, known = _at(self.problem, weights)
                 problem, before = problem.replace(objective=self.problem), bar.n
                 for game in np.flatnonzero(owners == index):
-                    for method in filter(None, (settings.without_fallback(), settings)):
+                    for _, method in with_fallback_last(problem, settings):
                         attempt = _first_attempt(problem, known, gammas[game], method)
                         attempt = attempt._replace(known=known)
                         while not attempt.is_over:
@@ -69,10 +70,7 @@ class _BoundingEvaluator(Evaluator[BoundedObjective]):
                         if solutions[game].converged:
                             break
                 bar.update(before + np.count_nonzero(weights) - bar.n)
-        batch = jax.tree.map(
-            lambda *leaves: np.reshape(leaves, shape + np.shape(leaves[0]))[()],
-            *(solutions[game] for game in sorted(solutions)),
-        )
+        batch = stacked([solutions[game] for game in sorted(solutions)], shape)
         return batch.replace(policies=self.models.policy_list(), covers=coverage(self.models))
 
 

@@ -136,6 +136,15 @@ def with_fallback_last(problem: Problem, settings: Settings) -> list[tuple[Probl
     ]
 
 
+def stacked(
+    solutions: Sequence[Solution[np.ndarray]], shape: tuple[int, ...]
+) -> Solution[np.ndarray]:
+    """Returns solutions that were found one at a time as a batch of this shape."""
+    return jax.tree.map(
+        lambda *leaves: np.reshape(leaves, shape + np.shape(leaves[0]))[()], *solutions
+    )
+
+
 def solve_batch(
     solve_one: Callable[..., Solution[jax.Array]],
     attempts: Sequence[PyTree],

@@ -35,7 +35,9 @@ _NEARLY_TRIVIAL = 0.9
 _PER_MOVE, _PER_DRAW = 400, 40
 
 
-def obstacle(options: DecOptions, policies: str | None, norm_bound: object) -> str | None:
+def obstacle(
+    options: DecOptions, policies: str | None, search_budget: object, norm_bound: object
+) -> str | None:
     """Returns why the bounds on all MDPs do not hold for these options, if they do not."""
     if not options.goal.scores_value_gaps():
         return f"goal is {type(options.goal).__name__}, but they hold for Regret and PAC"
@@ -45,7 +47,11 @@ def obstacle(options: DecOptions, policies: str | None, norm_bound: object) -> s
         return "norm_bound is given, but it limits linear_gaussian. Leave it out"
     if options.divergence != "rl":
         return "divergence is not 'rl', the only one for which they are proved"
-    return "mixture is True, but they hold for the averaged divergence" if options.mixture else None
+    if options.mixture:
+        return "mixture is True, but they hold for the averaged divergence"
+    if search_budget is not None:
+        return "search_budget is given, but they need no search over policies"
+    return None
 
 
 @dataclass(frozen=True, eq=False)

@@ -25,6 +25,7 @@ from jaxdec.core import checks
 from jaxdec.core.warnings import ConvergenceWarning, warn
 from jaxdec.models.coverage import ALL_POLICIES
 from jaxdec.solvers.certificate import Accuracy
+from jaxdec.solvers.eager import stacked
 from jaxdec.solvers.solution import Solution
 from jaxdec.solvers.solve import Settings
 
@@ -268,11 +269,8 @@ def reported(
         output = np.zeros((*game.solution.output.shape[:-1], len(policies)))
         p[columns], output[..., columns] = game.solution.p, game.solution.output
         solutions[index] = game.solution.replace(p=p, output=output, policies=None)
-    batch = jax.tree.map(
-        lambda *leaves: np.reshape(leaves, shape + np.shape(leaves[0]))[()], *solutions
-    )
     _warn_if_wide(games, budget)
-    return batch.replace(policies=policies)
+    return stacked(solutions, shape).replace(policies=policies)
 
 
 def new_policies(

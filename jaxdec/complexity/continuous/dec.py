@@ -58,13 +58,12 @@ def continuous_problem(
             f"goal is {type(options.goal).__name__}, which redefines its decisions or its output. "
             "That needs a finite class, such as models.draws(1000)."
         )
-    (policies, budget), space = search, models.mdp_space() if draws is None else None
-    fault = obstacle(options, policies, norm_bound)
-    if space is not None and fault is None and budget is None:
-        return AllMDPs(models, space, options)
-    if space is not None and not models.has_prior:
-        fault = fault or "search_budget is given, but they need no search over policies"
-        raise ValueError(f"The bounds on all MDPs do not serve this call: {fault}.")
+    policies, budget = search
+    if draws is None and (space := models.mdp_space()) is not None:
+        if (fault := obstacle(options, policies, budget, norm_bound)) is None:
+            return AllMDPs(models, space, options)
+        if not models.has_prior:
+            raise ValueError(f"The bounds on all MDPs do not serve this call: {fault}.")
     if policies == "all" or budget is not None:
         raise ValueError(
             "The search over all policies needs a finite class of MDPs. Pass a sample such as "

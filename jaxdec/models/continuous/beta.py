@@ -19,14 +19,8 @@ from jaxdec.core.struct import STATIC
 from jaxdec.core.types import Tensor
 from jaxdec.models.bandits.bernoulli import BernoulliBandit
 from jaxdec.models.base import ModelClass
-from jaxdec.models.continuous.base import (
-    MAX_COUNT,
-    MIN_COUNT,
-    ContinuousBandit,
-    ContinuousClass,
-    Hedge,
-    UnitBox,
-)
+from jaxdec.models.continuous.bandit import ContinuousBandit
+from jaxdec.models.continuous.base import MAX_COUNT, MIN_COUNT, ContinuousClass, Hedge, UnitBox
 from jaxdec.models.continuous.distributions import beta_upper_quantiles, log_gamma_draws
 from jaxdec.models.misfit.conjugate import BetaTest
 from jaxdec.models.records import Feedback

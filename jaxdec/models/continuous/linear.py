@@ -19,7 +19,8 @@ from jaxdec.core.struct import LABEL
 from jaxdec.core.types import Tensor
 from jaxdec.models.bandits.gaussian import UnboundedGaussian
 from jaxdec.models.base import ModelClass
-from jaxdec.models.continuous.base import WIDENING, ContinuousBandit, ContinuousClass, Hedge, Span
+from jaxdec.models.continuous.bandit import ContinuousBandit
+from jaxdec.models.continuous.base import WIDENING, ContinuousClass, Hedge, Span
 from jaxdec.models.continuous.distributions import LARGEST_SCALE, MIN_SIGMA, NormalPosterior
 from jaxdec.models.misfit.conjugate import LinearTest
 from jaxdec.models.records import Feedback

@@ -26,7 +26,8 @@ from jaxdec.models.bandits.base import clipped, is_mean
 from jaxdec.models.bandits.bernoulli import BernoulliBandit
 from jaxdec.models.bandits.gaussian import UnboundedGaussian
 from jaxdec.models.base import ModelClass
-from jaxdec.models.continuous.base import WIDENING, ContinuousBandit, Hedge
+from jaxdec.models.continuous.bandit import ContinuousBandit
+from jaxdec.models.continuous.base import WIDENING, Hedge
 from jaxdec.models.continuous.distributions import upper_quantiles
 from jaxdec.models.misfit.likeliest import Likelihood
 from jaxdec.models.records import Feedback

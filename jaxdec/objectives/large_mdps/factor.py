@@ -19,6 +19,7 @@ from jax import Array
 from jaxtyping import Float, Int
 
 from jaxdec.core.arithmetic import dot, relative_rounding
+from jaxdec.core.struct import apply_if
 from jaxdec.models.mdps.tabular import TabularMDP
 
 _MAX_RANK = 64
@@ -57,16 +58,15 @@ class Factor(NamedTuple):
         self, model: Int[Array, ""], distances: Float[Array, "models policies"]
     ) -> "Factor":
         """Adds a model, given its squared Hellinger distance to all. A full factor ignores it."""
-        limit = self.coordinates.shape[1]
 
-        def add(_: Int[Array, ""], factor: Factor) -> Factor:
+        def add(factor: Factor) -> Factor:
             coordinates, residuals, rank, jitter = factor
             explained = dot(coordinates[:, None, :, model], coordinates)[:, 0]
             new = (1 - distances.T / 2 - explained) / jnp.sqrt(residuals[:, model, None])
             coordinates = jax.lax.dynamic_update_index_in_dim(coordinates, new, rank, 1)
             return Factor(coordinates, (residuals - new**2).clip(jitter / 2), rank + 1, jitter)
 
-        return jax.lax.fori_loop(0, (self.rank < limit).astype(jnp.int32), add, self)
+        return apply_if(self.rank < self.coordinates.shape[1], add, self)
 
     def summed_distances(
         self, weights: Float[Array, " models"]
