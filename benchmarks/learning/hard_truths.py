@@ -11,6 +11,7 @@ ROUNDS = 20_000
 LEARNERS = {
     "`ThompsonSampling()`": jd.learners.ThompsonSampling(),
     "`AnytimeE2D()`": jd.learners.AnytimeE2D(),
+    "`TiltedE2D()`": jd.learners.TiltedE2D(),
 }
 
 
@@ -35,6 +36,8 @@ def report(quick: bool) -> list[Table]:
     table = Table(title, "Problem", "Learner", "Seeds", "Mean", "99th percentile", "Stuck")
     for name, (models, truth, gap, seeds) in list(problems().items())[: 1 if quick else None]:
         for label, learner in LEARNERS.items():
+            if name == "Blank context" and label == "`TiltedE2D()`":  # it plays no streams
+                continue
             count, tenth = 4 if quick else seeds, rounds // 10
             runs = jd.run(learner, models, truth, rounds, count, record_every=tenth, progress=False)
             regrets = runs.regret[:, -1]

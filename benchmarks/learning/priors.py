@@ -18,14 +18,14 @@ class Uniform:
 
 
 class Normal:
-    def __init__(self, dimension: int, variance: float) -> None:
-        self.dimension, self.variance = dimension, variance
+    def __init__(self, dimension: int, variance: float, mean: float = 0) -> None:
+        self.dimension, self.variance, self.mean = dimension, variance, mean
 
     def sample(self, key):
-        return self.variance**0.5 * jax.random.normal(key, (self.dimension,))
+        return self.mean + self.variance**0.5 * jax.random.normal(key, (self.dimension,))
 
     def log_prob(self, theta):
-        return -(theta**2) / (2 * self.variance)
+        return -((theta - self.mean) ** 2) / (2 * self.variance)
 
 
 def ten_arms() -> jd.models.ContinuousClass:
@@ -49,7 +49,9 @@ def thirty_arms_of_particles(seed: int) -> jd.models.ContinuousClass:
     return jd.models.from_prior(Normal(5, 10), lambda theta: features @ theta, sigma=1)
 
 
-def revealing_arms(bits: int = 5) -> jd.models.ContinuousClass:
+def revealing_arms(
+    bits: int = 5, mean: float = 0, variance: float = 1
+) -> jd.models.ContinuousClass:
     """The signs of a normal vector pick the best of 2^bits arms. One poor arm shows each sign."""
     patterns = np.array(list(itertools.product([0.0, 1.0], repeat=bits)))
 
@@ -58,7 +60,7 @@ def revealing_arms(bits: int = 5) -> jd.models.ContinuousClass:
         matches = jnp.where(patterns > 0, shares, 1 - shares).prod(axis=1)
         return jnp.concatenate([0.5 + 0.3 * matches, 0.4 * shares])
 
-    return jd.models.from_prior(Normal(bits, 1), means)
+    return jd.models.from_prior(Normal(bits, variance, mean), means)
 
 
 def river_swim() -> tuple[jd.models.ContinuousClass, np.ndarray]:

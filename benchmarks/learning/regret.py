@@ -1,39 +1,37 @@
-"""Every learner's regret at its defaults, beside Thompson sampling's on the same truths."""
+"""Every learner's regret at its defaults on finite classes, with truths drawn from the class."""
+
+import numpy as np
 
 import jaxdec as jd
-from benchmarks.learning.intervals import interval, paired_ratio
-from benchmarks.tables import Table, certified, number
+from benchmarks.learning.profiles import BASELINE, Known, Workload, hedge_table, profile_table
+from benchmarks.tables import Table
 from benchmarks.workloads import WORKLOADS
 
-ROUNDS, SEEDS = 2000, 256
-BASELINE = "ThompsonSampling()"
+ROUNDS, SEEDS, FEW = 2000, 2000, 256
 LEARNERS = {
-    BASELINE: jd.learners.ThompsonSampling(),
-    "AnytimeE2D()": jd.learners.AnytimeE2D(),
-    "InformationDirectedSampling()": jd.learners.InformationDirectedSampling(),
-    "InverseGapWeighting()": jd.learners.InverseGapWeighting(),
-    "UCB()": jd.learners.UCB(),
-    "OMLE()": jd.learners.OMLE(),
-    "E2D(10)": jd.learners.E2D(10),
-    "E2D(100)": jd.learners.E2D(100),
+    BASELINE: (jd.learners.InformationDirectedSampling(), SEEDS),
+    "TiltedE2D()": (jd.learners.TiltedE2D(), SEEDS),
+    "ThompsonSampling()": (jd.learners.ThompsonSampling(), SEEDS),
+    "AnytimeE2D()": (jd.learners.AnytimeE2D(), FEW),
+    "InverseGapWeighting()": (jd.learners.InverseGapWeighting(), FEW),
+    "UCB()": (jd.learners.UCB(), FEW),
+    "OMLE()": (jd.learners.OMLE(), FEW),
+    "E2D(10)": (jd.learners.E2D(10), FEW),
+    "E2D(100)": (jd.learners.E2D(100), FEW),
 }
 
 
+def workload(name: str) -> Workload:
+    models = jd.models.revealing_bandit() if name == "revealing" else WORKLOADS[name]()
+    weights = np.exp(4 * np.random.default_rng(0).normal(size=len(models)))
+    sharp = Known(models, weights / weights.sum())
+    return Workload(name, [models], [sharp], range(len(models)), ROUNDS)
+
+
 def report(quick: bool) -> list[Table]:
-    rounds, seeds = (5, 4) if quick else (ROUNDS, SEEDS)
-    classes = {name: WORKLOADS[name]() for name in (["small"] if quick else ["small", "random"])}
-    classes |= {} if quick else {"revealing": jd.models.revealing_bandit()}
-    columns = [title for name in classes for title in (name, f"{name}, x Thompson")]
-    title = f"Mean regret after {rounds:,} rounds, over {seeds} seeds, with 95% intervals"
-    table, baselines = Table(title, "Learner", *columns, "Seeds certified"), {}
-    for name, learner in LEARNERS.items():
-        cells, converged = [], []
-        for workload, models in classes.items():
-            runs = jd.run(learner, models, None, rounds, seeds, record_every=rounds, progress=False)
-            regrets = runs.regret[:, -1]
-            baseline = baselines.setdefault(workload, regrets)
-            ratio = number(1) if name == BASELINE else paired_ratio(regrets, baseline)
-            cells += [interval(regrets.mean(), regrets, ".1f"), ratio]
-            converged.append(runs.converged)
-        table.add(f"`{name}`", *cells, "no game" if runs.upper is None else certified(converged))
-    return [table]
+    if quick:
+        tiny = workload("small")._replace(truths=range(2), rounds=5, few=4)
+        few = {name: (learner, 4) for name, (learner, _) in LEARNERS.items()}
+        return [profile_table(tiny, few), hedge_table([tiny])]
+    workloads = [workload(name) for name in ("small", "random", "revealing")]
+    return [*(profile_table(each, LEARNERS) for each in workloads), hedge_table(workloads[1:2])]

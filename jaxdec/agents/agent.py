@@ -87,6 +87,7 @@ class Agent:
         seed = checks.integer("seed", seed, most=LARGEST_SEED)
         self._experience = Experience(learner, problem, seed, rounds, floor)
         self._summed_output: np.ndarray | float = 0.0
+        self._unreported = np.zeros(self.models.shape[1], int)  # each policy's draws with no result
         self._latest: tuple[Decision, Int[np.ndarray, "*count"]] | None = None
         self._start_round()
 
@@ -146,6 +147,7 @@ class Agent:
         else:
             self._latest = self._decide_afresh(shown, count)
         policies = self._latest_draws()[1]
+        self._count_unreported(policies, 1)
         self._awaits_feedback, self._shown = count is None, shown if count is None else None
         return int(policies) if count is None else policies.copy()
 
@@ -215,6 +217,7 @@ class Agent:
         else:
             output = self._learn(int(policies), observation, reward, shown)
         self._summed_output = self._summed_output + output
+        self._count_unreported(policies, -1)
         self._start_round()
         test = self._experience.setup.test
         if test is not None and not was_rejected and (rejected_at := self.misfit_at or 0) > 0:
@@ -273,6 +276,41 @@ class Agent:
         with double_precision():
             return self.output[reward_number(reward, np.asarray(rewards))]
 
+    def regret_certificate(self, delta: float = 0.05) -> float:
+        """Bounds from above what the experiment has cost so far, from its data alone.
+
+        The cost is the sum, over the policies that were played, of the best policy's value less
+        their own. Each result counts as a play, and so does each draw of `act` whose result has not
+        come. The bound is the largest cost in any model that the results leave plausible, as in
+        `jd.Runs.regret_certificate`. The truth must be in the class, and whether a result has come
+        must not depend on its outcome.
+
+        Args:
+            delta: The probability that the bound ever fails, however often you ask.
+
+        Returns:
+            The bound. Multiply it by `models.reward_scale()` if your rewards were rescaled. On
+            `linear_gaussian` it is infinite until the pulled arms determine every arm's mean.
+
+        Raises:
+            ValueError: If the class is not finite, `beta_bernoulli` or `linear_gaussian`, if the
+                data have rejected it, or if the agent was saved without its statistics.
+
+        Example:
+            >>> import jaxdec as jd
+            >>> models = jd.models.bernoulli_bandit([[0.7, 0.3], [0.4, 0.6]])
+            >>> agent = jd.Agent(jd.learners.ThompsonSampling(), models)
+            >>> agent.observe(reward=[1] * 10 + [0] * 5, policy=[0] * 10 + [1] * 5)
+            >>> round(agent.regret_certificate(0.05), 6)
+            2.0
+        """
+        if (rejected_at := self.misfit_at or 0) > 0:
+            raise ValueError(
+                "There is no regret certificate: it needs a truth in the class, which the data "
+                f"rejected at round {rejected_at}. Pass your log to an agent with a wider class."
+            )
+        return self._experience.regret_certificate(self._unreported, delta)
+
     def save(self, path: str | PathLike[str]) -> None:
         """Writes the agent's state to one file, which holds no code.
 
@@ -302,6 +340,7 @@ class Agent:
             floor=float(known.deployment.floor or 0),
             decisions=self._decisions,
             keeps_wild_scale=known.keeps_wild_scale,
+            unreported=self._unreported,
         )
         if self._decisions:
             saved = saved._replace(drawn=self._latest_draws()[1], probabilities=self.probabilities)
@@ -361,6 +400,8 @@ class Agent:
             agent._latest = decision, np.asarray(saved.drawn)
         elif saved.awaits_feedback:  # format 2 holds no draws, but they follow from the seed
             agent.act()
+        if saved.unreported is not None:
+            agent._unreported = saved.unreported
         if saved.features is not None:
             agent._shown = Context(saved.features, np.asarray(saved.available))
         if seed is not None:
@@ -462,6 +503,11 @@ class Agent:
     def _start_round(self) -> None:
         self._pending, self._shown = None, None
         self._awaits_feedback, self._decisions = False, 0
+
+    def _count_unreported(self, policies: Int[np.ndarray, "*count"], sign: int) -> None:
+        if self._problem.has_fixed_policies:
+            counts = np.bincount(policies.ravel(), minlength=len(self._unreported))
+            self._unreported = np.maximum(self._unreported + sign * counts, 0)
 
     def _latest_draws(self) -> tuple[Decision, Int[np.ndarray, "*count"]]:
         if self._latest is None:

@@ -54,7 +54,8 @@ class Experience:
         self._revision = object()
         with self.computing():
             state = steps.first_state(self.setup, problem.prior, seed)
-            self.now = Position(seed, Learned(state, self.setup.first_misfit()), 0)
+            learned = Learned(state, self.setup.first_misfit(), self.setup.first_tally())
+            self.now = Position(seed, learned, 0)
             self._layout = layout_of(state)
 
     @contextmanager
@@ -113,13 +114,23 @@ class Experience:
         self.now = now
         return np.sum(outputs, axis=0)
 
+    def regret_certificate(self, unreported: Int[np.ndarray, " policies"], delta: object) -> float:
+        """Bounds the regret of the rounds so far, and of so many more plays of each policy."""
+        tally = self.now.learned.tally
+        if tally is not None:
+            tally = np.array(tally)
+            tally[1 : 1 + len(unreported)] += unreported
+        with self.computing():
+            return float(self._certifier.certificates(tally, self.now.round, delta))
+
     def reseed(self, seed: int) -> None:
         with self.computing():
             state = steps.reseeded(self.setup, self.now.learned.state, seed)
         self.now = Position(seed, self.now.learned._replace(state=state), self.now.round)
 
     def save(self, path: Path, saved: SavedAgent) -> None:
-        state, misfit = self.now.learned
+        state, misfit, tally = self.now.learned
+        saved = saved._replace(tally=None if tally is None else np.asarray(tally))
         with self.computing():
             signature = self._recogniser.signature(self._probe)
             write_agent(path, saved, signature, state, self._layout, misfit)
@@ -134,8 +145,9 @@ class Experience:
             self.problem = bind(self.given["learner"], plain)
             self._revision, self.keeps_wild_scale = object(), True
         with self.computing():
-            state, misfit = self.now.learned
-            learned = Learned(file.state_like(state), file.misfit_state_like(misfit))
+            state, misfit, tally = self.now.learned
+            tally = tally if file.saved.tally is None else file.saved.tally
+            learned = Learned(file.state_like(state), file.misfit_state_like(misfit), tally)
         self.now = Position(self.now.seed, learned, file.saved.round)
 
     def _prepare(self) -> None:
@@ -143,7 +155,9 @@ class Experience:
         self.models = problem.decision_class()
         with double_precision():
             models, context, _ = problem.prepare(self.models, self.rounds, Resources.checked())
-            setup = problem.setup(models, context, self.deployment, is_tested=True, may_forbid=True)
+            self._certifier, tally = problem.certifier(self.models)
+            shared = models, context, self.deployment, tally
+            setup = problem.setup(*shared, is_tested=True, may_forbid=True)
             self.setup: Setup = jax.device_put(setup)
 
     def _probe(self, code: frozenset[str]) -> Probe | None:

@@ -56,7 +56,7 @@ def check_learner(learner: Learner, models: object, faults: Faults, seed: int, r
         with calling(setup.models, "sample"):
             _, played, _ = _step(pairing, None, drawn, noise)
         with calling(learner, "update", _UNDER_JIT):
-            following = _learn(setup, Learned(pending, None), played, number).state
+            following = _learn(setup, Learned(pending), played, number).state
             following = setup.checked_next(following, state, exact=True)
         if number == 1:
             with faults.collected():

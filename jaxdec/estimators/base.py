@@ -58,6 +58,10 @@ class Estimator(Struct, ABC):
     def weights(self, state: PyTree) -> Float[Array, " models"]:
         """Returns the current distribution, or all zeros once every model is ruled out."""
 
+    def log_weights(self, state: PyTree) -> Float[Array, " models"]:
+        """Returns the weights' logarithms, up to a constant. These need not underflow."""
+        return jnp.log(self.weights(state))
+
     def error_constant(self, models: ModelClass) -> Float[np.ndarray, "*batch"]:
         r"""Returns the constant :math:`C` in a bound on the estimation error.
 

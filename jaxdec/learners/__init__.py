@@ -13,6 +13,7 @@ from jaxdec.learners.inverse_gaps import FastCB, InverseGapWeighting, SquareCB
 from jaxdec.learners.optimistic import MOPS, OMLE
 from jaxdec.learners.optimistic_e2d import OptimisticE2D
 from jaxdec.learners.rule import Rule
+from jaxdec.learners.tilted import TiltedE2D
 
 __all__ = [
     "E2D",
@@ -35,6 +36,7 @@ __all__ = [
     "Rule",
     "SquareCB",
     "ThompsonSampling",
+    "TiltedE2D",
     "Uniform",
     "View",
 ]

@@ -43,6 +43,13 @@ class Stage(NamedTuple):
     over: Bool[Array, ""]
 
 
+class BoundTerms(NamedTuple):
+    """The regret so far is at most `offset + factor * price * log(1 / (w delta))`."""
+
+    offset: Float[Array, ""]
+    factor: Float[Array, ""]
+
+
 class Learner(Struct, ABC):
     """The base class of every way of choosing policies.
 
@@ -240,7 +247,17 @@ class Learner(Struct, ABC):
         Raises:
             ValueError: If there is no such bound. The message names the hypothesis that fails.
         """
-        raise ValueError(f"The bound needs E2D's brackets, and {type(self).__name__} has none.")
+        raise ValueError(
+            f"Only E2D and TiltedE2D have a theorem, and the learner is {type(self).__name__}."
+        )
+
+    def bound_terms(self, state: PyTree) -> BoundTerms | None:
+        """Returns the terms of that bound after a round, if they are not the rounds' brackets."""
+        return None
+
+    def first_weights(self, prior: Float[np.ndarray, " models"]) -> Float[np.ndarray, " models"]:
+        """Returns the weights that stand for the prior in that bound."""
+        return prior
 
     def findings(self, context: PyTree) -> dict[str, object]:
         """Returns the fields of `jd.Runs` that `prepare` worked out, by name."""

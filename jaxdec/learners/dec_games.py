@@ -186,7 +186,9 @@ class DrawnGame(RoundGame[PosteriorView]):
         view = self.view
         models, chances = view.models.contenders(view.posterior, view.key, self.draws)
         objective, values = self._objective(models), models.policy_values()
-        members = jnp.append(_is_plausible(chances, given.delta, view.round), True)
+        # The reference is left out. No policy tells it from itself, so with it in the game an arm
+        # that only informs would be charged in full, and credited with nothing.
+        members = jnp.append(_is_plausible(chances, given.delta, view.round), False)
         problem = _at_last_model(objective, members)
         best = values[:-1].argmax(axis=1, keepdims=True)
 

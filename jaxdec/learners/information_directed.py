@@ -20,7 +20,9 @@ from jaxdec.learners.base import Learner, ValueLearner
 from jaxdec.learners.beliefs.base import View
 from jaxdec.learners.beliefs.posterior import Posterior, draw_count
 from jaxdec.learners.beliefs.tables import Tables
+from jaxdec.learners.contenders import numbered_optima
 from jaxdec.learners.decision import Decision
+from jaxdec.learners.mixtures import least_ratio
 from jaxdec.learners.rule import Rule, reads_only
 from jaxdec.models.base import ModelClass
 from jaxdec.models.continuous.base import ContinuousClass
@@ -42,10 +44,7 @@ class _Information(Tables):
     def of_draws(cls, models: ModelClass, information: str) -> "_Information":
         values = models.policy_values()
         is_mutual = information != "variance" and _has_coins(models)
-        # Draws with the same best policy count as one, which is named by the first of them.
-        best = values.argmax(axis=1)
-        optima = best if len(values) >= values.shape[1] else (best[:, None] == best).argmax(axis=1)
-        gaps = values.max(axis=1, keepdims=True) - values
+        gaps, optima = values.max(axis=1, keepdims=True) - values, numbered_optima(values)
         return cls(models, None, gaps, optima, models.traced_laws() if is_mutual else values)
 
     def round_bytes(self) -> int:
@@ -138,7 +137,7 @@ class InformationDirectedSampling(Rule, ValueLearner):
         models, weights = view.candidates(self.draws or _DRAWS)
         tables = cast(_Information, view.tables) or _Information.of_draws(models, self.information)
         regrets = weighted_sum(weights, as_float(tables.regrets))
-        return view.decision(_best_mixture(regrets, _gains(tables, weights)), among=models)
+        return view.decision(least_ratio(regrets, _gains(tables, weights)), among=models)
 
 
 def _has_coins(models: ModelClass) -> bool:
@@ -159,50 +158,3 @@ def _gains(tables: _Information, weights: Float[Array, " models"]) -> Float[Arra
     logs = jnp.log1p(jnp.where(excess > -1, excess, 0))
     terms = shares * overall * ((1 + excess) * logs - excess).clip(0)
     return jnp.where(terms < jnp.inf, terms, 0).sum(axis=0).reshape(policies, -1).sum(axis=1)
-
-
-def _best_mixture(
-    regrets: Float[Array, " policies"], gains: Float[Array, " policies"]
-) -> Float[Array, " policies"]:
-    """Returns the distribution with the least ratio of squared regret to gain.
-
-    Some minimiser mixes two policies, so the search starts from the best single one, and exchanges
-    either member of the pair for another. The ratio is convex in the plane of regret and gain, so
-    a pair that no exchange improves is the best of all. A step costs O(K), and few are needed.
-    """
-    gains = jnp.where(gains.max() > 0, gains / gains.max(), 1)
-    points, policies = jax.lax.stop_gradient((regrets, gains)), jnp.arange(len(regrets))
-
-    def exchange(search: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        pair, ratio, _ = search
-        ratios = _mixed(*points, pair[:, None], policies)[1]
-        kept, other = jnp.divmod(ratios.argmin(), len(regrets))
-        better = ratios[kept, other] < ratio
-        return jnp.where(better, jnp.stack([pair[kept], other]), pair), ratios[kept, other], better
-
-    alone = _mixed(*points, policies, policies)[1]
-    start = jnp.full(2, alone.argmin()), alone.min(), jnp.bool(True)
-    pair = jax.lax.while_loop(lambda search: search[2], exchange, start)[0]
-    cheap, costly = pair[jnp.argsort(regrets[pair])]
-    share = _mixed(regrets, gains, cheap, costly)[0]
-    return jnp.zeros_like(regrets).at[costly].add(share).at[cheap].add(1 - share)
-
-
-def _mixed(
-    regrets: Float[Array, " policies"],
-    gains: Float[Array, " policies"],
-    first: Int[Array, "..."],
-    second: Int[Array, "..."],
-) -> tuple[Array, Array]:
-    """For pairs of policies, the costlier one's best share, and the root of the ratio there."""
-    in_order = regrets[first] <= regrets[second]
-    cheap, costly = jnp.where(in_order, first, second), jnp.where(in_order, second, first)
-    regret, gain = regrets[cheap], gains[cheap]
-    extra_regret, extra_gain = regrets[costly] - regret, gains[costly] - gain
-    traded = (extra_regret > 0) & (extra_gain > 0)
-    share = regret / jnp.where(traded, extra_regret, 1) - 2 * gain / jnp.where(
-        traded, extra_gain, 1
-    )
-    share = jnp.where(traded, share.clip(0, 1), 0)
-    regret, gain = regret + share * extra_regret, gain + share * extra_gain
-    return share, jnp.where(regret > 0, regret / jnp.sqrt(gain), 0)

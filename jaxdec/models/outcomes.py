@@ -19,7 +19,7 @@ from jaxdec.core.types import Tensor
 from jaxdec.models.axes import Axes
 from jaxdec.models.base import ModelClass, NoShownReward
 from jaxdec.models.distances import bernoulli_log_likelihood, hellinger_terms, root, square_distance
-from jaxdec.models.facts import depends_on
+from jaxdec.models.facts import depends_on, overrides
 from jaxdec.models.misfit.laws import Bernoulli, Categorical, Events, FreeModel
 from jaxdec.models.observations import with_bernoulli
 from jaxdec.models.records import Facts, Feedback, SquaredTerm, Structure
@@ -104,9 +104,9 @@ class Finite(ModelClass):
     @depends_on("log_likelihood", "observation_log_likelihood")
     def free_model(self) -> FreeModel:
         _, policies, outcomes = self.probs.shape
-        return FreeModel(
-            (Categorical(policies, outcomes), Bernoulli(policies * outcomes)), _outcome_events
-        )
+        laws = Categorical(policies, outcomes), Bernoulli(policies * outcomes)
+        is_plain = not overrides(type(self), Finite, ["mean_rewards"])
+        return FreeModel(laws, _outcome_events, _outcome_predictions if is_plain else None)
 
     def observation_laws(self) -> Float[np.ndarray, "models policies observations"]:
         probs, rewards = np.asarray(self.probs), np.asarray(self.rewards)
@@ -207,6 +207,11 @@ def _outcome_events(
     return Events.of(policy, outcome, chances), Events.of(cell, reward, means)
 
 
+def _outcome_predictions(models: Finite) -> tuple[Array, Array]:
+    probs, rewards = models._tables()
+    return probs, rewards.reshape(len(rewards), -1)
+
+
 class PartialMonitoring(NoShownReward):
     """Model n draws outcome x with probability `outcome_probs[n, x]`.
 
@@ -245,7 +250,7 @@ class PartialMonitoring(NoShownReward):
     @depends_on("log_likelihood", "observation_log_likelihood")
     def free_model(self) -> FreeModel:
         policies, _, symbols = self.signals.shape
-        return FreeModel((Categorical(policies, symbols),), _symbol_events)
+        return FreeModel((Categorical(policies, symbols),), _symbol_events, _symbol_predictions)
 
     def observation_laws(self) -> Float[np.ndarray, "models policies observations"]:
         return np.einsum("nx,kxf->nkf", self.outcome_probs, self.signals)
@@ -355,3 +360,9 @@ def _symbol_events(
 ) -> tuple[Events]:
     chances = jnp.exp(models.log_likelihood(policy, feedback))
     return (Events.of(policy, feedback.observation, chances),)
+
+
+def _symbol_predictions(
+    models: PartialMonitoring,
+) -> tuple[Float[Array, "models policies symbols"]]:
+    return (models.traced_laws(),)

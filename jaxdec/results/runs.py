@@ -1,4 +1,4 @@
-"""What `run` returns, with the bound that its own brackets prove."""
+"""What `run` returns, with the bounds on its regret."""
 
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from jaxdec.core import checks
 from jaxdec.learners.base import Learner
 from jaxdec.models.base import ModelClass
+from jaxdec.models.plausible.base import UNKEPT, Certifier
 from jaxdec.objectives.goals.reward_free import reward_number
 from jaxdec.results.recorder import UNTESTED
 
@@ -32,18 +33,27 @@ class Guarantee:
             return cls(obstacle=str(obstacle))
         return cls(price=price, covers_regret=not learner.goal.separate_output)
 
-    def after(self, truth_prior: np.ndarray | None, summed_upper: np.ndarray | None) -> "Guarantee":
+    def after(
+        self,
+        truth_prior: np.ndarray | None,
+        summed_upper: np.ndarray | None,
+        factor: np.ndarray | float,
+    ) -> "Guarantee":
+        """`factor` is what multiplies the price in each round."""
         if self.price is None:
             return self
         if truth_prior is None:
             return Guarantee(
-                obstacle="Theorem C.1 needs realizability: a truth that is in the class."
+                obstacle="The theorem needs realizability: a truth that is in the class."
             )
         if not np.all(truth_prior > 0):
             return Guarantee(
-                obstacle="Theorem C.1 needs realizability: a prior with weight on the truth."
+                obstacle="The theorem needs realizability: a prior with weight on the truth."
             )
-        return replace(self, offset=summed_upper - self.price * np.log(truth_prior)[:, None])
+        price = self.price * factor
+        return replace(
+            self, offset=summed_upper - price * np.log(truth_prior)[:, None], price=price
+        )
 
     def summed_bound(self, delta: float) -> np.ndarray:
         delta = checks.number("delta", checks.probability("delta", delta))
@@ -188,6 +198,8 @@ class Runs:
     value_standard_error: float | None = None
     covers: str | None = None
     _guarantee: Guarantee
+    _certifier: Certifier = UNKEPT
+    _tally: Float[np.ndarray, "*batch seeds entries"] | None = None
 
     def __repr__(self) -> str:
         size = f"{len(self.seeds)} seeds, {self.rounds[-1]} rounds"
@@ -195,7 +207,9 @@ class Runs:
         return f"<Runs of {self.learner}: {size}{covers}>"
 
     def regret_bound(self, delta: float = 0.05) -> Float[np.ndarray, "*batch seeds rounds"]:
-        r"""Bounds the regret from above, with high probability, from the run's own brackets.
+        r"""Bounds the regret from above, with high probability, by the learner's own theorem.
+
+        For `E2D`, the bound adds up the run's brackets:
 
         .. math::
 
@@ -204,7 +218,14 @@ class Runs:
 
         :math:`C` is the constant for the rates in use, which is 9.5 at the defaults. It comes from
         Theorem C.1 of Chen, Mei and Bai, "Unified Algorithms for RL with Decision-Estimation
-        Coefficients".
+        Coefficients". For `TiltedE2D`, it holds for all rounds at once, with the hedged prior:
+
+        .. math::
+
+            \mathrm{regret}_t \le 10 \gamma_t \Big[ \log \frac{1}{w(\mathrm{truth})\, \delta}
+            + \sum_{s \le t} \big( (e^{0.1 / \gamma_s} - 1) \Delta_s - I_s / 20 \big) \Big]
+
+        Both show a rate, and are loose. `regret_certificate` is far tighter.
 
         Args:
             delta: The probability that the bound fails, for a given seed and round.
@@ -213,9 +234,10 @@ class Runs:
             The bound, with the shape of `regret`.
 
         Raises:
-            ValueError: Naming the hypothesis that fails. The learner must be `E2D` with the
-                divergence "rl" and Tempered Aggregation, whose rates are small enough. The prior
-                must have weight on the truth, and the goal must be judged on what is played.
+            ValueError: Naming the hypothesis that fails. The class must be finite, the prior must
+                have weight on the truth, and the goal must be judged on what is played. `E2D` needs
+                the divergence "rl" and Tempered Aggregation, whose rates are small enough.
+                `TiltedE2D` needs rewards that are not normal.
 
         Example:
             >>> import jaxdec as jd
@@ -230,6 +252,39 @@ class Runs:
                 "explores freely. Use suboptimality_bound."
             )
         return self._guarantee.summed_bound(delta)
+
+    def regret_certificate(self, delta: float = 0.05) -> Float[np.ndarray, "*batch seeds"]:
+        r"""Bounds the last round's regret from above, for any learner, without reading the truth.
+
+        It is the run's largest regret in any model that its data leave plausible:
+
+        .. math::
+
+            \max \{ \mathrm{regret}(M) : L(M) \ge \delta \, \mathbb{E}_{M' \sim w} L(M') \}
+
+        :math:`L` is the likelihood, and :math:`w` is the prior with a tenth of its weight given to
+        a flat one. It holds for every truth in the class, with batches, delays and floors too.
+
+        Args:
+            delta: The probability that a seed's certificate ever fails, however long it plays.
+
+        Returns:
+            The bound, with the shape and the units of `regret[..., -1]`. On `linear_gaussian` it is
+            infinite while some arm's mean does not follow from those of the arms that were pulled.
+
+        Raises:
+            ValueError: Naming what is missing. The class must be finite, `beta_bernoulli` or
+                `linear_gaussian`, and must hold the truth. The regret must be a gap between values,
+                under a fixed list of policies. Stored runs must have kept their statistics.
+
+        Example:
+            >>> import jaxdec as jd
+            >>> models = jd.models.bernoulli_bandit([[0.7, 0.3], [0.4, 0.6]])
+            >>> runs = jd.run(jd.learners.E2D(10), models, truth=0, rounds=100, seeds=4)
+            >>> bool((runs.regret[:, -1] <= runs.regret_certificate(0.05)).all())
+            True
+        """
+        return self._certifier.certificates(self._tally, self.rounds[-1], delta)
 
     def suboptimality_bound(self, delta: float = 0.05) -> Float[np.ndarray, "*batch seeds rounds"]:
         """Bounds `suboptimality` from above, with high probability, for any goal.
@@ -325,6 +380,7 @@ def assembled(
         )
     guarantee = common["_guarantee"]
     assert isinstance(guarantee, Guarantee)
-    guarantee = guarantee.after(seeds.truth_priors, fields.pop("summed_upper", None))
-    fields |= common | {"_guarantee": guarantee}
+    terms = fields.pop("summed_upper", None), fields.pop("price_factor", 1)
+    guarantee = guarantee.after(seeds.truth_priors, *terms)
+    fields |= common | {"_guarantee": guarantee, "_tally": fields.pop("tally", None)}
     return Runs(**fields, seeds=seeds.numbers, truth=seeds.truths)

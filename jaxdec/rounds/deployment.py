@@ -58,9 +58,9 @@ class Deployment(Struct):
 
     def guarantee_obstacle(self) -> str | None:
         if self.waits:
-            return "Theorem C.1 needs each round's feedback before the next decision."
+            return "The theorem needs each round's feedback before the next decision."
         if self.floor is not None:
-            return "Theorem C.1 needs the learner's own distribution, and floor changes it."
+            return "The theorem needs the learner's own distribution, and floor changes it."
         return None
 
     def floored(self, learner: Learner, decision: Decision, shown: Context | None) -> Decision:

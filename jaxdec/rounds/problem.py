@@ -16,8 +16,11 @@ from jaxdec.models.arguments import checked_class, checked_footprint, model_numb
 from jaxdec.models.base import ModelClass
 from jaxdec.models.continuous.base import NO_PRIOR, ContinuousClass
 from jaxdec.models.coverage import ALL_POLICIES, coverage
+from jaxdec.models.hedges import hedged_weights
 from jaxdec.models.mdps.tabular import TabularMDP
 from jaxdec.models.misfit.base import FiniteTest, MisfitTest
+from jaxdec.models.plausible.base import Certifier, NoCertifier, Tally
+from jaxdec.models.plausible.finite import finite_certifier
 from jaxdec.models.streams.base import Stream
 from jaxdec.rounds.arguments import checked_prior, first_setting
 from jaxdec.rounds.deployment import Deployment, require_off_policy
@@ -28,6 +31,10 @@ from jaxdec.rounds.truth_draws import truth_draws
 
 Outsider: TypeAlias = ModelClass | ContinuousClass | Environment | Stream
 """A truth that is not among the models of a finite class."""
+
+_UNSEARCHED = NoCertifier(
+    "it searches the whole class, which must be finite, beta_bernoulli or linear_gaussian"
+)
 
 
 class Prepared(NamedTuple):
@@ -96,6 +103,7 @@ class Problem:
         prepared: ModelClass,
         context: PyTree,
         deployment: Deployment,
+        tally: Tally | None,
         *,
         is_tested: bool,
         may_forbid: bool,
@@ -105,7 +113,7 @@ class Problem:
             prepared = required_form("models", prepared, TabularMDP, "MDPs").under_uniform_play()
         test = self.misfit_test(prepared) if is_tested else None
         shared = first_setting(self.learner), context, prepared, test, deployment
-        return Setup(*shared, self.has_fixed_policies, may_forbid and self.is_finite)
+        return Setup(*shared, self.has_fixed_policies, may_forbid and self.is_finite, tally)
 
     def covers(self, models: ModelClass) -> str:
         return coverage(models) if self.has_fixed_policies else ALL_POLICIES
@@ -115,7 +123,8 @@ class Problem:
         learner = first_setting(self.learner)
         if learner.prepares_outside_jax:
             context = learner.prepare(cast(ModelClass, self.stream or models), rounds)
-            footprint = checked_footprint(models, context, learner.solver_bytes(context))
+            solver_bytes, streamed = learner.solver_bytes(context), learner.streams(models)
+            footprint = checked_footprint(models, context, solver_bytes, streamed=streamed)
             return Prepared(models.prepare(), context, footprint)
         footprint = self.planned_footprint(models, rounds)
         ready, context = _prepare(learner, resources.place_class(models), self.stream, rounds)
@@ -131,6 +140,26 @@ class Problem:
     def misfit_test(self, prepared: ModelClass) -> MisfitTest | None:
         """Returns the test of the class against the data, if it has one. It runs outside JAX."""
         return FiniteTest.of(prepared)
+
+    def certifier(self, models: ModelClass) -> tuple[Certifier, Tally | None]:
+        """Returns what bounds the regret on `models`, the decision class, and what rounds keep."""
+        goal = self.learner.goal
+        if not self.has_fixed_policies:
+            return NoCertifier(
+                "it needs a fixed list of policies, and each round has its own"
+            ), None
+        if models.structure().missing_values or not (
+            goal.separate_output or goal.scores_value_gaps()
+        ):
+            return NoCertifier("it bounds gaps between values, and this regret is not one"), None
+        return self._certifier(models)
+
+    def contains(self, truth: Outsider) -> bool:
+        """Returns whether a truth that was given apart from the class is sure to lie in it."""
+        return False
+
+    def _certifier(self, models: ModelClass) -> tuple[Certifier, Tally | None]:
+        return finite_certifier(models, hedged_weights(self.prior))
 
     def checked_truth(
         self, truth: PyTree, seeds: Int[np.ndarray, " seeds"]
@@ -191,6 +220,19 @@ class ContinuousProblem(Problem):
     def misfit_test(self, prepared: ModelClass) -> MisfitTest | None:
         return self.given.misfit_test()
 
+    def contains(self, truth: Outsider) -> bool:
+        own = self.given.region()
+        other = truth.region() if isinstance(truth, ContinuousClass) else None
+        if own is None or other is None or type(own) is not type(other):
+            return False
+        return all(map(np.array_equal, own, other))
+
+    def _certifier(self, models: ModelClass) -> tuple[Certifier, Tally | None]:
+        certifier, free = self.given.certifier(), models.free_model()
+        if certifier is None or free is None:
+            return _UNSEARCHED, None
+        return certifier, Tally.of_events(free, models.shape[1])
+
     def checked_truth(
         self, truth: PyTree, seeds: Int[np.ndarray, " seeds"]
     ) -> tuple[Outsider, None, object]:
@@ -213,6 +255,9 @@ class StreamProblem(Problem):
 
     def misfit_test(self, prepared: ModelClass) -> None:
         return None
+
+    def _certifier(self, models: ModelClass) -> tuple[Certifier, None]:
+        return _UNSEARCHED, None
 
     def checked_truth(
         self, truth: PyTree, seeds: Int[np.ndarray, " seeds"]

@@ -21,6 +21,7 @@ from jaxdec.learners.base import Learner
 from jaxdec.learners.decision import Decision
 from jaxdec.models.base import ModelClass
 from jaxdec.models.misfit.base import MisfitState, MisfitTest
+from jaxdec.models.plausible.base import Tally
 from jaxdec.models.streams.base import Context
 from jaxdec.rounds import shape_checks
 from jaxdec.rounds.deployment import Backlog, Deployment, Played, like
@@ -32,10 +33,11 @@ _LEARNER_KEY_NUMBER = np.uint32(2**32 - 1)
 
 
 class Learned(NamedTuple):
-    """What the rounds so far have taught the learner, and the test of its class."""
+    """What the rounds so far have taught the learner, the test of its class, and the tally."""
 
     state: PyTree
-    misfit: MisfitState | None
+    misfit: MisfitState | None = None
+    tally: Float[Tensor, " entries"] | None = None
 
 
 class Setup(Struct):
@@ -46,6 +48,7 @@ class Setup(Struct):
         test: The test of the class against the data, if the truth may lie outside it.
         has_fixed_policies: False if each decision brings its own.
         may_forbid: Whether a round may show what none of `models` allows.
+        tally: What is kept for the regret certificate, if there is one.
     """
 
     learner: Learner
@@ -55,6 +58,7 @@ class Setup(Struct):
     deployment: Deployment = field(default_factory=Deployment)
     has_fixed_policies: bool = field(default=True, metadata=STATIC)
     may_forbid: bool = field(default=False, metadata=STATIC)
+    tally: Tally | None = None
 
     def first_state(self, prior: Float[Tensor, " models"], seed: Int[Tensor, ""]) -> PyTree:
         """Returns the learner's state before the first round, after offering it the seed's key."""
@@ -63,6 +67,9 @@ class Setup(Struct):
 
     def first_misfit(self) -> MisfitState | None:
         return None if self.test is None else _start_test(self.test, self.models)
+
+    def first_tally(self) -> Float[np.ndarray, " entries"] | None:
+        return None if self.tally is None else self.tally.start()
 
     def seeing(self, state: PyTree, shown: Context | None) -> PyTree:
         """Returns the state from which the learner decides, with any context in it."""
@@ -79,13 +86,29 @@ class Setup(Struct):
         decision, state = self.act(state, shown)
         return self.deployment.floored(self.learner, decision, shown), state
 
-    def learn(self, learned: Learned, played: Played, number: Int[Array, ""]) -> Learned:
-        """Takes in the round with this number. `learned.state` is what `act` returned for it."""
-        policy, feedback, misfit = jnp.asarray(played.policy), played.feedback, learned.misfit
-        state = self.learner.update(self.context, learned.state, policy, feedback)
+    def learn(
+        self,
+        learned: Learned,
+        played: Played,
+        number: Int[Array, ""],
+        p: Float[Tensor, " policies"] | None = None,
+    ) -> Learned:
+        """Takes in the round with this number. `learned.state` is what `act` returned for it.
+
+        The tally counts the regret of `p`, or else that of the policy that was played.
+        """
+        policy, feedback, (state, misfit, tally) = (
+            jnp.asarray(played.policy),
+            played.feedback,
+            learned,
+        )
+        state = self.learner.update(self.context, state, policy, feedback)
         if self.test is not None and misfit is not None:
             misfit = self.test.updated(self.models, misfit, policy, feedback, number)
-        return Learned(state, misfit)
+        if self.tally is not None and tally is not None:
+            p = jax.nn.one_hot(policy, self.tally.policies) if p is None else jnp.asarray(p)
+            tally = tally + self.tally.added(self.models, policy, feedback, p)
+        return Learned(state, misfit, tally)
 
     def replay(
         self, learned: Learned, played: Played, number: Int[Array, ""]
@@ -119,7 +142,7 @@ class Setup(Struct):
         arrived = jax.tree.map(lambda ring: ring[(number + 1) % (delay + 1)], waiting)
         learned = jax.lax.cond(
             number > delay,
-            lambda state: self.replay(Learned(state, None), arrived, number)[0].state,
+            lambda state: self.replay(Learned(state), arrived, number)[0].state,
             lambda state: state,
             backlog.learner,
         )

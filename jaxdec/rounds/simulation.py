@@ -52,11 +52,12 @@ class Carry(NamedTuple):
     upper: Float[Array, ""]  # summed so far
     misfit: MisfitState | None = None
     backlog: Backlog | None = None  # with batches or delays, where `learner` only decides
+    tally: Float[Tensor, " entries"] | None = None  # for the regret certificate
 
     @property
-    def extras(self) -> tuple[MisfitState | None, Backlog | None]:
+    def extras(self) -> PyTree:
         """The parts whose memory the learner does not account for."""
-        return self.misfit, self.backlog
+        return self.misfit, self.backlog, self.tally
 
 
 class Saved(NamedTuple):
@@ -158,7 +159,7 @@ def begin(simulation: Simulation, task: Task) -> tuple[World | None, Carry]:
     losses, output, played = jax.eval_shape(first_round)
     backlog = setup.deployment.first_backlog(state, played) if setup.deployment.waits else None
     sums = jnp.zeros(losses.shape), jnp.zeros(output.shape), jnp.zeros(())
-    carry = Carry(state, environment, *sums, setup.first_misfit(), backlog)
+    carry = Carry(state, environment, *sums, setup.first_misfit(), backlog, setup.first_tally())
     return without_keys((own, strongly_typed(carry)))
 
 
@@ -177,7 +178,8 @@ def finish_round(
     is_proper = is_distribution(p) & has_proper_policies(decision) & world.allows(noise, p)
     decision = setup.deployment.floored(learner, decision, noise.shown)
     environment, played, values = pairing.step(carry.environment, decision, noise)
-    state, misfit = setup.learn(Learned(state, carry.misfit), played, number)
+    before = Learned(state, carry.misfit, carry.tally)
+    state, misfit, tally = setup.learn(before, played, number, decision.p)
     state, backlog = setup.checked_next(state, carry.learner), carry.backlog
     if backlog is not None:
         state, backlog = setup.after_delay(carry.learner, backlog, played, number)
@@ -191,6 +193,8 @@ def finish_round(
         upper = upper + decision.upper
         fields |= {"lower": decision.lower, "upper": decision.upper, "summed_upper": upper}
         fields["converged"] = decision.converged
+    if (terms := learner.bound_terms(state)) is not None:
+        fields |= {"summed_upper": terms.offset, "price_factor": terms.factor}
     fields["ruled_out"] = setup.is_ruled_out(state if backlog is None else backlog.learner, played)
     fields["effective_sample_size"] = learner.effective_sample_size(carry.learner)
     fields["improper"] = ~is_proper
@@ -203,7 +207,7 @@ def finish_round(
         extras["reward"] = _total_reward(played.feedback)
     fields |= {name: extras[name] for name in record}
     kept = {name: jnp.asarray(value) for name, value in fields.items() if value is not None}
-    return Carry(state, environment, advantage, output, upper, misfit, backlog), kept
+    return Carry(state, environment, advantage, output, upper, misfit, backlog, tally), kept
 
 
 def _total_reward(feedback: Feedback) -> Float[Array, ""] | None:

@@ -13,10 +13,12 @@ from numpy.typing import ArrayLike
 
 from jaxdec.core import checks
 from jaxdec.core.struct import unshared_leaves
+from jaxdec.core.user_code import revision_of
 from jaxdec.learners.base import Learner
 from jaxdec.models.base import ModelClass
 from jaxdec.models.continuous.base import ContinuousClass
 from jaxdec.models.coverage import value_standard_error
+from jaxdec.models.plausible.base import Certifier, NoCertifier, Tally
 from jaxdec.results.recorder import recorded_rounds
 from jaxdec.results.runs import Guarantee, Seeds
 from jaxdec.rounds.adversaries import Adversary
@@ -109,7 +111,7 @@ class Job:
             outside = aligned_truth(outside, models, learner)
         elif isinstance(outside, Environment):
             outside = outside.against(models)
-        chosen = Seeds(numbers, indices, None if indices is None else weights[indices])
+        truth_priors = None if indices is None else learner.first_weights(weights)[indices]
         return cls(
             learner=learner,
             problem=problem,
@@ -118,7 +120,7 @@ class Job:
             outside=outside,
             # An adversary plays a hybrid class's own transitions and rewards.
             tests_class=isinstance(truth, Outsider) and not isinstance(truth, Adversary),
-            seeds=chosen,
+            seeds=Seeds(numbers, indices, truth_priors),
             rounds=rounds,
             record=record,
             every=every,
@@ -133,6 +135,18 @@ class Job:
     def recogniser(self) -> Recogniser:
         return Recogniser(self.arguments)
 
+    @cached_property
+    def certifier(self) -> tuple[Certifier, Tally | None]:
+        """What bounds the regret from the data, and what the rounds keep for it."""
+        truth = self.arguments["truth"]
+        if isinstance(truth, Outsider) and not self.problem.contains(truth):
+            obstacle = (
+                "it needs a truth in the class, and this one may lie outside. If it is one of the "
+                "class's, pass its number or its parameters as truth"
+            )
+            return NoCertifier(obstacle), None
+        return self.problem.certifier(self.models)
+
     def simulation(self, models: ModelClass, context: PyTree) -> Simulation:
         """Returns what the tasks share, given the class and the context as they were prepared."""
         problem, truths = self.problem, self.outside
@@ -143,6 +157,7 @@ class Job:
             models,
             context,
             self.deployment,
+            self.certifier[1],
             is_tested=self.tests_class,
             may_forbid=truths is not None,
         )
@@ -201,7 +216,10 @@ class Job:
         learner, models = self.learner, self.models
         playing, is_listed = self.problem.learner, self.problem.has_fixed_policies
         found = {"covers": self.problem.covers(models)} | playing.findings(context)
+        # The user's code may have changed by the time that a certificate is asked for.
+        certifier = self.certifier[0].stored() if revision_of(models) else self.certifier[0]
         return found | {
+            "_certifier": certifier,
             "learner": describe(learner),
             "parameters": named_parameters(learner, self.batch),
             "rounds": recorded_rounds(self.rounds, self.every),

@@ -39,9 +39,8 @@ def plan_engine(
 ) -> Engine:
     """Returns the engine for a job. `task` is any of its tasks, and `footprint` is `plain`'s."""
     setup, learner = plain.setup, plain.setup.learner
-    testing = (_COPIES_PER_STEP + POOL_WIDTHS) * tree_bytes(
-        jax.eval_shape(Setup.first_misfit, setup)
-    )
+    checking = tree_bytes((jax.eval_shape(Setup.first_misfit, setup), setup.first_tally()))
+    testing = (_COPIES_PER_STEP + POOL_WIDTHS) * checking
     if setup.deployment.waits:
         backlog = tree_bytes(task_layout(begin, plain, task)[1].backlog)
         footprint = footprint._replace(task=footprint.task + _COPIES_PER_STEP * backlog)
@@ -80,7 +79,7 @@ def plan_engine(
     retries = quick is not None or (staged and learner.stages_can_stall())
     segment = replace(segment, staged=staged, skip_fallback=retries)
     slot = Call(segment, shared, plan).slot_layout(task)
-    state = tree_bytes(slot) - tree_bytes(slot.carry.misfit)
+    state = tree_bytes(slot) - checking
     extra = tree_bytes(shared.setup.context) - tree_bytes(setup.context)
     # A staged task that reads shared tables builds none, so only its state takes memory.
     working = _COPIES_PER_STEP * state if extra and staged else footprint.task
@@ -96,7 +95,7 @@ def plan_engine(
 
 
 def _plan(resources: Resources, footprint: Footprint, testing: int) -> Plan:
-    """Returns the plan of an untested run, unless memory is too short for the test.
+    """Returns the plan of a run with no misfit test or tally, unless memory is too short for them.
 
     Another width would round the learner's sums in another way.
     """

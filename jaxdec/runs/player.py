@@ -50,6 +50,8 @@ class Player:
             final |= {"estimate_error": ((), float)} if plain.world is None else {}
         if self.setup.test is not None:
             final["misfit_at"] = ((), np.int64)
+        if carry.tally is not None:
+            final["tally"] = (carry.tally.shape, float)
         results = len(job) * Recorder.task_bytes(columns, final, job.rounds, job.every)
         what = f"Recording {-(-job.rounds // job.every):,} rounds of {len(job):,} runs"
         checks.memory(what, sum(footprint) + tree_bytes(carry.extras) + results, RECORDING_REMEDY)
@@ -94,5 +96,7 @@ class Player:
             final |= final_estimates(models, final["output"], truths, tasks.truth)
         if carries.misfit is not None:
             final["misfit_at"] = carries.misfit.rejected_at
+        if carries.tally is not None:
+            final["tally"] = carries.tally
         with self._lock:
             recorder.finish(members, final)

@@ -180,7 +180,7 @@ def play(
                     )
                 )
                 journal = Journal(out, mark, writer, job.seeds, recorder, tasks)
-                journal.recover(player.state_layout, player.setup.first_misfit)
+                journal.recover(player.state_layout, player.setup)
             bar.total = (bar.total or 0) - int(recorder.done[tasks].sum())
             player.play(tasks[~recorder.finished[tasks]], journal, report)
         team.exchange(recorder)

@@ -36,6 +36,9 @@ class SavedAgent(NamedTuple):
     available: np.ndarray | None = None
     # Whether its oracle learned from features on the scale of all values, the wild ones included.
     keeps_wild_scale: bool = True
+    # For the regret certificate: the rounds so far, and each policy's draws that have no result.
+    tally: np.ndarray | None = None
+    unreported: np.ndarray | None = None
 
 
 def layout_of(state: object) -> dict[str, str]:

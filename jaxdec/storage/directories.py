@@ -5,7 +5,7 @@ A task is known by its setting, seed and truth, whoever played it.
 
 import math
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +15,9 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from jaxdec.core.resources import Resources
+from jaxdec.models.plausible.base import Certifier, NoCertifier
+from jaxdec.models.plausible.conjugate import BetaCertifier, LinearCertifier
+from jaxdec.models.plausible.finite import TableCertifier
 from jaxdec.results.runs import Guarantee, Seeds
 from jaxdec.storage import files
 from jaxdec.storage.files import Contents, StorageError, prefixed, under
@@ -30,6 +33,9 @@ PARTS = "parts"  # the folder of finished tasks
 CHECKPOINTS = "checkpoints"  # the folder of unfinished ones
 _LOCKS = "locks"
 _COMMON = "common.npz"
+_CERTIFIERS: dict[str, Callable[..., Certifier]] = {
+    each.kind: each for each in (NoCertifier, TableCertifier, BetaCertifier, LinearCertifier)
+}
 
 Digests = dict[str, str]
 """Digests that a directory gets with its first run, and that all its files of tasks repeat."""
@@ -282,6 +288,8 @@ def _flattened(fields: Contents) -> Contents:
     """Returns the fields of `Runs` as named arrays and JSON values."""
     flat = dict(fields)
     flat |= prefixed("guarantee.", vars(flat.pop("_guarantee")))
+    certifier = flat.pop("_certifier").stored()
+    flat |= prefixed("certifier.", vars(certifier) | {"kind": certifier.kind})
     flat |= prefixed("parameters.", flat.pop("parameters"))
     return flat
 
@@ -292,5 +300,7 @@ def unflattened(flat: Contents) -> Contents:
         for name, value in flat.items()
         if "." not in name
     }
+    if stored := under("certifier.", flat):
+        fields["_certifier"] = _CERTIFIERS[stored.pop("kind")](**stored)
     guarantee = Guarantee(**under("guarantee.", flat))
     return fields | {"parameters": under("parameters.", flat), "_guarantee": guarantee}

@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import jax
@@ -10,9 +10,9 @@ import numpy as np
 from jaxtyping import PyTree
 
 from jaxdec.core.warnings import warn
-from jaxdec.models.misfit.base import MisfitState
 from jaxdec.results.recorder import Recorder
 from jaxdec.results.runs import Seeds
+from jaxdec.rounds.round import Setup
 from jaxdec.rounds.simulation import Saved
 from jaxdec.storage import format_2, states
 from jaxdec.storage.directories import (
@@ -29,7 +29,6 @@ from jaxdec.storage.directories import (
 _SECONDS_BETWEEN_SAVES = (2, 120)
 # If a save is slow, the wait is longer, so that saving takes at most this share of the time.
 _MAX_TIME_SAVING = 0.05
-_MISFIT_PATH = ".carry.misfit"
 
 
 class Journal:
@@ -57,10 +56,10 @@ class Journal:
         self._started = time.monotonic()
         self._due = self._started + _SECONDS_BETWEEN_SAVES[0]
 
-    def recover(self, layout: Saved, first_misfit_state: Callable[[], MisfitState | None]) -> None:
+    def recover(self, layout: Saved, setup: Setup) -> None:
         """Fill the recorder with stored work. `layout` has the shape of a task's state.
 
-        A task that was saved before classes were tested starts its test where it resumes.
+        A task that was saved with no misfit test or no tally starts them where it resumes.
         """
         recorder, directory = self._recorder, self._directory
         self._leaves = list(states.named_leaves(layout))
@@ -73,7 +72,7 @@ class Journal:
             is_further = found.done > recorder.done[found.tasks]
             if not is_further.any():
                 continue
-            named = _named_state(found, layout, first_misfit_state)
+            named = _named_state(found, layout, setup)
             if (state := _fitted(path, named, layout)) is not None:
                 self._take_in(found, is_further)
                 self._states |= {
@@ -117,7 +116,7 @@ class Journal:
     def _take_in(self, found: TaskRows, chosen: np.ndarray) -> None:
         self._recorder.done[found.tasks[chosen]] = found.done[chosen]
         for name, values in self._recorder.arrays.items():
-            if name != "misfit_at" or name in found.arrays:
+            if name not in ("misfit_at", "tally") or name in found.arrays:
                 values[found.tasks[chosen]] = found.arrays[name][chosen]
 
     def _write(self, path: Path, tasks: np.ndarray, state: list[np.ndarray]) -> None:
@@ -128,17 +127,16 @@ class Journal:
         write_tasks(path, self._digests, self._writer.device, self._seeds, rows)
 
 
-def _named_state(
-    found: TaskRows, layout: Saved, first_misfit_state: Callable[[], MisfitState | None]
-) -> dict[str, np.ndarray]:
+def _named_state(found: TaskRows, layout: Saved, setup: Setup) -> dict[str, np.ndarray]:
     """A checkpoint's arrays by name, whichever release wrote it."""
-    untested = layout._replace(carry=layout.carry._replace(misfit=None))
+    untested = layout._replace(carry=layout.carry._replace(misfit=None, tally=None))
     leaves = found.leaves or format_2.leaf_names(untested, len(found.state))
     state = dict(zip(leaves, found.state, strict=True))
-    if not any(name.startswith(_MISFIT_PATH) for name in state):
-        for name, leaf in states.named_leaves(first_misfit_state()).items():
-            rows = np.broadcast_to(np.asarray(leaf), (len(found.tasks), *leaf.shape))
-            state[_MISFIT_PATH + name] = rows
+    for path, first in ((".carry.misfit", setup.first_misfit), (".carry.tally", setup.first_tally)):
+        if not any(name.startswith(path) for name in state):
+            for name, leaf in states.named_leaves(first()).items():
+                rows = np.broadcast_to(np.asarray(leaf), (len(found.tasks), *leaf.shape))
+                state[path + name] = rows
     return state
 
 

@@ -75,7 +75,7 @@ def _runs(path: Path, partial: bool) -> Runs:
         played.flat[found.tasks] = True
         for name, values in found.arrays.items():
             if name not in arrays:
-                # Zero is `UNTESTED`, for the seeds of a part that has no `misfit_at`.
+                # For a part that lacks them, zero is `UNTESTED`, and a tally of no rounds.
                 arrays[name] = np.zeros((played.size, *values.shape[1:]), values.dtype)
             arrays[name][found.tasks] = values
     if not (whole := np.asarray(played.all(axis=0))).all():

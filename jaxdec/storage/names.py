@@ -17,6 +17,7 @@ from jaxdec.learners.e2d import E2D, DecLearner
 from jaxdec.learners.information_directed import InformationDirectedSampling
 from jaxdec.learners.optimistic_e2d import OptimisticE2D
 from jaxdec.learners.rule import Rule
+from jaxdec.learners.tilted import TiltedE2D
 from jaxdec.models.bandits import bernoulli, glm, parametric
 from jaxdec.models.bandits.duels import DuelingBandit
 from jaxdec.models.bandits.gaussian import GaussianBandit, UnboundedGaussian
@@ -96,6 +97,7 @@ CLASSES: dict[type, str] = {
     DigDEC: "DigDEC",
     OptimisticE2D: "OptimisticE2D",
     InformationDirectedSampling: "InformationDirectedSampling",
+    TiltedE2D: "TiltedE2D",
     inverse_gaps.InverseGapWeighting: "InverseGapWeighting",
     confidence.UCB: "UCB",
     confidence.KLUCB: "KLUCB",

@@ -40,11 +40,17 @@ def _has_wild_values(learner: Any, models: Any, rounds: int | None) -> bool:
     return isinstance(models, Stream) and models.units.bulk is not None
 
 
+def _has_contenders(learner: Any, models: Any, rounds: int | None) -> bool:
+    is_drawing = isinstance(learner, AnytimeE2D) and learner.draws != "all"
+    return is_drawing and isinstance(models, ContinuousClass)
+
+
 MENDS = (
     Mend(1, "AnytimeE2D no longer gives up unlikely models", _has_falling_bar),
     Mend(2, "the learner now hedges against a wrong prior", _hedges),
     Mend(3, "the learner's confidence sets now widen in long runs", _widens),
     Mend(4, "a feature's wild values are now compressed", _has_wild_values),
+    Mend(5, "AnytimeE2D's adversary no longer picks the reference", _has_contenders),
 )
 
 

@@ -97,6 +97,14 @@ class View(ABC):
         continuous bandit, the draws that agree on the best arm are averaged into one model.
         """
 
+    def sample(self, count: int) -> tuple[ModelClass, Float[Array, " models"]]:
+        """Returns models as `candidates` does, but never averaged, and their log weights.
+
+        The log weights may all be off by one constant.
+        """
+        models, weights = self.candidates(count)
+        return models, jnp.log(weights)
+
     def best_of_draw(self) -> Decision:
         """Returns the decision to draw a model and play its best policy.
 

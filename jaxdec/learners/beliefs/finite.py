@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -38,6 +39,7 @@ class WeightsView(View):
 
     tables: Tables = field(kw_only=True)
     weights: Float[Array, " models"]
+    log_weights: Callable[[], Float[Array, " models"]]
     has_own_policies: bool
 
     @property
@@ -69,6 +71,9 @@ class WeightsView(View):
 
     def candidates(self, count: int) -> Candidates:
         return Candidates(self.tables.models, self.weights)
+
+    def sample(self, count: int) -> tuple[ModelClass, Float[Array, " models"]]:
+        return self.tables.models, self.log_weights()
 
     def best_of_draw(self) -> Decision:
         best = self.tables.best_plays(self.goal)
@@ -138,7 +143,8 @@ class Weights(Belief):
         return state.with_key(key)
 
     def view(self, goal: Goal, context: Tables, state: WeightsState) -> WeightsView:
-        seen = *state.for_view(), self.weights(state), self.has_own_policies
+        logs = partial(self.estimator.log_weights, state.belief)
+        seen = *state.for_view(), self.weights(state), logs, self.has_own_policies
         return WeightsView(goal, *seen, tables=context)
 
     def update(

@@ -21,7 +21,8 @@ from jaxdec.learners.beliefs.base import (
 )
 from jaxdec.learners.decision import Decision, evenly_best
 from jaxdec.models.base import ModelClass
-from jaxdec.models.continuous.base import ContinuousClass, Hedge
+from jaxdec.models.continuous.base import ContinuousClass
+from jaxdec.models.hedges import Hedge
 from jaxdec.models.records import Feedback
 from jaxdec.objectives.divergence import Divergence, average_divergence
 from jaxdec.objectives.goals.base import Goal
@@ -68,6 +69,9 @@ class PosteriorView(View):
         models, chances = self.models.contenders(self.posterior, self.key, count)
         return Candidates(models, jnp.append(chances, 0))
 
+    def sample(self, count: int) -> tuple[ModelClass, Float[Array, " count"]]:
+        return self.models.drawn(self.posterior, self.key, count), jnp.zeros(count)
+
     def best_of_draw(self) -> Decision:
         draw = self.models.drawn(self.posterior, self.key, 1)
         p = evenly_best(draw.policy_values()[0])
@@ -110,12 +114,14 @@ class Posterior(Belief):
         hedge: A flat prior under which some rounds are decided, or None.
         draws: How many models a round draws, from which its memory is estimated.
         divergence: That in which `Runs.estimation_error` is measured.
+        power: To which the likelihood is raised.
     """
 
     models: ContinuousClass
     hedge: Hedge | None
     draws: int = field(metadata=STATIC)
     divergence: Divergence = field(metadata=STATIC)
+    power: float = field(default=1, metadata=STATIC)
 
     def init(
         self, context: None, prior: Float[Array, " models"] | None, reads: Collection[str]
@@ -137,7 +143,8 @@ class Posterior(Belief):
     def update(
         self, context: None, state: PosteriorState, policy: Int[Array, ""], feedback: Feedback
     ) -> PosteriorState:
-        posterior = self.models.updated(state.posterior, policy, feedback, state.key_for(_UPDATING))
+        key = state.key_for(_UPDATING)
+        posterior = self.models.updated(state.posterior, policy, feedback, key, self.power)
         return state._replace(posterior=posterior, round=state.round + 1)
 
     def round_bytes(self, context: None) -> int:

@@ -171,3 +171,8 @@ def _sides(means: Float[Array, " *shape"], both: bool) -> list[Float[Array, " *s
 
 def _roots(chances: list[Float[Array, " *shape"]], wanted: bool) -> list[Float[Array, " *shape"]]:
     return [root(chance) for chance in chances] if wanted else chances
+
+
+def arm_means(models: ModelClass) -> tuple[Float[Array, "models policies"]]:
+    """Returns the `predictions` of a bandit's free model."""
+    return (models.policy_values(),)

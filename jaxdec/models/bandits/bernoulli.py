@@ -15,7 +15,7 @@ from jaxdec.core.arithmetic import as_float, dot
 from jaxdec.core.labels import Labels
 from jaxdec.core.struct import SHARED
 from jaxdec.core.types import Tensor
-from jaxdec.models.bandits.base import Bandit, Moments, clipped, is_mean
+from jaxdec.models.bandits.base import Bandit, Moments, arm_means, clipped, is_mean
 from jaxdec.models.base import ModelClass, reward_events
 from jaxdec.models.coverage import as_sample
 from jaxdec.models.distances import bernoulli_log_likelihood
@@ -49,7 +49,7 @@ class BernoulliRewards(Bandit):
 
     @depends_on("log_likelihood")
     def free_model(self) -> FreeModel:
-        return FreeModel((Bernoulli(self.shape[1]),), reward_events)
+        return FreeModel((Bernoulli(self.shape[1]),), reward_events, arm_means)
 
     def observation_laws(self) -> Float[np.ndarray, "models policies observations"]:
         return with_bernoulli(np.ones(1), self.values[..., None])

@@ -18,7 +18,7 @@ from jaxdec.core.arithmetic import as_float
 from jaxdec.core.labels import Labels
 from jaxdec.core.struct import SHARED
 from jaxdec.core.types import Tensor
-from jaxdec.models.bandits.base import Bandit
+from jaxdec.models.bandits.base import Bandit, arm_means
 from jaxdec.models.base import ModelClass, reward_events
 from jaxdec.models.distances import hellinger_terms
 from jaxdec.models.facts import depends_on
@@ -59,7 +59,7 @@ class GaussianRewards(Bandit):
 
     @depends_on("log_likelihood")
     def free_model(self) -> FreeModel:
-        return FreeModel((Normal(self.shape[1], self._sigma),), reward_events)
+        return FreeModel((Normal(self.shape[1], self._sigma),), reward_events, arm_means)
 
     @depends_on("log_likelihood", "mean_rewards", "hellinger_divergence", "observation_laws")
     def kl_from_blend(

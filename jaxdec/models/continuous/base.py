@@ -1,6 +1,5 @@
 """What every continuous class offers: draws from its prior, and from its posterior."""
 
-import math
 from abc import ABC, abstractmethod
 from dataclasses import field
 from operator import itemgetter
@@ -16,20 +15,18 @@ from numpy.typing import ArrayLike
 from jaxdec.core import checks
 from jaxdec.core.labels import checked_names, in_order
 from jaxdec.core.resources import double_precision
-from jaxdec.core.struct import LABEL, Struct, select
+from jaxdec.core.struct import LABEL, Struct
 from jaxdec.core.types import Tensor
 from jaxdec.models.base import ModelClass
 from jaxdec.models.coverage import as_sample
+from jaxdec.models.hedges import Hedge
 from jaxdec.models.mdps.tabular import TabularMDP
 from jaxdec.models.misfit.base import MisfitTest
+from jaxdec.models.plausible.base import Certifier
 from jaxdec.models.records import Feedback
 
 Posterior = TypeVar("Posterior")
 
-# The weight that a hedge gives its flat prior before any data.
-_FLAT_WEIGHT = 0.1
-# A flat prior that is made by widening has so many times the variance of the class's own.
-WIDENING = 10
 # The range of a Beta or Dirichlet prior's counts.
 MIN_COUNT = 1e-6
 MAX_COUNT = 1e12
@@ -75,25 +72,6 @@ class MDPSpace(NamedTuple):
     reference: object
     is_whole: bool
     excess: float = 0.0
-
-
-class Hedge(Struct, ABC, Generic[Posterior]):
-    """Insurance against a wrong prior: a second, flat prior that keeps a tenth of the weight.
-
-    A truth in the prior's tail is almost never drawn, and so almost never tested. The posterior
-    under the flat prior follows from the usual one, so a hedge keeps no state. The data decide how
-    much weight it retains, through the ratio of the two priors' marginal likelihoods.
-    """
-
-    @abstractmethod
-    def under_flat_prior(self, posterior: Posterior) -> tuple[Posterior, Float[Array, ""]]:
-        """Returns the same data's posterior under the flat prior, and its log Bayes factor."""
-
-    def drawn(self, posterior: Posterior, key: Key[Array, ""]) -> Posterior:
-        """Returns one of the two posteriors, each with the chance that its prior now has."""
-        flat, log_factor = self.under_flat_prior(posterior)
-        chance = jax.nn.sigmoid(log_factor + math.log(_FLAT_WEIGHT / (1 - _FLAT_WEIGHT)))
-        return select(jax.random.uniform(key, dtype=chance.dtype) < chance, flat, posterior)
 
 
 class Contenders(NamedTuple):
@@ -142,9 +120,14 @@ class ContinuousClass(Struct, ABC, Generic[Posterior]):
 
     @abstractmethod
     def updated(
-        self, posterior: Posterior, policy: Int[Array, ""], feedback: Feedback, key: Key[Array, ""]
+        self,
+        posterior: Posterior,
+        policy: Int[Array, ""],
+        feedback: Feedback,
+        key: Key[Array, ""],
+        power: float = 1,
     ) -> Posterior:
-        """The posterior after one more round."""
+        """The posterior after one more round, whose likelihood is raised to `power`."""
 
     @abstractmethod
     def drawn(self, posterior: Posterior, key: Key[Array, ""], count: int) -> ModelClass:
@@ -242,6 +225,10 @@ class ContinuousClass(Struct, ABC, Generic[Posterior]):
 
     def misfit_test(self) -> MisfitTest | None:
         """The test of the whole class against the data, or None if it has none."""
+        return None
+
+    def certifier(self) -> Certifier | None:
+        """What bounds a run's regret over the whole class, if anything can. It runs outside JAX."""
         return None
 
     def draws(self, size: int, seed: int = 0) -> ModelClass:

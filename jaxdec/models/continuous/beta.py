@@ -20,9 +20,11 @@ from jaxdec.core.types import Tensor
 from jaxdec.models.bandits.bernoulli import BernoulliBandit
 from jaxdec.models.base import ModelClass
 from jaxdec.models.continuous.bandit import ContinuousBandit
-from jaxdec.models.continuous.base import MAX_COUNT, MIN_COUNT, ContinuousClass, Hedge, UnitBox
+from jaxdec.models.continuous.base import MAX_COUNT, MIN_COUNT, ContinuousClass, UnitBox
 from jaxdec.models.continuous.distributions import beta_upper_quantiles, log_gamma_draws
+from jaxdec.models.hedges import Hedge
 from jaxdec.models.misfit.conjugate import BetaTest
+from jaxdec.models.plausible.conjugate import BetaCertifier
 from jaxdec.models.records import Feedback
 
 
@@ -59,8 +61,9 @@ class BetaBernoulli(ContinuousBandit[BetaPosterior]):
         policy: Int[Array, ""],
         feedback: Feedback,
         key: Key[Array, ""],
+        power: float = 1,
     ) -> BetaPosterior:
-        played = jnp.arange(len(self.alpha)) == policy
+        played = jnp.where(jnp.arange(len(self.alpha)) == policy, power, 0)
         alpha, beta = posterior
         return BetaPosterior(
             alpha + played * feedback.reward, beta + played * (1 - feedback.reward)
@@ -104,6 +107,9 @@ class BetaBernoulli(ContinuousBandit[BetaPosterior]):
 
     def misfit_test(self) -> BetaTest:
         return BetaTest(self._free_model(), np.column_stack([self.alpha, self.beta]))
+
+    def certifier(self) -> BetaCertifier:
+        return BetaCertifier(np.asarray(self.alpha), np.asarray(self.beta))
 
     def mean_parameters(self, posterior: BetaPosterior) -> Float[Array, " arms"]:
         return self.expected_means(posterior)

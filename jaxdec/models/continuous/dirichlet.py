@@ -50,6 +50,7 @@ class DirichletMDP(ContinuousClass[DirichletPosterior]):
         policy: Int[Array, ""],
         feedback: Feedback,
         key: Key[Array, ""],
+        power: float = 1,
     ) -> DirichletPosterior:
         counts, (states, actions) = posterior.counts, feedback.observation
         size = len(counts)
@@ -58,7 +59,7 @@ class DirichletMDP(ContinuousClass[DirichletPosterior]):
         moves = moves.reshape(counts.shape).astype(counts.dtype)
         forbidden = ((moves > 0) & (counts == 0)).any()
         forbidden |= as_float(self.prior_mean.initial)[0, states[0]] == 0
-        return DirichletPosterior(counts + moves, posterior.ruled_out | forbidden)
+        return DirichletPosterior(counts + power * moves, posterior.ruled_out | forbidden)
 
     def drawn(self, posterior: DirichletPosterior, key: Key[Array, ""], count: int) -> ModelClass:
         return self._planned(_drawn_transitions(posterior.counts, key, count))

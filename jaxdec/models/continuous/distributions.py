@@ -109,14 +109,15 @@ def _proposals(
 ) -> tuple[Float[Array, "count cells"], Bool[Array, "count cells"]]:
     least = jnp.finfo(shapes.dtype).eps
     uniforms = jax.random.uniform(key, (2, count, len(shapes)), shapes.dtype, least - 1, 1)
-    normals = 2**0.5 * jax.lax.erf_inv(uniforms[0])
+    # Without the barriers, the compiler computes these again for each of their uses.
+    normals = jax.lax.optimization_barrier(2**0.5 * jax.lax.erf_inv(uniforms[0]))
     scale = shapes - 1 / 3
     step = normals / jnp.sqrt(9 * scale)
-    log_cubes = 3 * jnp.log(jnp.maximum(1 + step, least))
+    log_cubes = jax.lax.optimization_barrier(3 * jnp.log(jnp.maximum(1 + step, least)))
     log_ratio = normals**2 / 2 + scale * (log_cubes - step * (3 + step * (3 + step)))
     # Written so that NaN is accepted, and cannot keep the loop going.
     rejected = (step <= -1) | (jnp.log((1 + uniforms[1]) / 2) > log_ratio)
-    return jnp.log(scale) + log_cubes, ~rejected
+    return jax.lax.optimization_barrier((jnp.log(scale) + log_cubes, ~rejected))
 
 
 class _Search(NamedTuple):

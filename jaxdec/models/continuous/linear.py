@@ -20,9 +20,11 @@ from jaxdec.core.types import Tensor
 from jaxdec.models.bandits.gaussian import UnboundedGaussian
 from jaxdec.models.base import ModelClass
 from jaxdec.models.continuous.bandit import ContinuousBandit
-from jaxdec.models.continuous.base import WIDENING, ContinuousClass, Hedge, Span
+from jaxdec.models.continuous.base import ContinuousClass, Span
 from jaxdec.models.continuous.distributions import LARGEST_SCALE, MIN_SIGMA, NormalPosterior
+from jaxdec.models.hedges import WIDENING, Hedge
 from jaxdec.models.misfit.conjugate import LinearTest
+from jaxdec.models.plausible.conjugate import LinearCertifier
 from jaxdec.models.records import Feedback
 
 # A covariance may be this far from symmetric or semi-definite, once scaled to a unit diagonal.
@@ -76,8 +78,10 @@ class LinearGaussian(ContinuousBandit[NormalPosterior]):
         policy: Int[Array, ""],
         feedback: Feedback,
         key: Key[Array, ""],
+        power: float = 1,
     ) -> NormalPosterior:
-        return posterior.after(as_float(self.features)[policy], feedback.reward, self.sigma)
+        sigma = self.sigma / power**0.5
+        return posterior.after(as_float(self.features)[policy], feedback.reward, sigma)
 
     def with_means(self, means: Float[Tensor, "models arms"]) -> ModelClass:
         return UnboundedGaussian(means, self.sigma)
@@ -127,6 +131,10 @@ class LinearGaussian(ContinuousBandit[NormalPosterior]):
         return LinearTest(
             self._free_model(), self.features, self.sigma, self.prior(jax.random.key(0))
         )
+
+    def certifier(self) -> LinearCertifier:
+        features, mean, root = map(np.asarray, (self.features, self.mean, self.root))
+        return LinearCertifier(features, mean, root, float(self.sigma))
 
     def mean_parameters(self, posterior: NormalPosterior) -> Float[Array, " d"]:
         return posterior.mean

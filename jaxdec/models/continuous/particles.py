@@ -27,8 +27,8 @@ from jaxdec.models.bandits.bernoulli import BernoulliBandit
 from jaxdec.models.bandits.gaussian import UnboundedGaussian
 from jaxdec.models.base import ModelClass
 from jaxdec.models.continuous.bandit import ContinuousBandit
-from jaxdec.models.continuous.base import WIDENING, Hedge
 from jaxdec.models.continuous.distributions import upper_quantiles
+from jaxdec.models.hedges import WIDENING, Hedge
 from jaxdec.models.misfit.likeliest import Likelihood
 from jaxdec.models.records import Feedback
 
@@ -120,7 +120,12 @@ class ParticleFilter(ContinuousBandit[Particles]):
         return self._means(self._from_prior(key, 1)[0])
 
     def updated(
-        self, posterior: Particles, policy: Int[Array, ""], feedback: Feedback, key: Key[Array, ""]
+        self,
+        posterior: Particles,
+        policy: Int[Array, ""],
+        feedback: Feedback,
+        key: Key[Array, ""],
+        power: float = 1,
     ) -> Particles:
         """Reweight the particles, and resample and move them if too few remain effective.
 
@@ -140,7 +145,8 @@ class ParticleFilter(ContinuousBandit[Particles]):
             cloud = cloud._replace(log_weights=log_weights, tally=cloud.tally.plus(seen, share))
             return self._refreshed(cloud, jax.random.fold_in(key, part)), left - share, part + 1
 
-        start = posterior._replace(age=posterior.age + 1), jnp.ones_like(played[0]), jnp.int32(0)
+        whole = jnp.full_like(played[0], power)
+        start = posterior._replace(age=posterior.age + 1), whole, jnp.int32(0)
         return jax.lax.while_loop(lambda state: state[1] > 0, take_part, start)[0]
 
     def with_means(self, means: Float[Tensor, "models arms"]) -> ModelClass:

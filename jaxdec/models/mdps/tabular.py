@@ -176,7 +176,8 @@ class TabularMDP(Episodic, Dynamics):
 
     @depends_on("log_likelihood", "observation_log_likelihood")
     def free_model(self) -> FreeModel:
-        return FreeModel((move_law(self), *step_reward_laws(self)), episode_events)
+        predictions = _predictions if self.facts().has_standard_divergences else None
+        return FreeModel((move_law(self), *step_reward_laws(self)), episode_events, predictions)
 
     def draw_noise(self, key: PRNGKeyArray) -> Float[Array, "steps 3"]:
         return jax.random.uniform(key, (self.horizon, 3))
@@ -309,6 +310,15 @@ def episode_events(
     """Returns an episode's moves, and its rewards if it has any."""
     trajectory, rewards = feedback
     return move_events(models, trajectory), *step_reward_events(models, trajectory, rewards)
+
+
+def _predictions(models: TabularMDP) -> tuple[Array, ...]:
+    """Returns each model's chances in the cells of `move_law`, and its mean rewards if any."""
+    (transitions, initial, _), size = models.dynamics(), len(models)
+    rows = jnp.hstack([initial[:, None], transitions.reshape(size, -1, initial.shape[1])])
+    # With one step there are no moves, and their cells stay empty.
+    moves = jnp.pad(rows, ((0, 0), (0, move_law(models).cells - rows.shape[1]), (0, 0)))
+    return (moves,) if models.rewards is None else (moves, reward_table(models).reshape(size, -1))
 
 
 def trajectory_hellinger(

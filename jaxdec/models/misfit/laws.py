@@ -77,6 +77,14 @@ class Law(Struct, ABC):
         """Returns what each outcome adds to its cell's tally, by default 1 and the outcome."""
         return jnp.stack([jnp.ones(len(outcomes)), as_float(outcomes)], axis=-1)
 
+    def counts(self, outcomes: Shaped[Array, " events"]) -> Float[Array, "events width"]:
+        """Returns statistics of each outcome in which its log-likelihood is linear."""
+        return self.statistics(outcomes)
+
+    @abstractmethod
+    def log_factors(self, predictions: Array) -> Float[Array, "models cells width"]:
+        """Returns what multiplies the `counts` in each model's log-likelihood."""
+
     @abstractmethod
     def log_likelihoods(self, events: Events) -> Float[Array, "models events"]:
         """Returns each model's log-likelihood of each event."""
@@ -108,6 +116,12 @@ class Bernoulli(Law):
     distortions: ClassVar[np.ndarray] = np.array(
         [[1, 0.25], [1, -0.25], [1, 1], [1, -1], [0, 0], [0.5, 0], [1.5, 0]]
     )
+
+    def counts(self, outcomes: Shaped[Array, " events"]) -> Float[Array, "events 2"]:
+        return jnp.stack([as_float(outcomes), 1 - as_float(outcomes)], axis=-1)
+
+    def log_factors(self, predictions: Float[Array, "models cells"]) -> Array:
+        return jnp.stack([jnp.log(predictions), jnp.log1p(-predictions)], axis=-1)
 
     def log_likelihoods(self, events: Events) -> Float[Array, "models events"]:
         return bernoulli_log_likelihood(events.predictions, as_float(events.outcomes))
@@ -142,6 +156,9 @@ class Categorical(Law):
     def statistics(self, outcomes: Shaped[Array, " events"]) -> Float[Array, "events width"]:
         return jax.nn.one_hot(outcomes, self.outcomes, dtype=float)
 
+    def log_factors(self, predictions: Float[Array, "models cells outcomes"]) -> Array:
+        return jnp.log(predictions)
+
     def log_likelihoods(self, events: Events) -> Float[Array, "models events"]:
         return jnp.log(events.predictions if events.ceilings is None else events.ceilings)
 
@@ -174,6 +191,9 @@ class Normal(Law):
         [[0.25, 1], [-0.25, 1], [1, 1], [-1, 1], [0, 1.5], [0, 4], [0, 100]]
     )
 
+    def log_factors(self, predictions: Float[Array, "models cells"]) -> Array:
+        return jnp.stack([-(predictions**2) / 2, predictions], axis=-1) / self.sigma**2
+
     def log_likelihoods(self, events: Events) -> Float[Array, "models events"]:
         return norm.logpdf(events.outcomes, events.predictions, self.sigma)
 
@@ -203,10 +223,13 @@ class FreeModel(Struct):
             when a reward is paid for reaching a state.
         read: Takes the class, a policy's number and the round's feedback, and returns the `Events`
             of each law. It must be the same function in every call, or runs would compile again.
+        predictions: Takes the class, and returns for each law every model's mean, or its chances of
+            the outcomes, in every cell. With it, regret certificates need only count the events.
     """
 
     laws: tuple[Law, ...]
     read: Callable[..., tuple[Events, ...]] = field(metadata=STATIC)
+    predictions: Callable[..., tuple[Array, ...]] | None = field(default=None, metadata=STATIC)
 
 
 class Forecaster(NamedTuple):

@@ -1,0 +1,1 @@
+"""The models that the data leave plausible, and the most that a run has lost in any of them."""
