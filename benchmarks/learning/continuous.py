@@ -23,7 +23,7 @@ def ten_arms() -> Workload:
     sharp = Known(jd.models.beta_bernoulli(20 * centres, 20 - 20 * centres))
     one_ahead = [low + gap * np.eye(10)[3] for low in (0.1, 0.5) for gap in (0.05, 0.1, 0.2, 0.3)]
     truths = [*one_ahead, *np.random.default_rng(0).random((16, 10))]
-    return Workload("Ten arms", [priors.ten_arms()], [sharp], truths, 1000, few=200)
+    return Workload("Ten arms", [priors.ten_arms()], [sharp], truths, 8, 1000, few=200)
 
 
 def thirty_arms(feature_sets: int = FEATURE_SETS) -> Workload:
@@ -33,13 +33,13 @@ def thirty_arms(feature_sets: int = FEATURE_SETS) -> Workload:
         Known(jd.models.linear_gaussian(priors.thirty_features(seed), mean, np.eye(5), 1))
         for seed, mean in enumerate(thetas[:feature_sets])
     ]
-    return Workload("Thirty arms", classes, sharp, list(thetas[feature_sets:]), 250, few=400)
+    return Workload("Thirty arms", classes, sharp, list(thetas[feature_sets:]), 16, 250, few=400)
 
 
 def revealing_arms() -> Workload:
     sharp = Known(priors.revealing_arms(mean=1, variance=0.25))
     truths = list(np.random.default_rng(0).normal(size=(16, 5)))
-    return Workload("Revealing arms", [priors.revealing_arms()], [sharp], truths, 1000, few=64)
+    return Workload("Revealing arms", [priors.revealing_arms()], [sharp], truths, 6, 1000, few=64)
 
 
 def ten_arms_table() -> Table:

@@ -1,5 +1,6 @@
 """A learner's regret from four sides: its mean, its tail, its worst truth and a wrong prior."""
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,8 +11,8 @@ from benchmarks.learning.intervals import interval, paired_ratio
 from benchmarks.tables import Cell, Table, certified, number
 
 BASELINE = "InformationDirectedSampling()"
-# The screening keeps so many truths, and plays each again on so many seeds.
-FINALISTS, FINAL_SEEDS = 4, 16
+# Each stage of the screening keeps one truth in so many, and gives those so many times the seeds.
+_THINNING, _GROWTH = 8, 3
 _FRESH = 10**6  # each stage of the screening takes its seeds from another multiple of this
 
 
@@ -28,6 +29,7 @@ class Workload(NamedTuple):
     Attributes:
         sharp: For each class, a sharp prior that the usual truths do not follow.
         truths: Those of the first class among which the worst is sought.
+        screening: How many seeds each of them gets at first.
         few: How many seeds everything gets, but the main learners' means.
     """
 
@@ -35,6 +37,7 @@ class Workload(NamedTuple):
     classes: Sequence[jd.models.ModelClass | jd.models.ContinuousClass]
     sharp: Sequence[Known]
     truths: Sequence
+    screening: int
     rounds: int
     few: int = 256
 
@@ -64,10 +67,13 @@ class Workload(NamedTuple):
             numbers = stage * _FRESH + np.arange(seeds)
             return self.play(learner, Known(self.classes[0]), truth, numbers).regret[:, -1]
 
-        each = max(self.few // len(self.truths), 2)
-        ranked = sorted(self.truths, key=lambda truth: -regrets(1, truth, each).mean())
-        worst = max(ranked[:FINALISTS], key=lambda truth: regrets(2, truth, FINAL_SEEDS).mean())
-        return _mean(regrets(3, worst, self.few // 2))
+        totals, left = np.zeros(len(self.truths)), np.arange(len(self.truths))
+        for stage in itertools.count(1):
+            if len(left) == 1:
+                return _mean(regrets(stage, self.truths[left[0]], self.few))
+            seeds = self.screening * _GROWTH ** (stage - 1)
+            totals[left] += [regrets(stage, self.truths[each], seeds).sum() for each in left]
+            left = left[np.argsort(-totals[left])[: -(-len(left) // _THINNING)]]
 
 
 def profile_table(

@@ -25,12 +25,14 @@ def workload(name: str) -> Workload:
     models = jd.models.revealing_bandit() if name == "revealing" else WORKLOADS[name]()
     weights = np.exp(4 * np.random.default_rng(0).normal(size=len(models)))
     sharp = Known(models, weights / weights.sum())
-    return Workload(name, [models], [sharp], range(len(models)), ROUNDS)
+    # The revealing bandit's models differ only in the arms' order.
+    truths = range(0, len(models), 21 if name == "revealing" else 1)
+    return Workload(name, [models], [sharp], truths, 8 if name == "random" else 24, ROUNDS)
 
 
 def report(quick: bool) -> list[Table]:
     if quick:
-        tiny = workload("small")._replace(truths=range(2), rounds=5, few=4)
+        tiny = workload("small")._replace(truths=range(2), screening=2, rounds=5, few=4)
         few = {name: (learner, 4) for name, (learner, _) in LEARNERS.items()}
         return [profile_table(tiny, few), hedge_table([tiny])]
     workloads = [workload(name) for name in ("small", "random", "revealing")]

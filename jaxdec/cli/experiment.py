@@ -70,11 +70,11 @@ def demo(options: Demo) -> None:
     plot, models = plot_path(options.plot), jd.models.revealing_bandit(6)
     print(
         "Each of 64 models has its own best arm. Six more arms pay nothing, but each hints at one\n"
-        "bit of the model's number. Thompson sampling never plays them; E2D does.\n",
+        "bit of the model's number. Thompson sampling never plays them; TiltedE2D does.\n",
         flush=True,
     )
     learners = {
-        "AnytimeE2D": jd.learners.AnytimeE2D(),
+        "TiltedE2D": jd.learners.TiltedE2D(),
         "Thompson sampling": jd.learners.ThompsonSampling(),
     }
     results = {
@@ -82,6 +82,10 @@ def demo(options: Demo) -> None:
         for name, learner in learners.items()
     }
     print_tables({None: results})
+    print(
+        "\nUse TiltedE2D on a finite class or a prior over bandits, AnytimeE2D on a prior over\n"
+        "MDPs, and SquareCB on a stream of contexts."
+    )
     save_plot({None: results}, plot, "regret")
 
 

@@ -245,6 +245,8 @@ LEARNERS = {
     "BayesUCB": Sample(bandit, L.BayesUCB(), since=3),
     "KLUCB": Sample(bandit, L.KLUCB(), since=3),
     "LinUCB": Sample(continuous.linear, L.LinUCB(), None, since=3),
+    "TiltedE2D": Sample(bandit, L.TiltedE2D(), since=4),
+    "TiltedE2D-continuous": Sample(continuous.beta, L.TiltedE2D(), None, since=4),
     "own_learner": Sample(bandit, own_parts.Greedy(noise=0.5)),
     "own_subclass": Sample(bandit, own_parts.WideUCB(0.5)),
     "ModelEstimation": Sample(bandit, L.ThompsonSampling(goal=goals.ModelEstimation())),

@@ -21,9 +21,11 @@ from tests.samples.record import finish_live_round, play_round, posterior_of, un
 FORMATS = [2, 3, 4]
 # Format 4 changed how code and revisions are known, so it has samples of those.
 IN_FORMAT_4 = ["own_learner", "E2D-own_parts", "nonlinear_control", "function_stream", "AnytimeE2D"]
+IN_FORMAT_4 += ["AnytimeE2D-continuous", *(name for name in SAMPLES if SAMPLES[name].since == 4)]
 # Earlier formats hold these from before a mend to their rule.
-MENDED = ["AnytimeE2D", "function_stream"]
+MENDED = ["AnytimeE2D", "AnytimeE2D-continuous", "function_stream"]
 PLAYED = ["E2D", "own_learner", "drawn", "Switching", "beta_bernoulli", "classification-late"]
+PLAYED += ["TiltedE2D"]
 PLAYED = list(SAMPLES) if os.environ.get("JAXDEC_ALL_SAMPLES") else PLAYED
 
 
@@ -157,6 +159,11 @@ def test_a_checkpoint_resumes_and_takes_more_seeds(archive, name, tmp_path):
     np.testing.assert_array_equal(
         run(SAMPLES[name], archive.models(name), 3, out).regret, runs.regret
     )
+    if SAMPLES[name].since == 4:
+        assert (runs.regret[:, -1] <= runs.regret_certificate(1e-6)).all()
+    else:
+        with pytest.raises(ValueError, match="no regret certificate"):
+            runs.regret_certificate()
 
 
 @pytest.mark.slow
@@ -165,10 +172,17 @@ def test_an_agent_goes_on_as_it_did(archive, name):
     path, expected = archive.root / name / "agent.npz", archive.expected(name, "agent.")
     agent = jd.Agent.load(path, SAMPLES[name].learner, archive.models(name))
     assert agent.round == SAVED_ROUNDS
+    if SAMPLES[name].since == 4:
+        assert agent.regret_certificate() > 0
+    elif archive.version < 4:
+        with pytest.raises(ValueError, match="no regret certificate"):
+            agent.regret_certificate()
     np.testing.assert_array_equal(agent.output, expected["output"])
     seen = {"posterior": posterior_of(agent), "p": agent.decision.p, "policy": play_round(agent)}
     seen |= {"next_posterior": posterior_of(agent), "next_p": agent.decision.p}
-    for field in expected.keys() - {"output"}:
+    # After a mend, it has what it learned, and decides by the new rule.
+    is_mended = name == "AnytimeE2D-continuous" and archive.version < 4
+    for field in {"posterior"} if is_mended else expected.keys() - {"output"}:
         tolerance = 1e-12 if field == "posterior" else 1e-5
         np.testing.assert_allclose(seen[field], expected[field], atol=tolerance, err_msg=field)
 
