@@ -1,6 +1,5 @@
 """A learner's regret from four sides: its mean, its tail, its worst truth and a wrong prior."""
 
-import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -67,13 +66,12 @@ class Workload(NamedTuple):
             numbers = stage * _FRESH + np.arange(seeds)
             return self.play(learner, Known(self.classes[0]), truth, numbers).regret[:, -1]
 
-        totals, left = np.zeros(len(self.truths)), np.arange(len(self.truths))
-        for stage in itertools.count(1):
-            if len(left) == 1:
-                return _mean(regrets(stage, self.truths[left[0]], self.few))
+        totals, left, stage = np.zeros(len(self.truths)), np.arange(len(self.truths)), 1
+        while len(left) > 1:
             seeds = self.screening * _GROWTH ** (stage - 1)
             totals[left] += [regrets(stage, self.truths[each], seeds).sum() for each in left]
-            left = left[np.argsort(-totals[left])[: -(-len(left) // _THINNING)]]
+            left, stage = left[np.argsort(-totals[left])[: -(-len(left) // _THINNING)]], stage + 1
+        return _mean(regrets(stage, self.truths[left[0]], self.few))
 
 
 def profile_table(

@@ -304,6 +304,12 @@ class Agent:
             >>> round(agent.regret_certificate(0.05), 6)
             2.0
         """
+        if self._problem.stream is None and not self._problem.can_hold_a_real_truth():
+            raise ValueError(
+                "There is no regret certificate: it needs one fixed truth among the listed models, "
+                "and their exact values. A sample, an MDP cover, a hybrid class and a Monte Carlo "
+                "class promise no such thing. Use beta_bernoulli, linear_gaussian or a plain list."
+            )
         if (rejected_at := self.misfit_at or 0) > 0:
             raise ValueError(
                 "There is no regret certificate: it needs a truth in the class, which the data "

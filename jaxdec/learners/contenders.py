@@ -33,6 +33,7 @@ from jaxdec.objectives.model_free.infosets import best_policies
 # in any order. On a CPU the scatter is quicker.
 _MAX_CONTENDERS_IN_A_PRODUCT = 128
 _BYTES_FOR_AN_ENTRY = 64
+_SHARE_BETWEEN_MODELS = 0.1
 
 _Vector = Float[Array, " policies"]
 
@@ -52,7 +53,7 @@ class Arms(ContenderTables):
     Attributes:
         optima: The number of each model's contender, unless the class is large.
         is_normal: If so, the gain is the contenders' variance over twice that of the noise. That is
-            at least twice their squared Hellinger distance, and close to it when they are close.
+            at least their mean squared Hellinger distance, and close to it when they are close.
     """
 
     optima: Int[Tensor, " models"] | None
@@ -91,22 +92,33 @@ class Arms(ContenderTables):
 
 
 class _Listed(ContenderTables):
-    """A class that lists the law of all that a round shows."""
+    """A class that lists the law of all that a round shows.
+
+    Attributes:
+        shows_rewards: If not, averaging can make contenders look alike whose models do not, and
+            nothing would seem worth trying. A share of the distance between models is then a floor.
+    """
 
     optima: Int[Tensor, " models"]
     laws: Float[Tensor, "models policies observations"]
+    shows_rewards: bool = field(metadata=STATIC)
 
     def regrets_and_gains(self, weights: Float[Array, " models"]) -> tuple[_Vector, _Vector]:
         size, policies, _ = self.laws.shape
         flat = as_float(self.laws).reshape(size, -1)
         masses, sums = _sums(self.optima, min(size, policies), weights, flat)
         variances = _variance(masses, jnp.sqrt(sums / jnp.where(masses > 0, masses, 1)))
-        regrets = weighted_sum(weights, _gaps(as_float(self.policy_values())))
-        return regrets, 2 * variances.reshape(policies, -1).sum(axis=1)
+        gains = 2 * variances.reshape(policies, -1).sum(axis=1)
+        if not self.shows_rewards:
+            apart = 2 * _variance(weights[:, None], jnp.sqrt(flat)).reshape(policies, -1).sum(
+                axis=1
+            )
+            gains = jnp.maximum(gains, _SHARE_BETWEEN_MODELS * apart)
+        return weighted_sum(weights, _gaps(as_float(self.policy_values()))), gains
 
     def round_bytes(self) -> int:
         size, policies, observations = self.laws.shape
-        return _BYTES_FOR_AN_ENTRY * min(size, policies) * policies * observations
+        return (16 * size + _BYTES_FOR_AN_ENTRY * min(size, policies)) * policies * observations
 
 
 class _Paired(ContenderTables):
@@ -134,7 +146,8 @@ def contender_tables(models: ModelClass) -> ContenderTables:
     except UnlistedError:
         return _Paired(prepared, jnp.asarray(values), _pairs(prepared))
     optima = np.unique(best_policies(values), return_inverse=True)[1]
-    return _Listed(prepared, jnp.asarray(values), optima, laws)
+    shows_rewards = math.isfinite(models.facts().shown_reward_range)
+    return _Listed(prepared, jnp.asarray(values), optima, laws, shows_rewards)
 
 
 def has_arms(models: ModelClass) -> bool:

@@ -29,6 +29,7 @@ from jaxdec.learners.rule import Rule, reads_only
 from jaxdec.models.base import ModelClass
 from jaxdec.models.chunks import is_large
 from jaxdec.models.continuous.base import ContinuousClass
+from jaxdec.models.facts import overrides
 from jaxdec.models.hedges import hedged_weights
 from jaxdec.models.records import Feedback
 from jaxdec.models.streams.base import Stream
@@ -42,6 +43,8 @@ _HEAD_START = 400
 # A round's information ratio is at most so many times the least.
 _SLACK = 1.5
 _DRAWS = 128
+# The methods of which the theorem speaks.
+_THE_RULE = ("prepare", "tabulate", "init", "first_memory", "decide", "act", "update", "belief")
 
 
 class _Past(NamedTuple):
@@ -168,6 +171,8 @@ class TiltedE2D(Rule, ValueLearner):
     def estimation_price(self, models: ModelClass) -> Float[np.ndarray, ""]:
         if obstacle := self._guarantee_obstacle(models):
             raise ValueError(f"TiltedE2D's theorem needs {obstacle}.")
+        if obstacle := models.guarantee_obstacle():
+            raise ValueError(obstacle)
         return np.asarray(1 / (1 - _POWER))
 
     def bound_terms(self, state: PyTree) -> BoundTerms | None:
@@ -179,9 +184,9 @@ class TiltedE2D(Rule, ValueLearner):
     def _guarantee_obstacle(self, models: ModelClass) -> str | None:
         if self._belief is not None:
             return "the exact weights of a finite class, and a continuous one has only draws"
-        if type(self).decide is not TiltedE2D.decide or type(self).act is not Rule.act:
+        if overrides(type(self), TiltedE2D, _THE_RULE):
             return f"its own decisions, which {type(self).__name__} overrides"
-        if self.goal.separate_output:
+        if self.goal.separate_output or not self.goal.scores_value_gaps():
             return "the goal Regret"
         if has_normal_rewards(models):
             return "Hellinger information, which its formula for normal rewards overstates"

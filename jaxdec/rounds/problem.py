@@ -15,8 +15,9 @@ from jaxdec.learners.base import Learner, Rounds
 from jaxdec.models.arguments import checked_class, checked_footprint, model_number, required_form
 from jaxdec.models.base import ModelClass
 from jaxdec.models.continuous.base import NO_PRIOR, ContinuousClass
-from jaxdec.models.coverage import ALL_POLICIES, coverage
+from jaxdec.models.coverage import ALL_POLICIES, coverage, is_sample
 from jaxdec.models.hedges import hedged_weights
+from jaxdec.models.mdps.hybrid import HybridMDP
 from jaxdec.models.mdps.tabular import TabularMDP
 from jaxdec.models.misfit.base import FiniteTest, MisfitTest
 from jaxdec.models.plausible.base import Certifier, NoCertifier, Tally
@@ -154,6 +155,12 @@ class Problem:
             return NoCertifier("it bounds gaps between values, and this regret is not one"), None
         return self._certifier(models)
 
+    def can_hold_a_real_truth(self) -> bool:
+        """Returns whether the class is meant to hold a real, fixed truth, with its exact values."""
+        models = self.listed
+        is_hybrid = models.structure().form(HybridMDP) is not None
+        return not (is_hybrid or is_sample(models) or models.guarantee_obstacle())
+
     def contains(self, truth: Outsider) -> bool:
         """Returns whether a truth that was given apart from the class is sure to lie in it."""
         return False
@@ -219,6 +226,9 @@ class ContinuousProblem(Problem):
 
     def misfit_test(self, prepared: ModelClass) -> MisfitTest | None:
         return self.given.misfit_test()
+
+    def can_hold_a_real_truth(self) -> bool:
+        return True
 
     def contains(self, truth: Outsider) -> bool:
         own = self.given.region()

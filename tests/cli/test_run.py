@@ -77,7 +77,7 @@ def test_a_mistake_is_named_before_anything_is_written(message, tmp_path):
 def test_the_demo_shows_e2d_ahead(tmp_path):
     lines = output_of("demo", "--plot", tmp_path / "demo.png").splitlines()
     e2d, thompson = (line for line in lines if "+-" in line)
-    assert "96,000 of 96,000" in e2d
+    assert e2d.startswith("TiltedE2D") and any("SquareCB on a stream" in line for line in lines)
     assert float(e2d.split()[1]) < float(thompson.split()[2])
     assert (tmp_path / "demo.png").stat().st_size > 10_000
 

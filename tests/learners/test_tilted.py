@@ -13,6 +13,7 @@ from jaxdec.learners import contenders
 from jaxdec.learners.mixtures import best_within_ratio
 from jaxdec.models import chunks
 from jaxdec.models.observations import UnlistedError
+from tests.samples import catalogue
 
 TiltedE2D = jd.learners.TiltedE2D
 MEANS = np.random.default_rng(0).uniform(0.1, 0.9, (6, 3))
@@ -85,9 +86,11 @@ def test_one_step_of_the_potential_meets_the_theorems_inequality(family):
         models, weights = family(rng), softmax(rng.normal(size=6) * rng.choice([0.1, 2, 8]))
         laws, values, tilt = models.observation_laws(), models.values, rng.uniform(0, 0.5) ** 2
         regrets, gains = tables_say(models, weights)
-        np.testing.assert_allclose(
-            (regrets, gains), by_definition(laws, values, weights), atol=1e-12
-        )
+        expected = np.array(by_definition(laws, values, weights))
+        if family is monitoring:
+            apart = by_definition(laws, values, weights, np.arange(6))[1]
+            expected[1] = np.maximum(expected[1], apart / 10)
+        np.testing.assert_allclose((regrets, gains), expected, atol=1e-12)
         gaps = values.max(axis=1, keepdims=True) - values
         factors = np.einsum("m,mk,mko->ko", weights, np.exp(tilt * gaps), laws**0.9)
         # By Hoelder's inequality, this is the mean under the worst of all laws of the observation.
@@ -243,6 +246,25 @@ def test_it_does_not_stick_on_a_tempting_arm(models, truth, gap):
     assert runs.regret[:, -1].mean() < 20
 
 
+@pytest.mark.slow
+def test_it_learns_where_averaging_cancels_the_signal():
+    """The third action shows a coin, whose bias in the first two models averages to the third's."""
+    laws = [np.kron(side, [q, 1 - q]) for side, q in (([1, 0], 0.1), ([1, 0], 0.9), ([0, 1], 0.5))]
+    rewards, feedback = [[1, 1, 0, 0], [0, 0, 1, 1], [0] * 4], [[0] * 4, [0] * 4, [0, 1, 0, 1]]
+    runs = jd.run(TiltedE2D(), jd.models.partial_monitoring(laws, rewards, feedback), 2, 2000, 16)
+    assert runs.regret[:, -1].mean() < 100 and (runs.regret <= runs.regret_bound()).all()
+
+
+class Deaf(TiltedE2D):
+    def update(self, context, state, policy, feedback):
+        return state
+
+
+class Magnified(jd.goals.Regret):
+    def losses(self, models, truths):
+        return 1e4 * super().losses(models, truths)
+
+
 class Overriding(TiltedE2D):
     def decide(self, view):
         return super().decide(view).replace(p=jnp.eye(3)[0])
@@ -255,6 +277,9 @@ class Overriding(TiltedE2D):
         (TiltedE2D(), jd.models.gaussian_bandit(MEANS, 0.5), {}, "normal rewards"),
         (TiltedE2D(), jd.models.beta_bernoulli([1, 1], [1, 1]), {}, "only draws"),
         (TiltedE2D(goal=jd.goals.PAC()), None, {}, "goal Regret"),
+        (Deaf(), None, {}, "Deaf overrides"),
+        (TiltedE2D(goal=Magnified()), None, {}, "goal Regret"),
+        (TiltedE2D(), catalogue.tabular_cover(), {}, "On a cover"),
         (Overriding(), None, {}, "Overriding overrides"),
         (TiltedE2D(), None, {"floor": 0.01}, "floor"),
         (TiltedE2D(), None, {"truth": jd.models.bernoulli_bandit(MEANS[:1])}, "in the class"),

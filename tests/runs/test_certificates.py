@@ -10,6 +10,7 @@ from scipy.special import betaln, logsumexp, softmax, xlogy
 
 import jaxdec as jd
 from jaxdec.models.plausible import base, finite
+from tests.samples import catalogue
 
 L = jd.learners
 MEANS = np.random.default_rng(0).uniform(0.1, 0.9, (6, 3))
@@ -42,7 +43,7 @@ def test_a_runs_certificate_is_the_largest_plausible_regret(means, monkeypatch):
             by_brute_force(means, coin_fits(means, arms, rewards), p.sum(axis=0), delta, prior)
             for arms, rewards, p in zip(runs.played, runs.reward, runs.p, strict=True)
         ]
-        np.testing.assert_allclose(runs.regret_certificate(delta), expected, rtol=1e-12)
+        np.testing.assert_allclose(runs.regret_certificate(delta), expected, 1e-12, 1e-12)
     assert (runs.regret[:, -1] <= runs.regret_certificate(1e-6)).all()
 
 
@@ -166,6 +167,39 @@ def test_on_a_linear_bandit_it_is_infinite_until_the_pulled_arms_span():
     assert agent.regret_certificate() == np.inf
     agent.observe(reward=[1], policy=[2])
     assert 0 < agent.regret_certificate() < np.inf
+
+
+@pytest.mark.parametrize("speck", [1e-320, 1e-30, 0.1 + 0.2 - 0.3, 1e-12])
+def test_a_reward_within_rounding_of_an_end_changes_nothing(speck):
+    def certificate(first):
+        arms = jd.models.beta_bernoulli([1, 1], [1, 1])
+        return told(arms, [1] + [0] * 100, [first] + [1, 0] * 50).regret_certificate()
+
+    assert certificate(speck) == pytest.approx(certificate(0))
+    assert certificate(1 - speck) == pytest.approx(certificate(1))
+
+
+def test_a_later_change_to_the_users_array_does_not_reach_it():
+    means = MEANS.copy()
+    runs = jd.run(L.TiltedE2D(), jd.pure.BernoulliBandit(means), None, 60, 8, record=RECORD)
+    before = runs.regret_certificate()
+    means[:] = 0.5
+    np.testing.assert_array_equal(runs.regret_certificate(), before)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "models",
+    [
+        lambda: jd.models.beta_bernoulli([1, 1], [1, 1]).draws(5),
+        catalogue.tabular_cover,
+        catalogue.hybrid,
+        catalogue.control,
+    ],
+)
+def test_an_agent_has_none_if_its_class_cannot_hold_the_real_truth(models):
+    with pytest.raises(ValueError, match="one fixed truth among the listed models"):
+        jd.Agent(L.Uniform(), models()).regret_certificate()
 
 
 def test_an_agent_counts_draws_whose_results_have_not_come(tmp_path):

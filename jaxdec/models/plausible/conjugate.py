@@ -15,6 +15,7 @@ from jaxdec.models.plausible.base import Certifier, Rows, slices
 # The dual's multiplier is sought between exp(-this) and exp(this), by so many halvings.
 _LOG_RANGE = 40
 _HALVINGS = 36
+_TINY = np.finfo(float).tiny
 # A direction counts as unseen if the pulled arms reach less far than this, in units of the arms'
 # own spread. It counts as one that matters if the run's regret leans on it by more than rounding.
 _MIN_REACH = 1e-7
@@ -57,7 +58,7 @@ class BetaCertifier(Certifier):
 
 
 def _slopes(shares: Rows, best: np.ndarray) -> Rows:
-    """Returns what multiplies each mean in the regret, if the arm `best` of each row is the best."""
+    """Returns what multiplies each mean in the regret, if `best` is the best arm of each row."""
     is_best = np.arange(shares.shape[1]) == best[:, None]
     others = np.where(is_best, 0, shares)
     return is_best * others.sum(axis=1, keepdims=True) - others
@@ -68,7 +69,7 @@ def _largest_on_coins(slopes: Rows, wins: Rows, losses: Rows, bars: np.ndarray) 
 
     By weak duality every multiplier gives an upper bound, and bisection finds the least.
     """
-    from scipy.special import xlog1py, xlogy
+    from scipy.special import xlogy
 
     # Where the slope is positive, wins and losses change places, and so do the ends of [0, 1].
     wins, losses = np.where(slopes > 0, losses, wins), np.where(slopes > 0, wins, losses)
@@ -76,9 +77,13 @@ def _largest_on_coins(slopes: Rows, wins: Rows, losses: Rows, bars: np.ndarray) 
     bounds, logs, step = top, np.zeros(len(top)), float(_LOG_RANGE)
     for _ in range(_HALVINGS):
         pull = abs(slopes) * np.exp(-logs)[:, None]
-        total = plays + pull + np.sqrt((plays - pull) ** 2 + 4 * pull * losses)
-        means = (2 * wins / np.where(total > 0, total, 1)).clip(0, 1)
-        spare = (xlogy(wins, means) + xlog1py(losses, -means)).sum(axis=1) - bars
+        root = np.sqrt((plays - pull) ** 2 + 4 * pull * losses)
+        # The best means, and one less them. Each is written so that no small number is lost.
+        total, lead = (plays + pull + root).clip(_TINY), wins - losses - pull
+        rest = np.where(lead > 0, 4 * wins * losses / (root + abs(lead)).clip(_TINY), root - lead)
+        means, complements = 2 * wins / total, rest / total
+        fits = xlogy(wins, means.clip(_TINY)) + xlogy(losses, complements.clip(_TINY))
+        spare = fits.sum(axis=1) - bars
         bounds = np.minimum(bounds, top - (abs(slopes) * means).sum(axis=1) + np.exp(logs) * spare)
         step /= 2
         logs = logs - np.where(spare > 0, step, -step)

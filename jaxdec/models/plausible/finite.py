@@ -54,9 +54,9 @@ class _Finite(Certifier):
                 is_out = _fits(counts[runs], models, logs, 1) < evidence[runs, None] + np.log(delta)
                 regrets = np.where(is_out, 0, shares[runs] @ gaps.T)
                 bounds[runs] = np.maximum(bounds[runs], regrets.max(axis=1))
-        # The run adds up its regret in another order.
-        rounds = shares.sum(axis=1)
-        return bounds * (1 + (rounds + shares.shape[1]) * np.finfo(float).eps)
+        # The run works out each round's gap, and adds the gaps up, in another order.
+        rounds, eps = shares.sum(axis=1), np.finfo(float).eps
+        return bounds + eps * rounds * (bounds + shares.shape[1] + 2)
 
 
 def _fits(
@@ -146,4 +146,6 @@ def finite_certifier(
             f"{_MAX_MODELS_FOLLOWED:,} models would slow every run. Use fewer models"
         )
         return NoCertifier(obstacle), None
+    if sum(map(np.size, jax.tree.leaves(models))) <= _MAX_STORED_ENTRIES:
+        models = map_unshared(np.array, models)  # a class from `jd.pure` holds the user's arrays
     return _ClassCertifier(prior, models, tally), tally
