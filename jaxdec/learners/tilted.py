@@ -156,7 +156,8 @@ class TiltedE2D(Rule, ValueLearner):
     def on_continuous(self, models: ContinuousClass) -> Learner:
         self._require_fixed_policies(models)
         count, hedge = self.draws or _DRAWS, models.hedge() if self.hedge else None
-        belief = Posterior(models, hedge, count, "rl", _POWER)
+        # The tempering and the tilt already keep a learner exploring late in a run.
+        belief = Posterior(models, hedge and hedge.fading_sooner(), count, "rl", _POWER)
         return self.replace(draws=count)._with_posterior(belief)
 
     def on_stream(self, stream: Stream) -> Learner:

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from typing import Generic, TypeVar
+from typing import Generic, Self, TypeVar
 
 import jax
 import numpy as np
@@ -31,6 +31,10 @@ class Hedge(Struct, ABC, Generic[Posterior]):
     @abstractmethod
     def under_flat_prior(self, posterior: Posterior) -> tuple[Posterior, Float[Array, ""]]:
         """Returns the same data's posterior under the flat prior, and its log Bayes factor."""
+
+    def fading_sooner(self) -> Self:
+        """Returns a hedge that costs less, if the data cannot tell this one when to fade."""
+        return self
 
     def drawn(self, posterior: Posterior, key: Key[Array, ""]) -> Posterior:
         """Returns one of the two posteriors, each with the chance that its prior now has."""

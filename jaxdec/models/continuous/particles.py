@@ -8,7 +8,7 @@ it is needed, because importing it starts JAX's backend.
 import math
 from collections.abc import Callable
 from dataclasses import field
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -41,8 +41,9 @@ LogDensity = Callable[[Float[Array, " d"]], Float[Array, ""]]
 _ROUNDS_BETWEEN_MOVES = 32
 # One observation is taken in by at most so many parts.
 _MAX_PARTS = 100
-# After so many rounds, the odds on the flat prior have halved.
+# After so many rounds, the odds on the flat prior have halved: as a rule, and if it fades sooner.
 _HEDGED_ROUNDS = 1000
+_FEWER_HEDGED_ROUNDS = 100
 # The search for the likeliest model starts from the best of so many draws from the prior.
 _SEARCHED_DRAWS = 4096
 # This floor keeps the precision of an arm whose mean is 0 or 1 finite.
@@ -84,12 +85,16 @@ class _SpreadHedge(Hedge[Particles]):
     """
 
     is_bernoulli: bool = field(metadata=STATIC)
+    halving_rounds: int = field(default=_HEDGED_ROUNDS, metadata=STATIC)
+
+    def fading_sooner(self) -> Self:
+        return self.replace(halving_rounds=_FEWER_HEDGED_ROUNDS)
 
     def under_flat_prior(self, posterior: Particles) -> tuple[Particles, Float[Array, ""]]:
         centre = dot(jax.nn.softmax(posterior.log_weights), posterior.means)
         means = centre + math.sqrt(WIDENING) * (posterior.means - centre)
         spread = posterior._replace(means=means.clip(0, 1) if self.is_bernoulli else means)
-        return spread, -jnp.log1p(posterior.tally.plays.sum() / _HEDGED_ROUNDS)
+        return spread, -jnp.log1p(posterior.tally.plays.sum() / self.halving_rounds)
 
 
 class ParticleFilter(ContinuousBandit[Particles]):
