@@ -48,8 +48,8 @@ class AnytimeE2D(DecLearner):
     `estimation_error`. No rate is proved, so `jd.Runs.regret_bound` refuses these runs.
 
     On a continuous class, the fresh draws that agree on the best policy are averaged into one
-    contender. The adversary picks among the posterior's mean and the plausible contenders, and the
-    brackets cover that game alone. In place of :math:`\mathrm{radius}^2 / t` stands
+    contender. The adversary picks among the plausible contenders, and on MDPs also the posterior's
+    mean. The brackets cover that game alone. In place of :math:`\mathrm{radius}^2 / t` stands
     :math:`(\mathrm{radius} / 0.2)^2` times the contenders' mean divergence from the reference, each
     at its own best policy, so the rewards' units do not matter. A contender is plausible if its
     share of the draws is at least :math:`\delta / \sqrt{1 + t / 1000}`, or if too little would be

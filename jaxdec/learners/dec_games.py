@@ -186,9 +186,10 @@ class DrawnGame(RoundGame[PosteriorView]):
         view = self.view
         models, chances = view.models.contenders(view.posterior, view.key, self.draws)
         objective, values = self._objective(models), models.policy_values()
-        # The reference is left out. No policy tells it from itself, so with it in the game an arm
-        # that only informs would be charged in full, and credited with nothing.
-        members = jnp.append(_is_plausible(chances, given.delta, view.round), False)
+        # No arm tells the reference from itself, so with it in the game an arm that only informs
+        # would cost in full and earn nothing. MDPs offer no such policy, and there it helps.
+        has_reference = not view.models.fixed_policies
+        members = jnp.append(_is_plausible(chances, given.delta, view.round), has_reference)
         problem = _at_last_model(objective, members)
         best = values[:-1].argmax(axis=1, keepdims=True)
 

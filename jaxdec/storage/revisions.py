@@ -42,7 +42,7 @@ def _has_wild_values(learner: Any, models: Any, rounds: int | None) -> bool:
 
 def _has_contenders(learner: Any, models: Any, rounds: int | None) -> bool:
     is_drawing = isinstance(learner, AnytimeE2D) and learner.draws != "all"
-    return is_drawing and isinstance(models, ContinuousClass)
+    return is_drawing and isinstance(models, ContinuousClass) and models.fixed_policies
 
 
 MENDS = (

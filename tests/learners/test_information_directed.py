@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import jaxdec as jd
-from jaxdec.learners.mixtures import least_ratio
+from jaxdec.learners import mixtures
 
 pytestmark = pytest.mark.usefixtures("float64")
 
@@ -27,7 +27,7 @@ def least_ratio(regrets, gains):
 
 @pytest.mark.slow
 def test_the_mixture_is_the_best_of_all_pairs():
-    rng, solve = np.random.default_rng(0), jax.jit(least_ratio)
+    rng, solve = np.random.default_rng(0), jax.jit(mixtures.least_ratio)
     for _ in range(20):
         spread = rng.uniform(size=30)
         for regrets, gains in (
