@@ -43,6 +43,9 @@ _HEAD_START = 400
 # A round's information ratio is at most so many times the least.
 _SLACK = 1.5
 _DRAWS = 128
+# Normal rewards have gaps of many deviations. Late in a run, the whole tilt would let any stray
+# draw outweigh all the others, so draws get this share of it.
+_TILT_ON_NORMAL_DRAWS = 0.3
 # The methods of which the theorem speaks.
 _THE_RULE = ("prepare", "tabulate", "init", "first_memory", "decide", "act", "update", "belief")
 
@@ -89,7 +92,8 @@ class TiltedE2D(Rule, ValueLearner):
 
     No game is solved, so a round has no bracket. On a finite class, `jd.Runs.regret_bound` gives a
     bound for every truth. On a continuous class, :math:`\nu_t` is made of fresh draws, and no rate
-    is proved. `jd.Agent.posterior` shows the weights before the tilt, so a round counts for 0.9.
+    is proved. If their rewards are normal, the tilt's factor is 0.03 in place of 0.1.
+    `jd.Agent.posterior` shows the weights before the tilt, so a round counts for 0.9.
 
     Args:
         hedge: Whether :math:`w` gives a tenth of its weight to a flat prior. That protects against
@@ -126,7 +130,8 @@ class TiltedE2D(Rule, ValueLearner):
         models, log_weights = view.sample(self.draws or _DRAWS)
         tables = cast(ContenderTables, view.tables) or Arms.of(models)
         gamma = _GAMMA_FACTOR * jnp.sqrt(past.ratios)
-        tilt = (1 - _POWER) / gamma
+        is_eased = view.tables is None and has_normal_rewards(models)
+        tilt = (1 - _POWER) / gamma * (_TILT_ON_NORMAL_DRAWS if is_eased else 1)
         weights = jax.nn.softmax(log_weights + tilt * tables.regrets_so_far(past.shares))
         regrets, gains = tables.regrets_and_gains(weights)
         # A smaller gain is lost in rounding, and this floor keeps every ratio finite.

@@ -71,7 +71,7 @@ def test_a_batch_of_thompson_sampling_is_not_one_draw_repeated():
 @slow
 @pytest.mark.parametrize("options", [{"delay": 1}, {"floor": 0.01}])
 def test_the_regret_bound_is_withheld(options):
-    with pytest.raises(ValueError, match=r"Theorem C\.1 needs"):
+    with pytest.raises(ValueError, match=r"The theorem needs"):
         jd.run(L.E2D(10), BANDIT, 1, 5, 1, **options).regret_bound()
 
 

@@ -67,7 +67,7 @@ def test_the_bound_names_the_hypothesis_that_fails():
     failures = {
         r"2 eta_p \+ 2 sigma": run(fast),
         "weight on the truth": run(E2D(10), truth=0, prior=[0, 1, 0, 0, 0]),
-        "ThompsonSampling has none": run(ThompsonSampling()),
+        "the learner is ThompsonSampling": run(ThompsonSampling()),
     }
     for message, runs in failures.items():
         with pytest.raises(ValueError, match=message):
