@@ -16,14 +16,11 @@ def report(quick: bool) -> list[Table]:
     if quick:
         return [regret_table("Ten arms", ten, ten_particles, rounds=5, seeds=4)]
     tilted = {"`TiltedE2D()`": Entry(jd.learners.TiltedE2D())}
-    anytime = {"`AnytimeE2D()`": Entry(jd.learners.AnytimeE2D())}
     thirty = [priors.thirty_arms(seed) for seed in range(100)]
     thirty_particles = {PARTICLES: Entry(thompson, [priors.thirty_arms_of_particles(0)])}
     return [
         regret_table("Thirty arms", thirty, tilted, ROUNDS, seeds=2000),
         regret_table("Ten arms", ten, tilted, ROUNDS, seeds=2000),
-        regret_table("Thirty arms", thirty, anytime, ROUNDS, seeds=200),
-        regret_table("Ten arms", ten, anytime, ROUNDS, seeds=200),
         regret_table("Thirty arms", thirty[:1], thirty_particles, 250, seeds=400),
         regret_table("Thirty arms", thirty[:1], thirty_particles, ROUNDS, seeds=100),
         regret_table("Ten arms", ten, ten_particles, 1000, seeds=400),

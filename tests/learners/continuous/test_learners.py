@@ -120,7 +120,7 @@ def test_anytime_e2d_picks_the_best_gamma_for_its_contenders(float64):
     decision, draws = first_decision(AnytimeE2D(delta=0), continuous.linear())
     centre = FEATURES @ MEAN
     arms, counts = np.unique(draws.argmax(axis=1), return_counts=True)
-    means = np.array([*(draws[draws.argmax(axis=1) == arm].mean(axis=0) for arm in arms), centre])
+    means = np.array([draws[draws.argmax(axis=1) == arm].mean(axis=0) for arm in arms])
     gaps, errors = means.max(axis=1, keepdims=True) - means, (means - centre) ** 2
     price = counts / 32 @ errors[np.arange(len(arms)), arms] / 4
     gammas = float(decision.gamma) * 2 ** np.arange(-3, 3.5, 0.5)
