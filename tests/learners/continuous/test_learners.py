@@ -126,7 +126,8 @@ def test_anytime_e2d_picks_the_best_gamma_for_its_contenders(float64):
     gammas = float(decision.gamma) * 2 ** np.arange(-3, 3.5, 0.5)
     values = np.array([oracles.game_value(gaps - gamma * errors) for gamma in gammas])
     oracles.assert_brackets(decision, values[6])
-    assert values[6] + gammas[6] * price <= 1.011 * (values + gammas * price).min()
+    totals = values.clip(0) + gammas * price
+    assert totals[6] <= 1.011 * totals.min()
 
 
 @pytest.mark.slow

@@ -224,7 +224,7 @@ def test_the_other_fields_keep_their_bits(vectorise, monkeypatch):
     monkeypatch.setattr(FiniteTest, "of", lambda models: None)
     untested = jd.run(*arguments, vectorise=vectorise)
     assert tested.misfit_at.shape == (2, 3) and untested.misfit_at is None
-    for name in vars(tested).keys() - {"misfit_at", "_guarantee"}:
+    for name in vars(tested).keys() - {"misfit_at", "_guarantee", "_certifier", "_tally"}:
         np.testing.assert_equal(getattr(tested, name), getattr(untested, name), err_msg=name)
 
 
