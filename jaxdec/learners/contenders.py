@@ -25,6 +25,7 @@ from jaxdec.learners.beliefs.tables import Tables
 from jaxdec.models.bandits.gaussian import GaussianRewards
 from jaxdec.models.base import ModelClass, current_laws
 from jaxdec.models.chunks import is_large, map_chunks, sum_chunks
+from jaxdec.models.continuous.bandit import numbered_optima
 from jaxdec.models.observations import UnlistedError
 from jaxdec.objectives.divergence import average_divergence, tabulate
 from jaxdec.objectives.model_free.infosets import best_policies
@@ -107,12 +108,13 @@ class _Listed(ContenderTables):
         size, policies, _ = self.laws.shape
         flat = as_float(self.laws).reshape(size, -1)
         masses, sums = _sums(self.optima, min(size, policies), weights, flat)
-        variances = _variance(masses, jnp.sqrt(sums / jnp.where(masses > 0, masses, 1)))
-        gains = 2 * variances.reshape(policies, -1).sum(axis=1)
+
+        def mean_distances(chances: Array, laws: Array) -> _Vector:
+            return 2 * _variance(chances, jnp.sqrt(laws)).reshape(policies, -1).sum(axis=1)
+
+        gains = mean_distances(masses, sums / jnp.where(masses > 0, masses, 1))
         if not self.shows_rewards:
-            apart = 2 * _variance(weights[:, None], jnp.sqrt(flat)).reshape(policies, -1).sum(
-                axis=1
-            )
+            apart = mean_distances(weights[:, None], flat)
             gains = jnp.maximum(gains, _SHARE_BETWEEN_MODELS * apart)
         return weighted_sum(weights, _gaps(as_float(self.policy_values()))), gains
 
@@ -156,12 +158,6 @@ def has_arms(models: ModelClass) -> bool:
 
 def has_normal_rewards(models: ModelClass) -> bool:
     return models.structure().form(GaussianRewards) is not None
-
-
-def numbered_optima(values: Float[Array, "models policies"]) -> Int[Array, " models"]:
-    """Numbers the models by their best policies, with numbers below `min(values.shape)`."""
-    best = values.argmax(axis=1)
-    return best if len(values) >= values.shape[1] else (best[:, None] == best).argmax(axis=1)
 
 
 @jax.jit

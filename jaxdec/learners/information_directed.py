@@ -20,11 +20,11 @@ from jaxdec.learners.base import Learner, ValueLearner
 from jaxdec.learners.beliefs.base import View
 from jaxdec.learners.beliefs.posterior import Posterior, draw_count
 from jaxdec.learners.beliefs.tables import Tables
-from jaxdec.learners.contenders import numbered_optima
 from jaxdec.learners.decision import Decision
 from jaxdec.learners.mixtures import least_ratio
 from jaxdec.learners.rule import Rule, reads_only
 from jaxdec.models.base import ModelClass
+from jaxdec.models.continuous.bandit import numbered_optima
 from jaxdec.models.continuous.base import ContinuousClass
 from jaxdec.models.observations import UnlistedError
 from jaxdec.models.streams.base import Stream

@@ -97,11 +97,8 @@ class Setup(Struct):
 
         The tally counts the regret of `p`, or else that of the policy that was played.
         """
-        policy, feedback, (state, misfit, tally) = (
-            jnp.asarray(played.policy),
-            played.feedback,
-            learned,
-        )
+        policy, feedback = jnp.asarray(played.policy), played.feedback
+        state, misfit, tally = learned
         state = self.learner.update(self.context, state, policy, feedback)
         if self.test is not None and misfit is not None:
             misfit = self.test.updated(self.models, misfit, policy, feedback, number)

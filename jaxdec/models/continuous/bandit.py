@@ -5,7 +5,7 @@ from abc import abstractmethod
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jaxtyping import Float, Key
+from jaxtyping import Float, Int, Key
 
 from jaxdec.core.arithmetic import dot
 from jaxdec.core.types import Tensor
@@ -59,12 +59,19 @@ class ContinuousBandit(ContinuousClass[Posterior]):
         that a learner does not mistake those for something worth learning.
         """
         means, centre = self.drawn_means(posterior, key, count), self.expected_means(posterior)
-        groups, size = means.argmax(axis=1), min(means.shape)
-        if size < len(centre):
-            groups = (groups[:, None] == groups).argmax(axis=1)  # named by their first draws
+        groups, size = numbered_optima(means), min(means.shape)
         belongs = jax.nn.one_hot(groups, size, dtype=means.dtype).T
         sizes = belongs.sum(axis=1, keepdims=True)
         averages = jnp.where(sizes > 0, dot(belongs, means) / jnp.maximum(sizes, 1), centre)
         # Rounding must not carry an average outside the range of what was averaged.
         averages = averages.clip(jnp.minimum(means.min(), centre), jnp.maximum(means.max(), centre))
         return Contenders(self.with_means(jnp.vstack([averages, centre])), sizes[:, 0] / count)
+
+
+def numbered_optima(values: Float[Array, "models policies"]) -> Int[Array, " models"]:
+    """Numbers the models by their best policies, with numbers below `min(values.shape)`.
+
+    With fewer models than policies, those that share a best policy get the number of their first.
+    """
+    best = values.argmax(axis=1)
+    return best if len(values) >= values.shape[1] else (best[:, None] == best).argmax(axis=1)

@@ -98,10 +98,8 @@ class Certifier(ABC):
         self, tallies: Float[np.ndarray, "*batch entries"] | None, rounds: int, delta: object
     ) -> Float[np.ndarray, "*batch"]:
         """A tally of NaN, from a seed that stopped, gives NaN."""
-        delta, ends = (
-            checks.number("delta", checks.probability("delta", delta)),
-            [1, 1 + self.policies],
-        )
+        delta = checks.number("delta", checks.probability("delta", delta))
+        ends = [1, 1 + self.policies]
         if tallies is None or (tallies[..., 0] < rounds).any():
             raise UNKEPT.refusal()
         bounds, is_played = np.full(tallies.shape[:-1], np.nan), ~np.isnan(tallies[..., 0])
