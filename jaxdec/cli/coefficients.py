@@ -104,7 +104,7 @@ def _continuous_reference(
     text: str | None, models: ContinuousClass
 ) -> tuple[np.ndarray | ModelClass, str | list[float]]:
     """Returns the model that --reference stands for, and what JSON shows of it."""
-    if models.has_prior or (space := models.mdp_space()) is None:
+    if models.holds_its_draws or (space := models.mdp_space()) is None:
         parameters = reference_parameters(text, models)
         return parameters, parameters.tolist()
     if text is None or text == "mean":

@@ -84,8 +84,8 @@ def finite_class(models: ModelClass | ContinuousClass, needed_by: str) -> ModelC
     if not isinstance(models, ContinuousClass):
         return models
     remedy = "Add --size 1000 to measure a sample of it."
-    if not models.has_prior:
-        remedy = "It has no prior to sample, so give a file of some MDPs."
+    if not models.holds_its_draws:
+        remedy = "Give a file of some MDPs."
     elif models.template().structure().has_unbounded_values:
         remedy = "Give a table of some models' means, scaled into [0, 1], with --sigma."
     raise ValueError(f"{needed_by} needs a finite class, but this one is continuous. {remedy}")

@@ -13,6 +13,7 @@ from jaxdec.learners.inverse_gaps import FastCB, InverseGapWeighting, SquareCB
 from jaxdec.learners.optimistic import MOPS, OMLE
 from jaxdec.learners.optimistic_e2d import OptimisticE2D
 from jaxdec.learners.rule import Rule
+from jaxdec.learners.tabular import UCBVI, TabularE2D
 from jaxdec.learners.tilted import TiltedE2D
 
 __all__ = [
@@ -21,6 +22,7 @@ __all__ = [
     "MOPS",
     "OMLE",
     "UCB",
+    "UCBVI",
     "AnytimeE2D",
     "BayesUCB",
     "Decision",
@@ -35,6 +37,7 @@ __all__ = [
     "OptimisticE2D",
     "Rule",
     "SquareCB",
+    "TabularE2D",
     "ThompsonSampling",
     "TiltedE2D",
     "Uniform",

@@ -34,7 +34,7 @@ class ThompsonSampling(Rule):
     preferences, the two policies of a pair come from independent draws.
 
     On a continuous class it makes one draw in each round, and `p` is that draw's best policy. On
-    `dirichlet_mdp` this is known as posterior sampling for reinforcement learning. On a stream of
+    a prior over MDPs this is known as posterior sampling for reinforcement learning. On a stream of
     contexts the draw is the oracle's, which by default gives linear Thompson sampling.
 
     Args:
@@ -80,7 +80,7 @@ class Greedy(Rule, ValueLearner):
 
     @reads_only()
     def decide(self, view: View) -> Decision:
-        return view.decision(view.evenly_best(view.means()))
+        return view.best_of_mean()
 
 
 class EpsilonGreedy(Rule, ValueLearner):

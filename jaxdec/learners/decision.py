@@ -49,6 +49,11 @@ def decision_of(solved: Solution[Array]) -> Decision:
     return Decision(solved.p, solved.output, solved.lower, solved.upper, solved.converged)
 
 
+def following(policy: Float[Array, "steps states actions"]) -> Decision:
+    """Returns the decision to play this one MDP policy."""
+    return Decision(jnp.ones(1), policy, policies=policy[None])
+
+
 def evenly_best(scores: Float[Array, " policies"]) -> Float[Array, " policies"]:
     return normalise((scores == scores.max()).astype(scores.dtype))
 

@@ -47,6 +47,7 @@ from jaxdec.models.examples.structured import (
     random_markov_game,
     random_nonlinear_control,
 )
+from jaxdec.models.examples.tasks import combination_lock_task, deep_sea_task, river_swim_task
 from jaxdec.models.games import markov_game
 from jaxdec.models.mdps.constructors import tabular_mdp
 from jaxdec.models.mdps.gym import from_gymnasium
@@ -88,8 +89,10 @@ __all__ = [
     "beta_bernoulli",
     "classification",
     "combination_lock",
+    "combination_lock_task",
     "contextual_bandit",
     "deep_sea",
+    "deep_sea_task",
     "dirichlet_mdp",
     "dueling_bandit",
     "dynamic_pricing",
@@ -134,6 +137,7 @@ __all__ = [
     "revealing_actions",
     "revealing_bandit",
     "river_swim",
+    "river_swim_task",
     "table_stream",
     "tabular_cover",
     "tabular_mdp",

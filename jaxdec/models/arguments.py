@@ -16,7 +16,7 @@ from jaxdec.core.struct import map_unshared
 from jaxdec.core.types import Tensor
 from jaxdec.models.base import ModelClass
 from jaxdec.models.chunks import chunk_length
-from jaxdec.models.continuous.base import NO_PRIOR, ContinuousClass
+from jaxdec.models.continuous.base import ContinuousClass
 from jaxdec.models.coverage import as_sample, is_sample
 from jaxdec.models.streams.base import Stream
 
@@ -32,8 +32,11 @@ def checked_class(name: str, models: object, *, any_values: bool = False) -> Mod
     `any_values` says that the caller does not rely on the values lying in [0, 1].
     """
     if isinstance(models, ContinuousClass):
-        if not models.has_prior:
-            raise ValueError(NO_PRIOR)
+        if not models.holds_its_draws:
+            raise ValueError(
+                f"{name} is unknown_mdp, which only jd.dec, jd.worst_case_dec, jd.run and jd.Agent "
+                "take. Here, pass a finite class such as jd.models.tabular_mdp builds."
+            )
         raise ValueError(
             f"{name} is a continuous class, but a finite one is needed here. Pass a sample such "
             f"as {name}.draws(1000), and read the result as that of the sample."
@@ -47,10 +50,13 @@ def checked_class(name: str, models: object, *, any_values: bool = False) -> Mod
     checks.instance(name, models, ModelClass, example)
     assert isinstance(models, ModelClass)
     if models.structure().has_unbounded_values and not any_values:
-        raise ValueError(
-            f"{name} has unbounded values, but they must lie in [0, 1] here. Shift and scale "
-            f"{name}.values, and pass them to jd.models.gaussian_bandit with sigma scaled alike."
+        remedy = (
+            f"Shift and scale {name}.values, and pass them to jd.models.gaussian_bandit with sigma "
+            "scaled alike."
+            if models.policy_list() is None
+            else "Pass its tables to jd.models.tabular_mdp, with rescale=True."
         )
+        raise ValueError(f"{name} has unbounded values, but they must lie in [0, 1] here. {remedy}")
 
     def widen(leaf: Tensor) -> Tensor:
         checks.concrete(name, leaf)

@@ -14,7 +14,7 @@ from jaxdec.core.resources import Resources
 from jaxdec.learners.base import Learner, Rounds
 from jaxdec.models.arguments import checked_class, checked_footprint, model_number, required_form
 from jaxdec.models.base import ModelClass
-from jaxdec.models.continuous.base import NO_PRIOR, ContinuousClass
+from jaxdec.models.continuous.base import ContinuousClass
 from jaxdec.models.coverage import ALL_POLICIES, coverage, is_sample
 from jaxdec.models.hedges import hedged_weights
 from jaxdec.models.mdps.hybrid import HybridMDP
@@ -288,8 +288,6 @@ def bind(learner: Learner, models: object, prior: object = None) -> Problem:
         finite = checked_models("models", models)
         return Problem(learner, finite, finite, checked_prior(prior, finite))
     if isinstance(models, ContinuousClass):
-        if not models.has_prior:
-            raise ValueError(NO_PRIOR)
         if prior is not None:
             raise ValueError("prior is given, but a continuous class has its own. Leave it out.")
         playing = learner.on_continuous(models)

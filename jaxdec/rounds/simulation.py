@@ -17,6 +17,7 @@ from jaxdec.core.struct import map_unshared
 from jaxdec.core.types import Tensor
 from jaxdec.learners.decision import Decision
 from jaxdec.models.base import ModelClass
+from jaxdec.models.mdps.own_units import NormalMDP
 from jaxdec.models.misfit.base import MisfitState
 from jaxdec.models.records import Feedback
 from jaxdec.models.streams.base import Stream
@@ -101,6 +102,8 @@ class Simulation(NamedTuple):
         if (truths := self.numbered_truths) is None:
             return None
         model = truths.take(task.truth[None]).prepare()
+        if self.truths is not None and (mdp := model.structure().form(NormalMDP)) is not None:
+            model = mdp.for_seed(round_key(task.seed, 0))
         return OneModel.of(self.for_task(task, None).setup, model)
 
     def for_task(self, task: Task, own: World | None, skip_fallback: bool = False) -> "Pairing":

@@ -22,6 +22,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxdec.core.snapshot import Snapshot
+from jaxdec.models.mdps.own_units import GymnasiumMDP
 from jaxdec.models.mdps.tabular import OneStepMDP
 from jaxdec.models.streams.functions import FunctionStream
 from jaxdec.storage import contents, names
@@ -189,8 +190,8 @@ class Identity:
         if id(value) in within:
             return
         within = (*within, id(value))
-        if isinstance(value, OneStepMDP):
-            value = value.expanded()
+        if isinstance(value, OneStepMDP | GymnasiumMDP):
+            value = value.plain()
         if value is None or isinstance(value, str | bytes):
             sketcher.add_text(repr(value.item() if isinstance(value, np.generic) else value))
         elif (array := contents.as_array(value)) is not None:

@@ -12,6 +12,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from jaxdec.core.snapshot import Snapshot
+from jaxdec.models.mdps.own_units import GymnasiumMDP
 from jaxdec.models.mdps.tabular import OneStepMDP
 from jaxdec.objectives.goals.regret import Regret
 from jaxdec.storage import contents, names, states
@@ -171,8 +172,8 @@ def _bits(array: np.ndarray) -> Iterator[memoryview]:
 
 
 def _parts(value: object) -> tuple[str, list[object]]:
-    if isinstance(value, OneStepMDP):
-        value = value.expanded()
+    if isinstance(value, OneStepMDP | GymnasiumMDP):
+        value = value.plain()
     kind = type(value)
     if (link := names.link_name(value)) in _LINKS:
         return "function", [_LINKS[link]]

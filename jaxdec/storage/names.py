@@ -17,12 +17,13 @@ from jaxdec.learners.e2d import E2D, DecLearner
 from jaxdec.learners.information_directed import InformationDirectedSampling
 from jaxdec.learners.optimistic_e2d import OptimisticE2D
 from jaxdec.learners.rule import Rule
+from jaxdec.learners.tabular import UCBVI, TabularE2D
 from jaxdec.learners.tilted import TiltedE2D
 from jaxdec.models.bandits import bernoulli, glm, parametric
 from jaxdec.models.bandits.duels import DuelingBandit
 from jaxdec.models.bandits.gaussian import GaussianBandit, UnboundedGaussian
 from jaxdec.models.base import ModelClass
-from jaxdec.models.continuous import beta, dirichlet, linear
+from jaxdec.models.continuous import beta, dirichlet, linear, unknown
 from jaxdec.models.continuous.priors import FromPrior
 from jaxdec.models.control import nonlinear
 from jaxdec.models.control.duels import ControlDuels
@@ -31,7 +32,7 @@ from jaxdec.models.episodic.duels import TrajectoryDuels
 from jaxdec.models.episodic.reward_scale import Scale
 from jaxdec.models.episodic.trajectories import Trajectory
 from jaxdec.models.games import MarkovGame
-from jaxdec.models.mdps import hybrid, tabular
+from jaxdec.models.mdps import hybrid, own_units, tabular
 from jaxdec.models.outcomes import Finite, PartialMonitoring
 from jaxdec.models.pomdps.process import POMDP, Process
 from jaxdec.models.streams import functions, live, tables
@@ -70,6 +71,8 @@ CLASSES: dict[type, str] = {
     beta.BetaBernoulli: "BetaBernoulli",
     linear.LinearGaussian: "LinearGaussian",
     dirichlet.DirichletMDP: "DirichletMDP",
+    unknown.UnknownMDP: "UnknownMDP",
+    own_units.NormalMDP: "NormalMDP",
     FromPrior: "FromPrior",
     UnboundedGaussian: "UnboundedGaussian",
     tables.Classification: "Classification",
@@ -98,6 +101,8 @@ CLASSES: dict[type, str] = {
     OptimisticE2D: "OptimisticE2D",
     InformationDirectedSampling: "InformationDirectedSampling",
     TiltedE2D: "TiltedE2D",
+    TabularE2D: "TabularE2D",
+    UCBVI: "UCBVI",
     inverse_gaps.InverseGapWeighting: "InverseGapWeighting",
     confidence.UCB: "UCB",
     confidence.KLUCB: "KLUCB",

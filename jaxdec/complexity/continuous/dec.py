@@ -59,10 +59,14 @@ def continuous_problem(
             "That needs a finite class, such as models.draws(1000)."
         )
     policies, budget = search
+    if draws is not None and not models.holds_its_draws:
+        raise ValueError(
+            "draws is given, but the prior plays no part in this class's DEC. Drop it."
+        )
     if draws is None and (space := models.mdp_space()) is not None:
         if (fault := obstacle(options, policies, budget, norm_bound)) is None:
             return AllMDPs(models, space, options)
-        if not models.has_prior:
+        if not models.holds_its_draws:
             raise ValueError(f"The bounds on all MDPs do not serve this call: {fault}.")
     if policies == "all" or budget is not None:
         raise ValueError(

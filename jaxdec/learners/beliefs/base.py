@@ -38,8 +38,8 @@ class View(ABC):
 
     On a finite class it shows the estimator's weights, and on a continuous class the posterior. On
     a stream it shows the oracle's predictions for this round's context, as shares of the range of
-    the rewards. Its vectors have an entry for each policy. On `dirichlet_mdp`, those are the best
-    policies of eight fresh draws, and of the posterior's mean.
+    the rewards. Its vectors have an entry for each policy. On a prior over MDPs, those are the
+    best policies of eight fresh draws, and of the posterior's mean.
 
     Attributes:
         goal: The rule's goal.
@@ -112,6 +112,10 @@ class View(ABC):
         """
         p = self.evenly_best(self.draw())
         return Decision(p, p)
+
+    def best_of_mean(self) -> Decision:
+        """Returns the decision to play a policy with the best expected value."""
+        return self.decision(self.evenly_best(self.means()))
 
     def gaps(self, scores: Float[Array, " policies"]) -> Float[Array, " policies"]:
         """Returns how far each score lies below the best on offer, or infinity if not on offer."""

@@ -19,7 +19,7 @@ from jaxdec.learners.beliefs.base import (
     noise_of,
     with_policies_of,
 )
-from jaxdec.learners.decision import Decision, evenly_best
+from jaxdec.learners.decision import Decision, evenly_best, following
 from jaxdec.models.base import ModelClass
 from jaxdec.models.continuous.base import ContinuousClass
 from jaxdec.models.hedges import Hedge
@@ -76,6 +76,10 @@ class PosteriorView(View):
         draw = self.models.drawn(self.posterior, self.key, 1)
         p = evenly_best(draw.policy_values()[0])
         return self.offering(Decision(p, p), draw)
+
+    def best_of_mean(self) -> Decision:
+        policy = self.models.greedy_policy(self.posterior, self.key)
+        return super().best_of_mean() if policy is None else following(policy)
 
     def decision(self, p: Float[Array, " policies"], among: ModelClass | None = None) -> Decision:
         if self.models.fixed_policies:

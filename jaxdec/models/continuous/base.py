@@ -18,6 +18,7 @@ from jaxdec.core.resources import double_precision
 from jaxdec.core.struct import LABEL, Struct
 from jaxdec.core.types import Tensor
 from jaxdec.models.base import ModelClass
+from jaxdec.models.continuous.rows import Policy, Rows
 from jaxdec.models.coverage import as_sample
 from jaxdec.models.hedges import Hedge
 from jaxdec.models.mdps.tabular import TabularMDP
@@ -33,10 +34,6 @@ MAX_COUNT = 1e12
 _LARGEST_SEED = 2**32 - 1
 # A seed's keys are numbered by round, and its learner has the last. This one draws its truth.
 _TRUTH_KEY_NUMBER = np.uint32(2**32 - 2)
-NO_PRIOR = (
-    "unknown_mdp has no prior to draw from or to learn with. Only jd.dec, jd.worst_case_dec and "
-    "their commands take it. For anything else, use dirichlet_mdp or a finite class."
-)
 
 
 class UnitBox(NamedTuple):
@@ -89,10 +86,10 @@ class Contenders(NamedTuple):
 class ContinuousClass(Struct, ABC, Generic[Posterior]):
     """Infinitely many models that share their policies, with a prior over them.
 
-    `beta_bernoulli`, `linear_gaussian`, `dirichlet_mdp` and `from_prior` return one. Pass it to
-    `jd.dec`, `jd.run` or `jd.Agent` as you would a finite class. To call anything else, take a
-    finite sample with `draws`. The methods that take a `posterior` are pure, and only `draws`
-    and `truths` are meant to be called directly. `unknown_mdp` returns one that has no prior.
+    `beta_bernoulli`, `linear_gaussian`, `dirichlet_mdp`, `unknown_mdp` and `from_prior` return one.
+    Pass it to `jd.dec`, `jd.run` or `jd.Agent` as you would a finite class. To call anything else,
+    take a finite sample with `draws`. The methods that take a `posterior` are pure, and only
+    `draws` and `truths` are meant to be called directly.
 
     Attributes:
         policy_names: The policies' names, if they have any.
@@ -111,8 +108,8 @@ class ContinuousClass(Struct, ABC, Generic[Posterior]):
     fixed_policies: ClassVar[bool] = True
     """False if there are too many policies to list, so that each set of draws brings its own."""
 
-    has_prior: ClassVar[bool] = True
-    """False if the class can only be measured as a whole."""
+    holds_its_draws: ClassVar[bool] = True
+    """False if the prior's draws lie outside the class whose DEC is measured."""
 
     @abstractmethod
     def prior(self, key: Key[Array, ""]) -> Posterior:
@@ -175,6 +172,14 @@ class ContinuousClass(Struct, ABC, Generic[Posterior]):
     ) -> Float[Array, " policies"]:
         """For each fixed policy, the value that it exceeds with posterior probability `tail`."""
         raise ValueError(f"A {type(self).__name__} has no quantiles. Use ThompsonSampling.")
+
+    def rows(self, posterior: Posterior, key: Key[Array, ""] | None) -> Rows | None:
+        """For MDPs, what the posterior says of each state and action."""
+        return None
+
+    def greedy_policy(self, posterior: Posterior, key: Key[Array, ""]) -> Policy | None:
+        """For MDPs, the mean model's best policy, if draws are not to break its ties."""
+        return None
 
     def arm_features(self) -> Float[Tensor, "arms d"] | None:
         """The arms' features, if the posterior is a normal law of the theta that they multiply."""

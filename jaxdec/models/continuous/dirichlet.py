@@ -15,6 +15,8 @@ from jaxdec.core.types import Tensor
 from jaxdec.models.base import ModelClass
 from jaxdec.models.continuous.base import MAX_COUNT, MIN_COUNT, ContinuousClass, MDPSpace
 from jaxdec.models.continuous.distributions import log_gamma_draws
+from jaxdec.models.continuous.rows import Rows
+from jaxdec.models.episodic.base import reward_table
 from jaxdec.models.mdps import recursions
 from jaxdec.models.mdps.constructors import tabular_mdp
 from jaxdec.models.mdps.tabular import TabularMDP
@@ -71,6 +73,17 @@ class DirichletMDP(ContinuousClass[DirichletPosterior]):
     def mean_model(self, posterior: DirichletPosterior) -> ModelClass:
         mean = posterior.counts / posterior.counts.sum(axis=-1, keepdims=True)
         return self._planned(mean[None, None])
+
+    def rows(self, posterior: DirichletPosterior, key: Key[Array, ""] | None) -> Rows:
+        prior, rewards = as_float(self.counts)[None], reward_table(self.prior_mean)[0]
+        moves = (posterior.counts - prior).round()
+        means, nothing = (
+            rewards / jnp.where(rewards.any(), rewards.max(), 1),
+            jnp.zeros_like(rewards),
+        )
+        paid = means, nothing, means, nothing, nothing + jnp.inf, jnp.zeros(())
+        seen = self.prior_mean.horizon, moves, prior, moves.sum(axis=-1)
+        return Rows(*seen, *paid, nothing + 1, jnp.bool_(False))
 
     def joined(self, draws: ModelClass, model: ModelClass) -> ModelClass:
         assert isinstance(draws, TabularMDP) and isinstance(model, TabularMDP)

@@ -245,6 +245,11 @@ class Episodic(ModelClass):
     def mismatch(self, other: ModelClass) -> str | None:
         if not isinstance(other, Episodic) or other.policies.ndim != self.policies.ndim:
             return super().mismatch(other)
+        if other.structure().has_unbounded_values:
+            return "it pays rewards in its own units, and only unknown_mdp learns from those"
+        return self._layout_mismatch(other)
+
+    def _layout_mismatch(self, other: "Episodic") -> str | None:
         if self.layout != other.layout:
             return f"its steps, states and actions are {other.layout}, not {self.layout}"
         allowed = True if self.available is None else self.available

@@ -70,6 +70,7 @@ def river_swim(size: int = 256, *, states: int = 6, horizon: int = 20, seed: int
     swims right, and pays 1 at the right bank. It slips back with probability 0.05, and advances
     with a probability that each model draws from [0.05, 0.5] and each state varies by up to 30%. In
     the strongest currents it is best to stay. In model 0 the probability is 0.35 everywhere.
+    The benchmark that papers report is `river_swim_task`.
 
     Args:
         size: The number of models.
@@ -109,6 +110,9 @@ def deep_sea(depth: int = 6, *, size: int = 32, seed: int = 0) -> TabularMDP:
     column. Going right costs 0.01 / `depth`, and doing so at every step pays 1. Each model decides
     at random which of the two actions goes right, at each step and state.
 
+    A learner knows that the truth is one of these few seas, so an episode or two reveal it. The
+    benchmark of exploration that papers report is `deep_sea_task`, learned with `unknown_mdp`.
+
     Args:
         depth: The number of steps, and of states, at least 2.
         size: The number of models.
@@ -139,7 +143,7 @@ def combination_lock(length: int = 4, *, actions: int = 2) -> TabularMDP:
     """Builds a class of locks, with a model for each sequence of actions that may open one.
 
     An episode stays in state 0 while its actions follow the code, and the whole code pays 1. A
-    wrong action leads to state 1 for good.
+    wrong action leads to state 1 for good. For a long lock, see `combination_lock_task`.
 
     Args:
         length: The code's length, which is the horizon, from 2 to 12.

@@ -13,8 +13,11 @@ from jaxdec.core.warnings import warn
 from jaxdec.models.episodic.availability import checked_mask, mask_steps
 from jaxdec.models.episodic.trajectories import Trajectory
 from jaxdec.models.mdps.constructors import tabular_mdp
+from jaxdec.models.mdps.own_units import GymnasiumMDP, Outcomes
 from jaxdec.models.mdps.tabular import TabularMDP
 
+# For each state and action, each outcome's chance, next state and reward.
+_Rows = list[list[list[tuple[float, int, float]]]]
 # Up to an episode's end, these wrappers leave its states, actions and rewards as they are.
 _HARMLESS = {
     *("Wrapper", "OrderEnforcing", "PassiveEnvChecker", "RecordEpisodeStatistics", "Autoreset"),
@@ -44,8 +47,8 @@ def from_gymnasium(
 
     An environment needs a transition table `P`, as FrozenLake, CliffWalking and Taxi have. Every
     move that ends an episode leads to one extra state, the last, which absorbs and pays nothing.
-    The rewards are rescaled as in `tabular_mdp`. Gymnasium comes with the extra
-    `jaxdec[gymnasium]`.
+    The rewards are rescaled as in `tabular_mdp`. As the truth for `unknown_mdp`, one environment
+    pays its own rewards instead. Gymnasium comes with the extra `jaxdec[gymnasium]`.
 
     Wrappers and options are treated as follows.
 
@@ -82,24 +85,28 @@ def from_gymnasium(
     if not listed:
         raise ValueError("envs is empty. Give at least one environment.")
     horizon = checks.integer("horizon", horizon, least=1)
-    tables = [_tables(f"envs[{index}]", env, horizon) for index, env in enumerate(listed)]
-    for index, (moves, *_) in enumerate(tables):
-        checks.same_shape(f"envs[{index}]'s table", moves, "envs[0]'s", tables[0][0])
-    transitions, initial, means, extremes = map(np.stack, zip(*tables, strict=True))
-    states, actions = means.shape[1:]
+    tables = [_table(f"envs[{index}]", env, horizon) for index, env in enumerate(listed)]
+    outcomes = _stacked([rows for rows, _ in tables])
+    size, states, actions, _ = outcomes.chances.shape
+    transitions = np.zeros((size, states, actions, states))
+    rows = np.indices(outcomes.chances.shape, sparse=True)[:3]
+    np.add.at(transitions, (*rows, outcomes.states), outcomes.chances)
+    paid = outcomes.rewards
     if (mask := checked_mask(available, (states - 1, actions))) is not None:
         mask = np.pad(mask, ((0, 0), (0, 1), (0, 0)), constant_values=True)
         available = mask if mask_steps(available) else mask[0]
-        extremes = extremes[:, mask.any(axis=0)]
-    return tabular_mdp(
-        *(transitions, initial, means, policies, horizon),
+        paid = paid[:, mask.any(axis=0)]
+    initial = np.stack([law for _, law in tables])
+    models = tabular_mdp(
+        *(transitions, initial, outcomes.mean_rewards(), policies, horizon),
         rescale=True,
         available=available,
         extra_policies=extra_policies,
-        reward_range=(extremes.min(), extremes.max()),
+        reward_range=(paid.min(), paid.max()),
         model_names=model_names,
         policy_names=policy_names,
     )
+    return GymnasiumMDP(**vars(models), outcomes=outcomes)
 
 
 def play_episode(
@@ -136,15 +143,8 @@ def play_episode(
     return Trajectory(visited, taken), rewards
 
 
-def _tables(
-    name: str, env: Any, horizon: int
-) -> tuple[
-    Float[np.ndarray, "states actions states"],
-    Float[np.ndarray, " states"],
-    Float[np.ndarray, "states actions"],
-    Float[np.ndarray, "states actions 2"],
-]:
-    """Returns the transitions, initial law, mean rewards, and least and greatest rewards."""
+def _table(name: str, env: Any, horizon: int) -> tuple[_Rows, Float[np.ndarray, " states"]]:
+    """Returns the environment's outcomes and its initial law, with the extra state."""
     if isinstance(env, str | dict):
         env = _made(name, env)
     wrapped, env = env, getattr(env, "unwrapped", env)
@@ -153,20 +153,24 @@ def _tables(
             f"{name} is {env!r:.60}, which has no P and initial_state_distrib. Use a tabular "
             "environment, such as FrozenLake, CliffWalking or Taxi."
         )
-    end, actions = len(env.P), len(env.P[0])
-    transitions, means = np.zeros((end + 1, actions, end + 1)), np.zeros((end + 1, actions))
-    transitions[end, :, end] = 1
-    # Zero is in every range, since the last state pays it.
-    payment, extremes = checked_payment(name, wrapped, horizon), np.zeros((*means.shape, 2))
+    end, actions, payment = len(env.P), len(env.P[0]), checked_payment(name, wrapped, horizon)
+    rows: _Rows = [[[] for _ in range(actions)] for _ in range(end)] + [[[(1, end, 0)]] * actions]
     for state, action in np.ndindex(end, actions):
         for chance, following, reward, terminated in env.P[state][action]:
-            transitions[state, action, end if terminated else following] += chance
-            if chance > 0:
-                paid, (least, most) = payment(reward), extremes[state, action]
-                means[state, action] += chance * paid
-                extremes[state, action] = min(least, paid), max(most, paid)
-    initial = np.append(env.initial_state_distrib, 0)
-    return transitions, initial, means, extremes
+            paid = payment(reward) if chance > 0 else 0
+            rows[state][action].append((chance, end if terminated else following, paid))
+    return rows, np.append(env.initial_state_distrib, 0)
+
+
+def _stacked(tables: list[_Rows]) -> Outcomes:
+    shapes = [np.broadcast_to(0.0, (len(rows), len(rows[0]), len(rows))) for rows in tables]
+    for index, shape in enumerate(shapes):
+        checks.same_shape(f"envs[{index}]'s table", shape, "envs[0]'s", shapes[0])
+    every = [row for rows in tables for of_state in rows for row in of_state]
+    widest = max(map(len, every))
+    padded = np.array([row + [(0, 0, 0)] * (widest - len(row)) for row in every], float)
+    chances, states, rewards = padded.T.swapaxes(1, 2).reshape(3, -1, *shapes[0].shape[:2], widest)
+    return Outcomes(chances, states.astype(np.int32), rewards)
 
 
 def _made(name: str, description: str | dict[str, Any]) -> object:

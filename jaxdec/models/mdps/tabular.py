@@ -394,16 +394,16 @@ class OneStepMDP(TabularMDP):
     )
 
     _unrelated_to_facts: ClassVar[frozenset[str]] = TabularMDP._unrelated_to_facts | {
-        *("_unrelated_to_facts", "transitions", "_kernels", "replace", "restricted", "expanded")
+        *("_unrelated_to_facts", "transitions", "_kernels", "replace", "restricted", "plain")
     }
 
-    def expanded(self) -> TabularMDP:
+    def plain(self) -> TabularMDP:
         """Returns the same class with `transitions` as a field, as a plain `TabularMDP`."""
         return TabularMDP(**{each.name: getattr(self, each.name) for each in fields(self)})
 
     def replace(self, **changes: object) -> Self:
         if "transitions" in changes:
-            return self.expanded().replace(**changes)  # type: ignore[return-value]
+            return self.plain().replace(**changes)  # type: ignore[return-value]
         return super().replace(**changes)
 
     def restricted(self, available: Bool[np.ndarray, "#steps states actions"]) -> Self:
