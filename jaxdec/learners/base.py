@@ -345,7 +345,7 @@ class ValueLearner(Learner):
         if not models.fixed_policies:
             raise ValueError(
                 f"models has no fixed list of policies, which {type(self).__name__} would treat as "
-                "arms. Use ThompsonSampling or AnytimeE2D."
+                "arms. Use TabularE2D or ThompsonSampling."
             )
 
 

@@ -65,7 +65,9 @@ class Rows(NamedTuple):
         counts = self.moves + self.pseudo_counts
         totals = counts.sum(axis=-1)
         whole = _root_variance(totals)
-        return (_root_variance(counts).sum(axis=-1) - whole) / (totals - whole)
+        # Fused with the sum, the CPU's compiler makes a pass over the table for each operation.
+        each = jax.lax.optimization_barrier(_root_variance(counts))
+        return (each.sum(axis=-1) - whole) / (totals - whole)
 
     def best_policy(self, rewards: Table, key: Key[Array, ""]) -> Policy:
         """Returns the best policy for these rewards, under the posterior's mean moves."""

@@ -246,7 +246,7 @@ class Episodic(ModelClass):
         if not isinstance(other, Episodic) or other.policies.ndim != self.policies.ndim:
             return super().mismatch(other)
         if other.structure().has_unbounded_values:
-            return "it pays rewards in its own units, and only unknown_mdp learns from those"
+            return "it pays in its own units, which needs unknown_mdp as models"
         return self._layout_mismatch(other)
 
     def _layout_mismatch(self, other: "Episodic") -> str | None:
