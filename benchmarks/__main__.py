@@ -10,7 +10,7 @@ FORMAT = {"format": "jaxdec-benchmarks", "version": 1}
 GPU_SECTIONS = ("checks", "seeds", "scale")
 LEARNING_SECTIONS = (
     *("regret", "hybrid", "continuous", "long_runs", "whole_class_regret"),
-    *("hard_truths", "round_cost", "tabular", "off_policy"),
+    *("hard_truths", "round_cost", "tabular", "long_episodes", "off_policy"),
 )
 DATA_SECTIONS = ("contexts", "context_speed", "next_batch")
 DEFAULT_SECTIONS = (

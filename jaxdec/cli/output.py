@@ -5,6 +5,7 @@ import textwrap
 from collections.abc import Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 
+from jaxdec.core.bracket import BY_MERGING
 from jaxdec.core.text import printable
 from jaxdec.models import ModelClass
 from jaxdec.models.coverage import ALL_POLICIES, ESTIMATES, LISTED_POLICIES, is_sample
@@ -15,6 +16,8 @@ _COVERS_NOTES = {
     ALL_POLICIES: "The value is over every Markov policy.",
     LISTED_POLICIES: "The value is relative to the listed policies.",
     ESTIMATES: "The bracket leaves out the error of those estimates.",
+    BY_MERGING: "The bracket holds for whole episodes. They were too many to list, so it comes "
+    "from summaries of them, and may stay open.",
     "whole class": "The bracket holds for the whole class. Nothing was sampled.",
     "draws": "Only draws from the class were solved, so the lower bound alone holds for all of it.",
     "draws and listed policies": "Only draws from the class were solved, over a list of policies. "

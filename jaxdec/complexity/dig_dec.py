@@ -89,7 +89,8 @@ def dig_dec(
 
             - `"posterior"` is as above. It lists each policy's reachable observations, rewards
               included. There may be at most 16,384, and at most :math:`2^{25} / (N K)`, so Gaussian
-              rewards are refused.
+              rewards are refused. Past that limit, an MDP's episodes are merged into a few hundred
+              summaries. The bracket still holds for whole episodes, but may stay open.
             - `"kl_only"` is the KL from :math:`\nu` to :math:`\rho` over the infosets
               (Section 5.1). It needs no list, and has no guarantee in a hybrid class.
             - `"full_information"` is for a hybrid class whose episodes also show their reward

@@ -75,7 +75,8 @@ class Evaluator(Generic[Problem]):
         price_name = self.problem.price_name
         batched = {price_name: (np.asarray(prices, float), 0), "reference": (references, 1)}
         solution = solve_batch(_solve_task, attempts, batched, self.footprint, self.resources)
-        return solution.replace(policies=self.models.policy_list(), covers=coverage(self.models))
+        covers = solution.covers or coverage(self.models)
+        return solution.replace(policies=self.models.policy_list(), covers=covers)
 
     def _shares_tables(self, is_batch: bool, settings: Settings) -> bool:
         vectorised = Plan.choose(self.resources, self.footprint, warm=False).vectorised

@@ -12,6 +12,9 @@ from jaxdec.core.struct import STATIC
 Bound: TypeAlias = Float[Any, " *batch"]
 """A number, or a NumPy or JAX array of them."""
 
+BY_MERGING = "listed policies, by merged episodes"
+"""What a bracket covers that stays open because it rests on summaries of the episodes."""
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Bracket:
@@ -30,6 +33,8 @@ class Bracket:
             - "finite class": every model and every decision of the class.
             - "all policies": a finite class of MDPs, over every Markov policy.
             - "listed policies": the same over `policies` alone, with gaps to the best of those.
+            - "listed policies, by merged episodes": Dig-DEC over `policies`, with whole episodes.
+              They were too many to list, so the bracket comes from summaries, and may stay open.
             - "listed policies, with 95% confidence": a Monte Carlo class. The bracket includes the
               sampling error, and holds with that probability over the class's samples. With
               "about 95%", it rests on a normal approximation.

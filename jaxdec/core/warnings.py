@@ -14,6 +14,10 @@ _STALLED = (
     "The solver stopped with steps to spare, as it does when rounding limits a bracket: raise atol "
     f"or rtol, or try another solver. {_UNLISTED}"
 )
+_MERGED = (
+    "The episodes are too many to list, and their summaries lose some information. No solver can "
+    "narrow that, so accept it with a larger rtol, or shorten the horizon."
+)
 _UNBOUNDED = (
     "An infinite bracket comes of a payoff that is NaN or overflows, or of a weight below 2.3e-308 "
     "in a divergence that JAX differentiates: check your own functions, and rescale the inputs."
@@ -107,6 +111,8 @@ def warn_if_unconverged(
     converged: Bool[np.ndarray, " *batch"],
     gaps: Float[np.ndarray, " *batch"],
     out_of_steps: Bool[np.ndarray, " *batch"] | None = None,
+    *,
+    is_merged: bool = False,
 ) -> None:
     """Warns once if any bracket is too wide, with advice for each cause.
 
@@ -118,10 +124,13 @@ def warn_if_unconverged(
     gaps = np.asarray(gaps)[missed]
     bounded = np.isfinite(gaps)
     if out_of_steps is None:
-        causes = {_UNKNOWN_CAUSE: bounded}
+        causes = {_MERGED if is_merged else _UNKNOWN_CAUSE: bounded}
     else:
         spent = np.asarray(out_of_steps)[missed]
-        causes = {_OUT_OF_STEPS: bounded & spent, _STALLED: bounded & ~spent}
+        causes = {
+            _OUT_OF_STEPS: bounded & spent,
+            _MERGED if is_merged else _STALLED: bounded & ~spent,
+        }
     advice = [text for text, applies in (causes | {_UNBOUNDED: ~bounded}).items() if applies.any()]
     warn(
         f"{missed.sum()} of {missed.size} brackets missed the accuracy asked for; the widest spans "

@@ -51,6 +51,10 @@ class DigDEC(ModelFree):
     rounds of H steps and d features. Those constants learn slowly. `batch=2, beta=10, gamma=0.5`
     for epochs, and `iota=0.5` for two levels, learn far faster and give up the theorems.
 
+    If an MDP's episodes are too many to list, it plays the game of their summaries, and takes its
+    posterior from those. The theorems hold with that game's value, which is a little above
+    Dig-DEC. The rounds' brackets are for that game, and `Runs.covers` is "merged episodes".
+
     Args:
         eta: The positive rate of `jd.dig_dec`. Information is priced at 1 / `eta`.
         error: The Bellman error in the objective: "average", "squared" or "none".
@@ -186,7 +190,10 @@ class DigDEC(ModelFree):
         feedback: Feedback,
     ) -> State[Strategies]:
         log_rho, memory = state.log_rho, state.memory
-        likelihoods = log_likelihoods(context.models, policy, feedback).astype(log_rho.dtype)
+        # The round's game counted on the posterior after the summary, so that is the one to take.
+        merged = context.tables.merged
+        seen = merged.log_likelihoods if merged else partial(log_likelihoods, context.models)
+        likelihoods = seen(policy, feedback).astype(log_rho.dtype)
         # With KL(nu, rho) alone, the paper's updates move towards nu instead of its posterior.
         likelihoods = jnp.zeros_like(likelihoods) if context.ignores_likelihoods else likelihoods
         posterior = normalise_logs(
@@ -213,6 +220,10 @@ class DigDEC(ModelFree):
             log_rho = jnp.where(due, epoch_step(log_rho, memory, beta, gamma), log_rho)
             memory = memory.closed(due)
         return state._replace(log_rho=normalise_logs(log_rho), memory=memory)
+
+    def findings(self, context: Context[air.DigDecTables]) -> dict[str, object]:
+        covers = {"covers": "merged episodes"} if context.tables.merged else {}
+        return super().findings(context) | covers
 
     def solver_bytes(self, context: Context[air.DigDecTables]) -> int:
         pairs = 32 * len(context.tables) ** 2 if self.update_ == "two_level" else 0

@@ -153,7 +153,8 @@ class Runs:
         value_standard_error: For a Monte Carlo class, the largest standard error of a value. Every
             score and bracket then rests on estimates.
         covers: What the scores and the rounds' brackets hold for, as in `jd.Bracket`. On a stream
-            it is "each context". It is None for runs that were stored without it.
+            it is "each context", and for `DigDEC` on long episodes "merged episodes". It is None
+            for runs that were stored without it.
 
     Example:
         >>> import jaxdec as jd

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 
 from jaxdec.core import checks
 from jaxdec.core.batching import Footprint, Plan, task_indices, task_layout
+from jaxdec.core.bracket import BY_MERGING
 from jaxdec.core.resources import Resources, double_precision
 from jaxdec.core.user_code import follows_user_code
 from jaxdec.core.warnings import warn_if_unconverged
@@ -123,7 +124,8 @@ def warn_if_wide(
     """Returns `solution`, after a warning if any of its brackets is too wide."""
     steps = solution.steps + (0 if solution.finish_steps is None else solution.finish_steps)
     spent = None if settings is None else steps >= settings.step_limit
-    warn_if_unconverged(solution.converged, solution.duality_gap, spent)
+    is_merged = solution.covers == BY_MERGING
+    warn_if_unconverged(solution.converged, solution.duality_gap, spent, is_merged=is_merged)
     return solution
 
 

@@ -12,13 +12,22 @@ from jax.typing import ArrayLike
 from jaxtyping import Bool, Float, Int
 
 from jaxdec.core import checks
-from jaxdec.core.arithmetic import as_float, normalise_logs, relative_rounding, weighted_sum_depth
+from jaxdec.core.arithmetic import (
+    as_float,
+    dot,
+    normalise_logs,
+    relative_rounding,
+    weighted_sum_depth,
+)
 from jaxdec.core.bits import is_subnormal, logarithm
+from jaxdec.core.bracket import BY_MERGING
 from jaxdec.core.compiling import compiled
 from jaxdec.core.struct import STATIC, Struct
 from jaxdec.core.types import Tensor
 from jaxdec.models.arguments import of_shape
 from jaxdec.models.base import ModelClass
+from jaxdec.models.facts import overrides
+from jaxdec.models.mdps.tabular import TabularMDP
 from jaxdec.models.observations import UnlistedError
 from jaxdec.objectives.model_free.games import GeneralGame, PosteriorGame, solve_lifted
 from jaxdec.objectives.model_free.infosets import (
@@ -27,6 +36,7 @@ from jaxdec.objectives.model_free.infosets import (
     grouped,
     with_estimation_policies,
 )
+from jaxdec.objectives.model_free.merging import MergedEpisodes
 from jaxdec.objectives.model_free.value_functions import BellmanErrors, bellman_errors
 from jaxdec.objectives.model_free.world_divergences import (
     FullInformation,
@@ -34,6 +44,7 @@ from jaxdec.objectives.model_free.world_divergences import (
     Worlds,
     hybrid_form,
 )
+from jaxdec.solvers.certificate import Accuracy
 from jaxdec.solvers.concave.problem import ConcaveGame, Strategies
 from jaxdec.solvers.concave.solve import solve_concave
 from jaxdec.solvers.solution import Solution
@@ -63,6 +74,7 @@ class DigDecTables(Struct):
             divergence.
         general: A divergence that JAX differentiates, if the settings call for one.
         errors: The estimation errors, if there are any.
+        merged: If the episodes are too many to list, the summaries that stand for them.
         roundings: How many roundings a regret may have been through.
         class_shape: The numbers of models and policies.
 
@@ -81,6 +93,7 @@ class DigDecTables(Struct):
     likelihoods: Float[Tensor, "infosets slots outcomes"] | None
     general: FullInformation | UserDivergence | None
     errors: BellmanErrors | None
+    merged: MergedEpisodes | None
     roundings: int = field(metadata=STATIC)
     class_shape: tuple[int, int] = field(metadata=STATIC)
 
@@ -100,7 +113,14 @@ class DigDecTables(Struct):
         """Builds the tables, outside JAX."""
         labels, values = infosets.world_infosets, models.values
         counts, order = np.bincount(labels), np.argsort(labels, kind="stable")
-        laws, general = _information(models, infosets, divergence)
+        merged, general = None, None
+        try:
+            laws, general = _information(models, infosets, divergence)
+        except UnlistedError:
+            if (mdps := _mergeable(models)) is None:
+                raise
+            merged = MergedEpisodes.of(mdps)
+            laws = np.asarray(merged.laws)
         slots, policies = len(counts) * int(counts.max()), values.shape[1]
         rank = slots if laws is None else laws[0].size
         checks.memory(
@@ -116,8 +136,8 @@ class DigDecTables(Struct):
         if error != "none":
             squared, functions = error == "squared", infosets.functions
             errors = bellman_errors(models, values, functions, infosets.firsts, squared, bound)
-        roundings = 2 * models.value_roundings() + 16
-        parts = owners, comparators, filled, places, None, general, errors
+        roundings = 2 * models.value_roundings() + 16 + (merged.roundings if merged else 0)
+        parts = owners, comparators, filled, places, None, general, errors, merged
         return cls(np.empty(0), *parts, roundings, models.shape)._with_tables(values, laws)
 
     @compiled
@@ -135,8 +155,13 @@ class DigDecTables(Struct):
             Tables of the same shapes.
 
         Raises:
-            ValueError: If `models` has another shape.
+            ValueError: If `models` has another shape, or its episodes are too many to list.
         """
+        if self.merged is not None:
+            raise ValueError(
+                "These tables merge episodes in a way that suits one class, so they serve no "
+                "other. Use a shorter horizon, or divergence='kl_only'."
+            )
         models = of_shape(models, self.class_shape).prepare()
         values, laws = models.policy_values(), self.likelihoods
         if laws is not None:
@@ -220,6 +245,7 @@ class DigDecTables(Struct):
         settings: Settings,
         start: Strategies | None = None,
     ) -> Solution[Array]:
+        """Solves the game that a learner plays, which sees only the summaries if there are any."""
         start = self.cold_start() if start is None else start
         game = self.game(eta, log_rho)
         if isinstance(game, PosteriorGame):
@@ -235,8 +261,18 @@ class DigDecTables(Struct):
         settings: Settings,
         start: Strategies | None = None,
     ) -> Solution[Array]:
-        """Solves as `solve` does, for weights of which some may be subnormal."""
+        """Brackets the coefficient itself, for weights of which some may be subnormal."""
         solution = self.solve(eta, logarithm(weights), settings, start)
+        if self.merged is not None:
+            # Whole episodes would charge the same adversary for at most this much more.
+            losses = as_float(self.merged.losses)[self.models.ravel()[self.places]]
+            slack = 1 + relative_rounding(len(losses) + 16, losses.dtype)
+            lower = solution.lower - slack * dot(solution.nu, losses).max() / eta
+            scale = self.game(eta, logarithm(weights)).scale()
+            wanted = Accuracy.wanted(scale, settings.atol, settings.rtol)
+            converged = solution.converged & wanted.accepts(lower, solution.upper)
+            lower = jax.lax.stop_gradient(lower)
+            return solution.replace(lower=lower, converged=converged, covers=BY_MERGING)
         if self.general is None:
             return solution
         # The divergence took such weights for zeros, which barred infosets the adversary may use.
@@ -313,6 +349,12 @@ def _information(
         laws = None
     worlds = Worlds(infosets.world_infosets, infosets.world_models, infosets.world_policies, laws)
     return None, UserDivergence(worlds, divergence, models.shape[1])
+
+
+def _mergeable(models: ModelClass) -> TabularMDP | None:
+    """Returns the class as MDPs, if its episodes show just their states, actions and coins."""
+    mdps, shown = models.structure().form(TabularMDP), ("observation_laws", "log_likelihood")
+    return None if mdps is None or overrides(type(mdps), TabularMDP, shown) else mdps
 
 
 def _solver_bytes(slots: int, rank: int) -> int:
