@@ -58,6 +58,8 @@ def revealing_arms_table() -> Table:
 def river_swim_table() -> Table:
     mdps, river = priors.river_swim()
     entries = {f"`{name}`": Entry(MAIN[name][0]) for name in ("AnytimeE2D()", BASELINE)}
+    entries |= {"`TabularE2D()`": Entry(jd.learners.TabularE2D())}
+    entries |= {"`UCBVI()`": Entry(jd.learners.UCBVI())}
     return regret_table("RiverSwim", [mdps], entries, 500, 100, truth=river)
 
 

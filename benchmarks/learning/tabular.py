@@ -95,9 +95,9 @@ def solving_table(depths: tuple[int, ...], seeds: int, episodes: int) -> Table:
     columns = "Slowest seed", "Stochastic: median", f"Solved in {episodes:,}", "µs for an episode"
     table = Table(f"Episodes until `TabularE2D()` solves DeepSea, {seeds} seeds", "Depth", *columns)
     for depth in depths:
-        plain = _solved_at(Task(jd.models.deep_sea_task(depth), 5 * depth, seeds))
+        plain = solved_at(Task(jd.models.deep_sea_task(depth), 5 * depth, seeds))
         noisy = Task(jd.models.deep_sea_task(depth, stochastic=True), episodes, seeds)
-        seconds, solved = timed(lambda task=noisy: _solved_at(task))  # the program is the same
+        seconds, solved = timed(lambda task=noisy: solved_at(task))  # the program is the same
         table.add(
             *(str(depth), number(plain.max(), ".0f"), number(np.median(solved), ".0f")),
             *(number(np.isfinite(solved).sum()), micro(seconds / (episodes * seeds))),
@@ -105,7 +105,7 @@ def solving_table(depths: tuple[int, ...], seeds: int, episodes: int) -> Table:
     return table
 
 
-def _solved_at(task: Task) -> np.ndarray:
+def solved_at(task: Task) -> np.ndarray:
     """The first episode by which a tenth of the policies played had over half the best value."""
     runs = task.play(jd.learners.TabularE2D())
     is_good = np.diff(runs.regret, prepend=0) < task.truth.values[0, 0] / 2

@@ -122,8 +122,8 @@ class Agent:
         Returns:
             The policy's number, or an array of them for a `count` or for several contexts. For
             MDPs, `policies[number]` is the table to follow. Each call draws afresh, and an
-            `observe` without `policy` belongs to the latest call. On `dirichlet_mdp`, all the draws
-            of a round are among the same `policies`.
+            `observe` without `policy` belongs to the latest call. On a prior over MDPs, all the
+            draws of a round are among the same `policies`.
 
         Raises:
             ValueError: If the learner's `p` is not a distribution over the policies.
@@ -375,7 +375,7 @@ class Agent:
 
         Returns:
             An agent that knows what the saved one did. Without `seed`, it goes on exactly as that
-            one would. With it, a round on `dirichlet_mdp` that awaited feedback is dropped.
+            one would. With it, a round on a prior over MDPs that awaited feedback is dropped.
 
         Raises:
             ValueError: If the file is damaged, or was saved with another learner or class.
@@ -453,7 +453,7 @@ class Agent:
     def policies(self) -> Float[np.ndarray, "policies ..."] | None:
         """For MDPs, the tables [policies, steps, states, actions] that `act` numbers, or None.
 
-        On `dirichlet_mdp` they are those of the coming round, and change after each `observe`.
+        On a prior they are those of the coming round, and change after each `observe`.
         """
         if not self._problem.has_fixed_policies:
             return np.asarray(self.decision.policies)
@@ -491,7 +491,8 @@ class Agent:
 
         On a continuous class it is a dictionary of arrays: "alpha" and "beta"; "mean" and
         "covariance"; "counts"; or the particles' flattened "parameters", their "means" and
-        "weights", and the "effective_sample_size".
+        "weights", and the "effective_sample_size". On `unknown_mdp` it has the "moves", "visits"
+        and "average_rewards" of each step, state and action, and the "reward_unit".
         """
         with double_precision():
             state = self._experience.now.learned.state

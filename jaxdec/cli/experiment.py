@@ -83,7 +83,7 @@ def demo(options: Demo) -> None:
     }
     print_tables({None: results})
     print(
-        "\nUse TiltedE2D on a finite class or a prior over bandits, AnytimeE2D on a prior over\n"
+        "\nUse TiltedE2D on a finite class or a prior over bandits, TabularE2D on a prior over\n"
         "MDPs, and SquareCB on a stream of contexts."
     )
     save_plot({None: results}, plot, "regret")

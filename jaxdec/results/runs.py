@@ -115,8 +115,8 @@ class Runs:
             each round's `p`. It is exact, given the history. Where rounds show no rewards, it is
             the sum of the goal's scores for the rounds' outputs. On a stream, it is against the
             best arm for each context.
-        played: The number of the policy that was drawn. On `dirichlet_mdp` it numbers that round's
-            own policies, and regret is against the best of all policies.
+        played: The number of the policy that was drawn. On a prior over MDPs it numbers that
+            round's own policies, and regret is against the best of all policies.
         suboptimality: The goal's exact score for the average output so far. On a stream, it is
             the mean regret of a round so far, which for classification is the progressive loss.
         estimation_error: The round's mean divergence from the truth to the posterior, under `p`.

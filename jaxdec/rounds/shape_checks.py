@@ -41,8 +41,8 @@ def checked_decision(
     if (policies is None) != (decision.policies is not None):
         raise ValueError(
             f"{source} returned a decision {'without' if policies is None else 'with'} policies of "
-            "its own. It must have them on dirichlet_mdp, and if the learner sets chooses_policies "
-            "= True. Otherwise it must not."
+            "its own. It must have them on a prior over MDPs, and if the learner sets "
+            "chooses_policies = True. Otherwise it must not."
         )
     policies = policies if decision.policies is None else len(decision.policies)
     meaning = f"a distribution over the class's {policies} policies"

@@ -315,7 +315,7 @@ class Redefined(jd.pure.TabularMDP):
         ({"solver": "pivoting"}, "solver"),
         ({"max_steps": 50}, "max_steps"),
         ({"goal": OnlyFirst()}, "redefines its decisions"),
-        ({"draws": 8}, "no prior"),
+        ({"draws": 8}, "prior plays no part"),
         ({"models": M.unknown_mdp(300, 10, 100)}, "fewer states"),
     ],
 )
@@ -324,14 +324,11 @@ def test_a_broken_hypothesis_is_refused(changes, cause):
         jd.dec(**{"models": WHOLE, "gamma": 10, "reference": MODEL} | changes)
 
 
-def test_only_the_decs_take_the_class():
-    for call in (
-        lambda: jd.run(jd.learners.ThompsonSampling(), WHOLE, MODEL, 5, 2),
-        lambda: jd.constrained_dec(WHOLE, 0.1),
-        lambda: WHOLE.draws(3),
-    ):
-        with pytest.raises(ValueError, match="no prior"):
-            call()
+def test_the_other_measures_refuse_the_class():
+    with pytest.raises(ValueError, match="is unknown_mdp, which only"):
+        jd.constrained_dec(WHOLE, 0.1)
+    with pytest.raises(ValueError, match="rescale=True"):
+        jd.constrained_dec(WHOLE.draws(3), 0.1)
     with pytest.raises(ValueError, match="initial has 3 entries"):
         M.unknown_mdp(2, 2, 3, initial=[1, 0, 0])
 

@@ -282,7 +282,6 @@ ERRORS = {
     "Pass error='none'": lambda: solve(infosets=[0, 0, 1, 2, 3]),
     "never uses label 1": lambda: solve(infosets=[0, 0, 2, 2, 3]),
     "gives two policies one label": lambda: solve(HYBRID, infosets=np.zeros((3, 2))),
-    "the limit for this class. Use divergence='kl_only'": lambda: solve(jd.models.river_swim(2)),
     "Use divergence='kl_only'": lambda: solve(jd.models.gaussian_bandit([[0.5]], 1)),
     "solver is 'pivoting'": lambda: solve(solver="pivoting"),
     "must be a hybrid_mdp": lambda: solve(divergence="full_information"),

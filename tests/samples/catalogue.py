@@ -50,6 +50,11 @@ def mdp():
 
 
 @cache
+def unknown():
+    return M.unknown_mdp(3, 2, 3)
+
+
+@cache
 def hybrid():
     return M.hybrid_mdp(*classes.hybrid_arrays())
 
@@ -207,6 +212,14 @@ FAMILIES = {
     "beta_bernoulli": Sample(continuous.beta, truth=None, since=3),
     "linear_gaussian": Sample(continuous.linear, truth=[1.0, 2.0], since=3),
     "dirichlet_mdp": Sample(continuous.mdps, truth=None, since=3),
+    "unknown_mdp": Sample(
+        lambda: M.unknown_mdp(2, 2, 3, fit=False, reward_unit=2), truth=None, since=4
+    ),
+    "deep_sea_task": Sample(unknown, L.TabularE2D(), M.deep_sea_task(3, stochastic=True), since=4),
+    "river_swim_task": Sample(unknown, L.Greedy(), M.river_swim_task(3, 3), since=4),
+    "combination_lock_task": Sample(
+        lambda: M.unknown_mdp(2, 2, 3), L.UCBVI(), M.combination_lock_task(3, 2), since=4
+    ),
     "from_prior": Sample(continuous.particles, truth=continuous.beta(), since=3),
     "own_family": Sample(lambda: own_parts.Coins(classes.bandit_means())),
 }
@@ -247,6 +260,8 @@ LEARNERS = {
     "LinUCB": Sample(continuous.linear, L.LinUCB(), None, since=3),
     "TiltedE2D": Sample(bandit, L.TiltedE2D(), since=4),
     "TiltedE2D-continuous": Sample(continuous.beta, L.TiltedE2D(), None, since=4),
+    "TabularE2D": Sample(unknown, L.TabularE2D(), None, since=4),
+    "UCBVI": Sample(unknown, L.UCBVI(), None, since=4),
     "own_learner": Sample(bandit, own_parts.Greedy(noise=0.5)),
     "own_subclass": Sample(bandit, own_parts.WideUCB(0.5)),
     "ModelEstimation": Sample(bandit, L.ThompsonSampling(goal=goals.ModelEstimation())),

@@ -48,6 +48,8 @@ def interrupt(sample, models, out):
 def play_round(agent):
     """Against model 1 of the agent's own class. Returns the policy that was played."""
     policy, models = agent.act(), agent.models
+    if agent.decision.policies is not None:
+        models = models.replace(policies=agent.policies)
     with jax.enable_x64(True):
         noise = models.draw_noise(jax.random.key(agent.round))
         observation, reward = jax.tree.map(np.asarray, _sample(models, policy, noise))

@@ -13,6 +13,7 @@ import jaxdec as jd
 from jaxdec.core.struct import Struct
 from jaxdec.models.bandits import glm
 from jaxdec.models.episodic.reward_scale import Scale
+from jaxdec.models.mdps.own_units import GymnasiumMDP, Outcomes
 from jaxdec.models.mdps.tabular import OneStepMDP
 from jaxdec.storage import format_2, names
 from jaxdec.storage.fingerprint import Identity, described, fingerprint
@@ -43,7 +44,7 @@ def test_every_class_that_a_user_can_pass_has_a_stored_name():
     for name, sample in SAMPLES.items():
         passed |= set(records_in(built(name))) | {*records_in(sample.learner)}
         passed |= set(records_in(sample.truth))
-    passed.remove(OneStepMDP)  # it is stored as the TabularMDP that it stands for
+    passed -= {OneStepMDP, GymnasiumMDP, Outcomes}  # they are stored as a plain TabularMDP
     assert {kind for kind in passed if kind.__module__.startswith("jaxdec")} <= {*names.CLASSES}
     assert len(set(names.CLASSES.values())) == len(names.CLASSES)
 

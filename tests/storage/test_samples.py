@@ -25,7 +25,7 @@ IN_FORMAT_4 += ["AnytimeE2D-continuous", *(name for name in SAMPLES if SAMPLES[n
 # Earlier formats hold these from before a mend to their rule.
 MENDED = ["AnytimeE2D", "AnytimeE2D-continuous", "function_stream"]
 PLAYED = ["E2D", "own_learner", "drawn", "Switching", "beta_bernoulli", "classification-late"]
-PLAYED += ["TiltedE2D"]
+PLAYED += ["TiltedE2D", "deep_sea_task"]
 PLAYED = list(SAMPLES) if os.environ.get("JAXDEC_ALL_SAMPLES") else PLAYED
 
 
@@ -79,7 +79,6 @@ def in_each_format(names):
 
 def test_every_public_part_has_a_sample():
     constructors = {name for name in jd.models.__all__ if name.islower()}
-    constructors.remove("unknown_mdp")  # no learner plays it, so nothing stores it
     assert constructors <= {name.partition("-")[0] for name in FAMILIES | STREAMS | LIVE}
     used = set()
     for _, learner, truth, *_ in SAMPLES.values():
@@ -159,7 +158,7 @@ def test_a_checkpoint_resumes_and_takes_more_seeds(archive, name, tmp_path):
     np.testing.assert_array_equal(
         run(SAMPLES[name], archive.models(name), 3, out).regret, runs.regret
     )
-    if SAMPLES[name].since == 4:
+    if name.startswith("TiltedE2D"):
         assert (runs.regret[:, -1] <= runs.regret_certificate(1e-6)).all()
     else:
         with pytest.raises(ValueError, match="no regret certificate"):
@@ -172,7 +171,7 @@ def test_an_agent_goes_on_as_it_did(archive, name):
     path, expected = archive.root / name / "agent.npz", archive.expected(name, "agent.")
     agent = jd.Agent.load(path, SAMPLES[name].learner, archive.models(name))
     assert agent.round == SAVED_ROUNDS
-    if SAMPLES[name].since == 4:
+    if name.startswith("TiltedE2D"):
         assert agent.regret_certificate() > 0
     elif archive.version < 4:
         with pytest.raises(ValueError, match="no regret certificate"):
