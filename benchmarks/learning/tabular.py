@@ -9,8 +9,8 @@ from benchmarks.learning.intervals import interval, paired_ratio
 from benchmarks.measure import timed
 from benchmarks.tables import Cell, Table, micro, number, with_notes
 
-SCALES = np.array([0.003, 0.01, 0.03, 0.1, 0.3, 1])
-SOLVING_EPISODES = 2000
+SCALES = np.array([0.003, 0.03, 0.1, 0.2, 0.3, 0.5, 1, 2])
+SOLVING_EPISODES = 4000
 
 
 class Task(NamedTuple):

@@ -16,7 +16,7 @@ _STALLED = (
 )
 _MERGED = (
     "The episodes are too many to list, and their summaries lose some information. No solver can "
-    "narrow that, so accept it with a larger rtol, or shorten the horizon."
+    "narrow that. A shorter horizon does, and in jd.dig_dec a larger rtol accepts it."
 )
 _UNBOUNDED = (
     "An infinite bracket comes of a payoff that is NaN or overflows, or of a weight below 2.3e-308 "

@@ -248,7 +248,7 @@ class Learner(Struct, ABC):
             ValueError: If there is no such bound. The message names the hypothesis that fails.
         """
         raise ValueError(
-            f"Only E2D and TiltedE2D have a theorem, and the learner is {type(self).__name__}."
+            f"Only E2D and TiltedE2D bound a run, and the learner is {type(self).__name__}."
         )
 
     def bound_terms(self, state: PyTree) -> BoundTerms | None:

@@ -52,7 +52,7 @@ class DigDEC(ModelFree):
     for epochs, and `iota=0.5` for two levels, learn far faster and give up the theorems.
 
     If an MDP's episodes are too many to list, it plays the game of their summaries, and takes its
-    posterior from those. The theorems hold with that game's value, which is a little above
+    posterior from those. The theorems hold with that game's value, which is at least
     Dig-DEC. The rounds' brackets are for that game, and `Runs.covers` is "merged episodes".
 
     Args:

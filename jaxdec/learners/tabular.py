@@ -102,7 +102,9 @@ class TabularE2D(_RowRule):
         gamma = self.scale * jnp.sqrt(_GAMMA_SQUARED * growth / rows.horizon)
         doubt = self.doubt * abs(rows.means) / (rows.weights + 1)
         suspicion = (doubt + _NOISE_FLOOR * rows.noise * (rows.visits > 0)) / rows.weights
-        information = rows.move_information() + rows.variances + suspicion
+        # The last step shows no move, so a bonus for one would never shrink.
+        moves_on = jnp.arange(1, rows.horizon + 1)[:, None, None] < rows.horizon
+        information = moves_on * rows.move_information() + rows.variances + suspicion
         rewards = rows.means + gamma * rows.stretches * information
         return following(rows.best_policy(rewards, key)).replace(gamma=gamma)
 
@@ -120,8 +122,9 @@ class UCBVI(_RowRule):
     tried is worth the most that the remaining steps could pay. The paper's bonus has logarithms and
     far larger constants, so its theorem does not cover this one.
 
-    Of the prior it reads only the unit of reward. Give `unknown_mdp` a `reward_unit` for the
-    textbook algorithm. Otherwise it shares the other learners' search for larger rewards.
+    Of the prior it reads only the unit of reward, or the rewards if they are known. Give
+    `unknown_mdp` a `reward_unit` for the textbook algorithm. Otherwise it shares the other
+    learners' search for larger rewards.
 
     Args:
         scale: The factor on the bonus. Larger values explore more. The best one depends on the
@@ -153,10 +156,13 @@ class UCBVI(_RowRule):
             spread = expected(seen, later**2) - expected(seen, later) ** 2
             variances = of_step(rows.sample_variances, step) + spread.clip(0)
             bonus = self.scale * (jnp.sqrt(variances / visits.clip(1)) + 1 / visits.clip(1))
+            is_known = jnp.isinf(of_step(rows.weights, step))
+            bonus = jnp.where(is_known & (step == horizon - 1), 0, bonus)
             ahead = expected(of_step(transitions, step), later)
             ahead = jnp.where(of_step(moved, step) > 0, ahead, later.max())
             tried = of_step(rows.averages, step) + ahead + bonus
-            return jnp.where(visits > 0, tried, of_step(rows.stretches, step) * (horizon - step))
+            untried = of_step(rows.stretches, step) * (horizon - step)
+            return jnp.where((visits > 0) | is_known, tried, untried)
 
         most = jnp.maximum(rows.stretches.max(), rows.averages.max())
         ceilings = most * (horizon - jnp.arange(horizon))

@@ -331,8 +331,8 @@ def _checked_model(truth: ModelClass, models: ModelClass) -> ModelClass:
         )
     if reason := models.mismatch(truth):
         raise ValueError(
-            f"truth cannot be compared with the class: {reason}. Build it as the class "
-            "was built, or write it as a jd.Environment."
+            f"truth cannot be compared with the class: {reason}. Build the two alike. On a fixed "
+            "list of policies, the truth may also be a jd.Environment."
         )
     return truth
 

@@ -124,3 +124,12 @@ def test_the_learner_learns_long_episodes(number):
     assert runs.covers == "merged episodes" and runs.converged.all()
     late = (each.regret[:, -1] - each.regret[:, 99] for each in (runs, blind))
     assert next(late).mean() < 0.02 * next(late).mean()
+
+
+def test_a_subclass_with_another_law_is_not_merged():
+    class Blind(jd.pure.TabularMDP):
+        def observation_log_likelihood(self, policy, observation):
+            return np.zeros(len(self))
+
+    with pytest.raises(ValueError, match="the limit for this class"):
+        jd.dig_dec(Blind(**vars(M.river_swim(2))), 1, "uniform")

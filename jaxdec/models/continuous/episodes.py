@@ -3,6 +3,7 @@
 Moves have Dirichlet priors, and rewards normal-inverse-gamma ones, independently for each row.
 """
 
+import math
 from typing import NamedTuple
 
 import jax
@@ -11,7 +12,6 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Key
 
-from jaxdec.core.arithmetic import dot
 from jaxdec.core.types import Tensor
 from jaxdec.models.continuous.rows import Rows, Table
 from jaxdec.models.records import Feedback
@@ -20,9 +20,11 @@ from jaxdec.models.records import Feedback
 _MAX_IMPURITY = 0.8
 # Under a learned unit, an untried row may be worth so many episodes of the largest reward seen.
 _STRETCH = 100
-# The t-th episode in a row to try nothing new searches with a chance of the patience over t.
+# After d episodes that tried nothing new, the next searches with a chance of the patience over d.
 _MAX_PATIENCE = 5
 _PATIENCE_PER_IMPURITY = 100
+# The patience is at least this times the root of d, so that a rare move is found in the end.
+_PERSISTENCE = 0.25
 
 
 class Episodes(NamedTuple):
@@ -59,23 +61,25 @@ class Episodes(NamedTuple):
     def after(self, feedback: Feedback) -> "Episodes":
         (states, actions), rewards = feedback.observation, jnp.asarray(feedback.reward, float)
         steps = np.minimum(np.arange(len(rewards)), len(self.visits) - 1)
-        rows = steps, states, actions
-        # An episode may repeat a row. Its steps are pooled first, so no sum depends on their order.
-        numbers = jnp.ravel_multi_index(rows, self.visits.shape, mode="clip")
-        same = (numbers[:, None] == numbers).astype(float)
-        before, average = self.visits[rows], self.averages[rows]
-        visits = before + same.sum(axis=1)
-        shift = dot(same, rewards - average) / visits
-        added = dot(same, (rewards - average - shift) ** 2) + before * shift**2
+        rows, (tables, *cells) = (steps, states, actions), self.visits.shape
+        taken = jax.nn.one_hot(states * cells[1] + actions, math.prod(cells), dtype=float)
+
+        def by_row(values: Float[Array, " steps"]) -> Table:
+            # A GPU would add the steps of a repeated row in any order, if they were scattered.
+            return (taken * values[:, None]).reshape(tables, -1, *cells).sum(axis=1)
+
+        visits = self.visits + by_row(jnp.ones_like(rewards))
+        shift = by_row(rewards - self.averages[rows]) / visits.clip(1)
+        averages = self.averages + shift
         least, most = jnp.where(self.starts.any(), self.extremes, rewards[0])
-        is_new = (self.visits[:, states, actions].sum(axis=0) == 0).any()
+        is_new = (self.visits.sum(axis=0)[states, actions] == 0).any()
         return Episodes(
             self.starts.at[states[0]].add(1),
             self.moves.at[steps[:-1], states[:-1], actions[:-1], states[1:]].add(1),
-            self.visits.at[rows].set(visits),
-            self.averages.at[rows].set(average + shift),
-            self.squares.at[rows].set(self.squares[rows] + added),
-            self.sizes.at[rows].set(self.sizes[rows] + dot(same, abs(rewards))),
+            visits,
+            averages,
+            self.squares + by_row((rewards - averages[rows]) ** 2) + self.visits * shift**2,
+            self.sizes + by_row(abs(rewards)),
             jnp.stack([jnp.minimum(least, rewards.min()), jnp.maximum(most, rewards.max())]),
             jnp.where(is_new, 0, self.drought + 1),
         )
@@ -114,6 +118,7 @@ class Episodes(NamedTuple):
             is_new = ~is_tried.any(axis=0)
             if key is not None:
                 patience = jnp.minimum(_MAX_PATIENCE, _PATIENCE_PER_IMPURITY * impurity)
+                patience = jnp.maximum(patience, _PERSISTENCE * jnp.sqrt(self.drought))
                 is_searching = is_new.any() & (jax.random.uniform(key) * self.drought <= patience)
             is_open = ~is_tried & is_tried.any(axis=-1, keepdims=True)
             stretches = jnp.where(is_open | (is_searching & is_new), _STRETCH * horizon, stretches)

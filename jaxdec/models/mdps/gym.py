@@ -90,7 +90,7 @@ def from_gymnasium(
     size, states, actions, _ = outcomes.chances.shape
     transitions = np.zeros((size, states, actions, states))
     rows = np.indices(outcomes.chances.shape, sparse=True)[:3]
-    np.add.at(transitions, (*rows, outcomes.states), outcomes.chances)
+    np.add.at(transitions, (*rows, outcomes.states.astype(int)), outcomes.chances)
     paid = outcomes.rewards
     if (mask := checked_mask(available, (states - 1, actions))) is not None:
         mask = np.pad(mask, ((0, 0), (0, 1), (0, 0)), constant_values=True)
@@ -170,7 +170,7 @@ def _stacked(tables: list[_Rows]) -> Outcomes:
     widest = max(map(len, every))
     padded = np.array([row + [(0, 0, 0)] * (widest - len(row)) for row in every], float)
     chances, states, rewards = padded.T.swapaxes(1, 2).reshape(3, -1, *shapes[0].shape[:2], widest)
-    return Outcomes(chances, states.astype(np.int32), rewards)
+    return Outcomes(chances, states, rewards)
 
 
 def _made(name: str, description: str | dict[str, Any]) -> object:

@@ -96,6 +96,9 @@ class NormalMDP(TabularMDP):
             return f"it is a {type(other).__name__}, not an MDP"
         if _is_rescaled(mdp) and overrides(type(mdp), TabularMDP, ["sample"]):
             return "its own sample pays rescaled rewards. Leave rescale out"
+        if mdp.layout != self.layout:
+            extra = ", with the state that ends an episode" * isinstance(mdp, GymnasiumMDP)
+            return "it needs unknown_mdp({1}, {2}, {0})".format(*mdp.layout) + extra
         return self._layout_mismatch(mdp)
 
     def align(self, truth: ModelClass) -> TabularMDP:  # type: ignore[override]
@@ -135,10 +138,13 @@ def _hellinger_to(
 
 
 class Outcomes(NamedTuple):
-    """Gymnasium's table: all that an action can lead to, padded with outcomes of no chance."""
+    """Gymnasium's table: all that an action can lead to, padded with outcomes of no chance.
+
+    The next states are floats, since JAX differentiates no class that holds integers.
+    """
 
     chances: Float[Tensor, "models states actions outcomes"]
-    states: Int[Tensor, "models states actions outcomes"]
+    states: Float[Tensor, "models states actions outcomes"]
     rewards: Float[Tensor, "models states actions outcomes"]
 
     def mean_rewards(self) -> Float[np.ndarray, "models states actions"]:
@@ -187,7 +193,8 @@ class _Published(NormalMDP):
         def move(state: Array, step: Array) -> tuple[Array, Feedback]:
             action = draw_index(policies[policy, step, state], noise[step, 1])
             outcome = state, action, draw_index(chances[state, action], noise[step, 2])
-            return following[outcome], Feedback(Trajectory(state, action), rewards[outcome])
+            seen = Feedback(Trajectory(state, action), rewards[outcome])
+            return following[outcome].astype(state.dtype), seen
 
         first = draw_index(initial[model], noise[0, 0])
         return jax.lax.scan(move, first, jnp.arange(self.horizon))[1]

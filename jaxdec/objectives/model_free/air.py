@@ -53,6 +53,10 @@ from jaxdec.solvers.solve import Settings
 WorldDivergence = str | Callable[[Array, Array, Worlds], Array]
 
 _DIVERGENCES = ("posterior", "kl_only", "full_information")
+_LAW_OF_AN_EPISODE = (
+    *("observation_laws", "log_likelihood", "observation_log_likelihood"),
+    *("mean_rewards", "dynamics"),
+)
 _MAX_DIFFERENTIATED = 2048  # worlds, for a divergence whose dense Hessian JAX computes
 _COPIES_PER_SOLVE = 8  # about how many arrays of its largest size a solve holds at once
 
@@ -353,8 +357,10 @@ def _information(
 
 def _mergeable(models: ModelClass) -> TabularMDP | None:
     """Returns the class as MDPs, if its episodes show just their states, actions and coins."""
-    mdps, shown = models.structure().form(TabularMDP), ("observation_laws", "log_likelihood")
-    return None if mdps is None or overrides(type(mdps), TabularMDP, shown) else mdps
+    mdps = models.structure().form(TabularMDP)
+    if mdps is None or mdps.horizon == 1 or overrides(type(mdps), TabularMDP, _LAW_OF_AN_EPISODE):
+        return None
+    return mdps
 
 
 def _solver_bytes(slots: int, rank: int) -> int:

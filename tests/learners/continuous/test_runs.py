@@ -17,7 +17,7 @@ def test_each_seed_meets_the_truth_that_the_class_reports():
     lost = means.max(axis=1, keepdims=True) - np.take_along_axis(means, runs.played, axis=1)
     np.testing.assert_allclose(runs.regret, lost.cumsum(axis=1), atol=1e-12)
     assert runs.truth is None and len(np.unique(means)) == means.size
-    with pytest.raises(ValueError, match="Only E2D and TiltedE2D have a theorem"):
+    with pytest.raises(ValueError, match="Only E2D and TiltedE2D bound a run"):
         runs.regret_bound()
 
 

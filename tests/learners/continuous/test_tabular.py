@@ -94,6 +94,40 @@ def test_known_rewards_are_used(learner):
     assert runs.regret[:, -1].mean() * runs.reward_scale < 40
 
 
+@slow
+@pytest.mark.parametrize("learner", [TabularE2D(), UCBVI()])
+def test_a_state_that_only_ends_episodes_is_no_lure(learner):
+    moves = np.eye(3)[[[0, 1], [0, 2], [0, 2]]]
+    rewards = np.array([[10, 8], [7, 8], [7, 8]])
+    truth = M.tabular_mdp(moves[None], [1, 0, 0], rewards, horizon=3, rescale=True)
+    shared, known = (
+        M.unknown_mdp(3, 2, 3, stationary=True),
+        M.dirichlet_mdp(np.ones((3, 2, 3)), [1, 0, 0], rewards, 3),
+    )
+    for runs in (
+        jd.run(learner, shared, truth, 20_000, 4),
+        jd.run(learner, known, moves, 20_000, 4),
+    ):
+        assert runs.regret.max() * runs.reward_scale < 300
+
+
+@slow
+def test_ucbvi_trusts_a_known_reward():
+    arms = M.dirichlet_mdp(np.ones((1, 2, 1)), [1], [[0.9, 0.1]], 1)
+    assert not jd.run(UCBVI(), arms, None, 50, 2).regret.any()
+
+
+@slow
+def test_a_rare_move_is_found_in_the_end():
+    moves = np.eye(6)[np.random.default_rng(0).integers(5, size=(6, 3))]
+    moves[0, :2], moves[5], moves[1, 2] = np.eye(6)[:2], np.eye(6)[5], [0.9, 0, 0, 0, 0, 0.1]
+    rewards = np.zeros((6, 3))
+    rewards[0, 0], rewards[5] = 0.1, 3
+    truth = M.tabular_mdp(moves[None], np.eye(6)[0], rewards, horizon=8, rescale=True)
+    regret = Task(truth, 60_000, 16, True).play(TabularE2D()).regret
+    assert np.sum(regret[:, -1] - regret[:, -1000] > 100) <= 1
+
+
 def ucbvi_values(episodes, scale, layout):
     """The textbook's action values, from lists of what each row showed."""
     horizon, states, _ = layout
@@ -213,7 +247,7 @@ def test_an_experiment_file_names_each_task(truth, size, tmp_path, monkeypatch):
         (TabularE2D(), lambda: RIVER, 0, "needs a prior over MDPs"),
         (UCBVI(), continuous.beta, None, "needs a prior over MDPs"),
         (UCBVI(), streams.wedges, None, "needs a prior over MDPs"),
-        (TabularE2D(), lambda: PRIOR, M.deep_sea_task(3), r"are \(3, 3, 2\), not \(20, 6, 2\)"),
+        (TabularE2D(), lambda: PRIOR, M.deep_sea_task(3), r"needs unknown_mdp\(3, 2, 3\)"),
         (TabularE2D(), lambda: PRIOR, M.bernoulli_bandit([[0.5]]), "not an MDP"),
         (ThompsonSampling(), lambda: M.river_swim(2), RIVER, "needs unknown_mdp"),
         (TabularE2D(goal=jd.goals.PAC()), lambda: PRIOR, RIVER, "serves only Regret"),

@@ -180,3 +180,9 @@ def test_the_distance_between_normal_rewards_is_an_integral():
     np.testing.assert_allclose(found[:, 0], [expected, 0], atol=1e-7)
     feedback = Feedback(Trajectory(np.zeros(1, int), np.zeros(1, int)), np.array([1.5]))
     np.testing.assert_allclose(draws.log_likelihood(0, feedback), [x.logpdf(1.5) for x in laws])
+
+
+def test_a_gymnasium_class_has_a_gradient():
+    lake = M.from_gymnasium({"id": "FrozenLake-v1", "desc": ["SG"]}, 2)
+    slopes = jax.grad(lambda models: models.policy_values().sum())(lake)
+    np.testing.assert_allclose(slopes.rewards.sum(), 2)
