@@ -62,6 +62,7 @@ _NAMES = {
     "jaxdec.runs.run": ("run",),
     "jaxdec.solvers.eager": ("solve_game",),
     "jaxdec.solvers.solution": ("Solution",),
+    "jaxdec.storage.cache": ("use_compilation_cache",),
     "jaxdec.storage.loading": ("load",),
 }
 
@@ -122,6 +123,7 @@ if TYPE_CHECKING:
     from jaxdec.runs.run import run as run
     from jaxdec.solvers.eager import solve_game as solve_game
     from jaxdec.solvers.solution import Solution as Solution
+    from jaxdec.storage.cache import use_compilation_cache as use_compilation_cache
     from jaxdec.storage.loading import load as load
 else:
     _HOMES = {name: module for module, names in _NAMES.items() for name in names}

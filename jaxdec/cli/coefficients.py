@@ -13,7 +13,6 @@ from jaxtyping import Float
 import jaxdec as jd
 from jaxdec.cli import output
 from jaxdec.cli.builders import build_goal, build_models, located, read_class, read_models
-from jaxdec.cli.cache import use_compilation_cache
 from jaxdec.cli.continuous import described, finite_class, is_mdp_space, reference_parameters
 from jaxdec.cli.options import Dec, DigDec, given, numbers
 from jaxdec.goals import Goal
@@ -22,6 +21,7 @@ from jaxdec.models.bandits.duels import Duels, pair_names
 from jaxdec.models.coverage import ALL_POLICIES
 from jaxdec.objectives.model_free.air import infosets_for
 from jaxdec.solvers.solution import Solution
+from jaxdec.storage.cache import use_compilation_cache
 
 Names = tuple[str, ...] | None
 

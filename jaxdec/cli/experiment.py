@@ -19,7 +19,6 @@ from jaxdec.cli.builders import (
     build_truth,
     located,
 )
-from jaxdec.cli.cache import use_compilation_cache
 from jaxdec.cli.files import parsed_toml, read_text
 from jaxdec.cli.options import Demo, Run, given
 from jaxdec.cli.results import plot_path, print_tables, save_plot
@@ -34,6 +33,7 @@ from jaxdec.rounds.arguments import checked_shard
 from jaxdec.runs.job import Job
 from jaxdec.runs.processes import join_processes
 from jaxdec.runs.sweep import Sweep
+from jaxdec.storage.cache import use_compilation_cache
 from jaxdec.storage.loading import UnfinishedError
 
 Built = TypeVar("Built")

@@ -13,7 +13,6 @@ from matplotlib.figure import Figure
 import jaxdec as jd
 from jaxdec.cli import continuous, output, report_scope
 from jaxdec.cli.builders import read_class
-from jaxdec.cli.cache import use_compilation_cache
 from jaxdec.cli.options import Report, numbers
 from jaxdec.cli.report_scope import ALL_POLICY_GOALS, VALUE_GOALS, Scales, applicable_measures
 from jaxdec.cli.results import plot_path, save_figure
@@ -25,6 +24,7 @@ from jaxdec.models import ContinuousClass, ModelClass
 from jaxdec.models.bandits.duels import Duels
 from jaxdec.models.coverage import ALL_POLICIES, coverage, is_sample
 from jaxdec.plots.coefficients import Panel, draw_coefficients
+from jaxdec.storage.cache import use_compilation_cache
 
 _FORMAT = {"format": "jaxdec-report", "version": 1}
 _DIGITS = 4

@@ -36,7 +36,10 @@ _ACCELERATOR_CALL_BYTES = 2**31
 # this size, that costs more than the arithmetic.
 _TINY_TASK_BYTES = 2**14 if jax.__version_info__ < (0, 12) else 0
 # The highest level unrolls short loops, which is slower both to compile and to run.
-_CPU_OPTIONS = {"xla_backend_optimization_level": 1}
+_CPU_OPTIONS: dict[str, int | bool] = {"xla_backend_optimization_level": 1}
+if jax.__version_info__ < (0, 11):
+    # The older emitters take half the time, and their code is as fast. Later JAX lacks them.
+    _CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False
 # A compiled program holds about 10 MB.
 _MAX_PROGRAMS = 32
 _PROGRAMS_LOCK = threading.Lock()

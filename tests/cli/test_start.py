@@ -1,6 +1,7 @@
 """What the command line imports, shows and caches."""
 
 import ast
+import os
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -62,7 +63,7 @@ def test_dec_imports_only_what_it_uses_and_mends_a_truncated_cache(tmp_path):
     entries = list(tmp_path.rglob("*-cache"))
     for entry in entries:  # as a killed writer leaves it
         entry.write_bytes(entry.read_bytes()[:10])
-        Path(str(entry).removesuffix("cache") + "atime").unlink()
+        os.utime(entry, (0, 0))
     assert finish(start(*command, **home)).partition("Imported:")[0] == first
     assert entries and all(entry.stat().st_size > 10 for entry in entries)
 

@@ -154,7 +154,8 @@ def _table(name: str, env: Any, horizon: int) -> tuple[_Rows, Float[np.ndarray, 
             "environment, such as FrozenLake, CliffWalking or Taxi."
         )
     end, actions, payment = len(env.P), len(env.P[0]), checked_payment(name, wrapped, horizon)
-    rows: _Rows = [[[] for _ in range(actions)] for _ in range(end)] + [[[(1, end, 0)]] * actions]
+    rows: _Rows = [[[] for _ in range(actions)] for _ in range(end)]
+    rows.append([[(1, end, 0)]] * actions)
     for state, action in np.ndindex(end, actions):
         for chance, following, reward, terminated in env.P[state][action]:
             paid = payment(reward) if chance > 0 else 0

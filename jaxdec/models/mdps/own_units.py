@@ -101,7 +101,7 @@ class NormalMDP(TabularMDP):
             return "it needs unknown_mdp({1}, {2}, {0})".format(*mdp.layout) + extra
         return self._layout_mismatch(mdp)
 
-    def align(self, truth: ModelClass) -> TabularMDP:  # type: ignore[override]
+    def align(self, truth: ModelClass) -> TabularMDP:
         """Returns the truth in its own units. A coin is kept only if it was never rescaled."""
         mdp = truth.structure().form(TabularMDP)
         assert mdp is not None

@@ -131,7 +131,7 @@ def _automaton(
         moving = np.moveaxis(step_of(transitions, step), 0, -1)
         moving = moving if step + 1 < len(policy) else np.ones((*choices.shape, 1, size))
         parents, actions, kinds = np.nonzero((choices[..., None] * paying.any(axis=-1))[places])
-        taken, following = np.nonzero(moving.any(axis=-1)[places[parents], actions])
+        taken, following = np.nonzero(moving.max(axis=-1)[places[parents], actions])
         parents, actions, kinds = parents[taken], actions[taken], kinds[taken]
         row = places[parents], actions
         laws = laws[parents] * choices[row][:, None] * paying[*row, kinds] * moving[*row, following]
