@@ -200,7 +200,7 @@ def test_the_lower_bound_keeps_its_rate_at_a_large_gamma():
 
 def test_one_action_has_no_regret():
     alone = M.unknown_mdp(2, 1, 3)
-    found = jd.dec(alone, 1, alone.template())
+    found = jd.dec(alone, 1, alone.mdp_space().centre)
     assert found.lower == found.upper == 0 and found.converged
 
 

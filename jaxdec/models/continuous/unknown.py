@@ -25,6 +25,7 @@ from jaxdec.models.episodic.reward_scale import require_unit_totals
 from jaxdec.models.mdps import recursions
 from jaxdec.models.mdps.own_units import NormalMDP
 from jaxdec.models.mdps.tabular import TabularMDP
+from jaxdec.models.misfit.conjugate import StationarityTest
 from jaxdec.models.records import Feedback
 
 
@@ -107,6 +108,10 @@ class UnknownMDP(ContinuousClass[Episodes]):
     def template(self) -> NormalMDP:
         centre = self._centre()
         return NormalMDP(**vars(centre), sigma=np.ones_like(centre.rewards))
+
+    def misfit_test(self) -> StationarityTest | None:
+        """Unless its steps share their moves, the prior holds every MDP's."""
+        return StationarityTest.of(self._centre()) if self.stationary and self.horizon > 1 else None
 
     def mdp_space(self) -> MDPSpace:
         centre = self._centre()

@@ -17,9 +17,10 @@ from jaxdec.core.arithmetic import array_module, as_float, dot
 from jaxdec.core.types import Tensor
 from jaxdec.models.base import ModelClass
 from jaxdec.models.continuous.distributions import NormalPosterior
-from jaxdec.models.mdps.tabular import TabularMDP
+from jaxdec.models.episodic.trajectories import Trajectory
+from jaxdec.models.mdps.tabular import TabularMDP, move_events, move_law
 from jaxdec.models.misfit.base import MisfitTest
-from jaxdec.models.misfit.laws import Events, added_to_rows
+from jaxdec.models.misfit.laws import Events, FreeModel, added_to_rows
 from jaxdec.models.records import Feedback
 
 # What is left of a feature below this share of its range is rounding, and no new direction.
@@ -136,12 +137,52 @@ class DirichletTest(MisfitTest[_Moves]):
         is_allowed = (as_float(self.prior_counts)[taken] > 0).all()
         start = jnp.where(is_allowed, jnp.log(moves.predictions[0, 0]), -jnp.inf)
         known = jnp.stack([start, self.free.laws[1].log_likelihoods(rewards).sum()])
-        entries = jnp.ravel_multi_index(taken, fit.counts.shape, mode="clip")
-        counts = added_to_rows(fit.counts.ravel(), entries, jnp.ones(len(entries)))
-        return _Moves(counts.reshape(fit.counts.shape), fit.known + known)
+        return _Moves(_with_moves(fit.counts, feedback.observation), fit.known + known)
 
     def log_likelihoods(self, fit: _Moves) -> Float[Array, "laws 1"]:
         return (fit.known + jnp.append(_largest_log_likelihood(fit.counts), 0))[:, None]
+
+
+class StationarityTest(MisfitTest[Float[Array, "states actions states"]]):
+    """Any moves are in the class, so it finds only those that change with the step or the round."""
+
+    @classmethod
+    def of(cls, model: TabularMDP) -> "StationarityTest":
+        each_step = with_each_step(model, model.transitions[0, 0])
+        return cls(FreeModel((move_law(each_step),), _later_moves))
+
+    def first_fit(self, models: ModelClass) -> Array:
+        mdp = models.structure().form(TabularMDP)
+        assert mdp is not None
+        return jnp.zeros(mdp.transitions.shape[2:])
+
+    def forecast(
+        self, models: ModelClass, fit: Array, policy: Int[Array, ""], feedback: Feedback
+    ) -> tuple[tuple[Events, ...], Float[Array, " models"]]:
+        mean = (fit + 1 / len(fit)) / (fit.sum(axis=-1, keepdims=True) + 1)
+        return self.free.read(with_each_step(models, mean), policy, feedback), jnp.ones(1)
+
+    def refitted(
+        self, fit: Array, policy: Int[Array, ""], feedback: Feedback, events: tuple[Events, ...]
+    ) -> Array:
+        return _with_moves(fit, feedback.observation)
+
+    def log_likelihoods(self, fit: Array) -> Float[Array, "1 1"]:
+        return _largest_log_likelihood(fit).reshape(1, 1)
+
+
+def _later_moves(models: TabularMDP, policy: Int[Array, ""], feedback: Feedback) -> tuple[Events]:
+    """Leaves out the first state, which may have any law."""
+    cells, states, predictions, _ = move_events(models, feedback.observation)
+    return (Events(cells[1:], states[1:], predictions[:, 1:]),)
+
+
+def _with_moves(
+    counts: Float[Array, "states actions states"], trajectory: Trajectory
+) -> Float[Array, "states actions states"]:
+    states, actions = trajectory
+    entries = jnp.ravel_multi_index((states[:-1], actions[:-1], states[1:]), counts.shape, "clip")
+    return added_to_rows(counts.ravel(), entries, jnp.ones(len(entries))).reshape(counts.shape)
 
 
 def with_each_step(

@@ -128,6 +128,15 @@ def test_a_rare_move_is_found_in_the_end():
     assert np.sum(regret[:, -1] - regret[:, -1000] > 100) <= 1
 
 
+@slow
+def test_moves_that_change_with_the_step_reject_a_stationary_prior():
+    shared = M.unknown_mdp(5, 2, 5, stationary=True)
+    with pytest.warns(jd.MisfitWarning):
+        assert (jd.run(Coins(), shared, M.deep_sea_task(5), 300, 16).misfit_at > 0).all()
+    elsewhere = M.river_swim_task(5, 5).replace(initial=np.full((1, 5), 0.2))
+    assert (jd.run(Coins(), shared, elsewhere, 300, 200).misfit_at == -1).all()
+
+
 def ucbvi_values(episodes, scale, layout):
     """The textbook's action values, from lists of what each row showed."""
     horizon, states, _ = layout

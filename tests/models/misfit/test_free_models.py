@@ -325,4 +325,7 @@ def test_every_built_in_family_has_a_test():
         name: models.free_model() if isinstance(models, M.ModelClass) else models.misfit_test()
         for name, models in built.items()
     }
-    assert [name for name, test in tests.items() if test is None] == ["own_family"]
+    # A prior whose steps share nothing holds every MDP. The stationary one is tested.
+    untested = ["unknown_mdp", "deep_sea_task", "river_swim_task", "combination_lock_task"]
+    assert [name for name, test in tests.items() if test is None] == [*untested, "own_family"]
+    assert M.unknown_mdp(2, 2, 3, stationary=True).misfit_test() is not None
