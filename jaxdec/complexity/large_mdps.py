@@ -9,6 +9,7 @@ from jax import Array
 from jaxtyping import Float
 
 from jaxdec.complexity.evaluator import DecOptions, Evaluator
+from jaxdec.complexity.small_games import PaddedEvaluator
 from jaxdec.core import checks
 from jaxdec.core.batching import task_indices
 from jaxdec.core.progress import progress_bar
@@ -23,6 +24,7 @@ from jaxdec.objectives.large_mdps.dec import (
     is_worth_bounding,
 )
 from jaxdec.solvers.eager import stacked, with_fallback_last
+from jaxdec.solvers.padding import MAX_PADDED_GAMES
 from jaxdec.solvers.solution import Solution
 from jaxdec.solvers.solve import DEFAULTS, Settings
 
@@ -37,7 +39,9 @@ def evaluator_for(
         reused = bool(np.count_nonzero(references) > len(models))
         return _BoundingEvaluator(**vars(options.evaluator(models, reused, BoundedObjective)))
     # A table pays if these games would compute each divergence more than once on average.
-    return options.evaluator(models, reused=bool(games * np.mean(references > 0) > 1))
+    evaluator = options.evaluator(models, reused=bool(games * np.mean(references > 0) > 1))
+    is_few = 0 < games <= MAX_PADDED_GAMES
+    return PaddedEvaluator.if_small(evaluator, is_single=games == 1) if is_few else evaluator
 
 
 @dataclass(frozen=True, eq=False)

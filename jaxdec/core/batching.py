@@ -20,6 +20,7 @@ from jaxtyping import Int, PyTree
 
 from jaxdec.core.compiling import ForwardingJit
 from jaxdec.core.resources import TASK_AXIS, Resources, available_cores
+from jaxdec.core.struct import entry, with_entry
 from jaxdec.core.user_code import revision
 
 # Takes the arguments that all tasks share and those of one task, and returns that task's result.
@@ -36,7 +37,12 @@ _ACCELERATOR_CALL_BYTES = 2**31
 # this size, that costs more than the arithmetic.
 _TINY_TASK_BYTES = 2**14 if jax.__version_info__ < (0, 12) else 0
 # The highest level unrolls short loops, which is slower both to compile and to run.
-_CPU_OPTIONS: dict[str, int | bool] = {"xla_backend_optimization_level": 1}
+_OPTIMISATION_LEVEL = 1
+# Without optimising, a program compiles in two thirds of the time, and runs six times slower. That
+# pays for brief work on tasks up to this size.
+_BRIEF_TASK_BYTES = 2**18
+# The default is 256 bits. A processor without wider vectors ignores this.
+_CPU_OPTIONS: dict[str, int | bool] = {"xla_cpu_prefer_vector_width": 512}
 if jax.__version_info__ < (0, 11):
     # The older emitters take half the time, and their code is as fast. Later JAX lacks them.
     _CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False
@@ -67,6 +73,7 @@ class Plan:
         on_cpu: Whether the devices are CPUs.
         threads: How many calls may run at once.
         resources: The devices and the memory that the plan was chosen for.
+        optimised: Whether a CPU's compiler spends time on making the program fast.
     """
 
     width: int
@@ -75,6 +82,7 @@ class Plan:
     on_cpu: bool
     threads: int = field(compare=False)
     resources: Resources = field(compare=False)
+    optimised: bool = True
 
     @classmethod
     def choose(cls, resources: Resources, footprint: Footprint, *, warm: bool) -> "Plan":
@@ -106,6 +114,10 @@ class Plan:
         plan = cls.choose(resources, footprint, warm=False)
         widest = 1 << (tasks - 1).bit_length() if plan.vectorised else plan.width
         return replace(plan, width=min(plan.width, widest))
+
+    def for_brief_work(self, footprint: Footprint) -> "Plan":
+        """Returns the plan for a function that is called too seldom to repay much compiling."""
+        return replace(self, optimised=footprint.task > _BRIEF_TASK_BYTES)
 
     @property
     def group_size(self) -> int:
@@ -190,10 +202,11 @@ def extend_if_fits(
 ) -> PyTree:
     """Returns `extend(*arguments)` if the budget has room, and otherwise the last argument.
 
-    `extend` must return its last argument with some tables added.
+    `extend` must return its last argument with some tables added, or some settings changed.
     """
-    extra = tree_bytes(extend.eval_shape(*arguments)) - tree_bytes(arguments[-1])
-    fits = extra > 0 and sum(footprint) + extra <= resources.memory
+    layout, plain = extend.eval_shape(*arguments), arguments[-1]
+    is_new = jax.tree.structure(layout) != jax.tree.structure(plain)
+    fits = is_new and sum(footprint) + tree_bytes(layout) - tree_bytes(plain) <= resources.memory
     return resources.place(extend(*arguments)) if fits else arguments[-1]
 
 
@@ -209,10 +222,17 @@ def map_tasks(
     tasks: PyTree,
     footprint: Footprint,
     resources: Resources,
+    *,
+    is_single: bool = False,
 ) -> PyTree:
-    """Returns `function(shared, task)` along the first axis of `tasks`, in NumPy arrays."""
+    """Returns `function(shared, task)` along the first axis of `tasks`, in NumPy arrays.
+
+    `is_single` says that there is one task, and that no batch of them will follow.
+    """
     count, parts = len(jax.tree.leaves(tasks)[0]), {}
     plan = Plan.for_batch(resources, footprint, count)
+    if is_single:
+        plan = replace(plan, width=1).for_brief_work(footprint)
     with resources.in_use():
         shared = resources.place(shared)
         task_layout(function, shared, jax.tree.map(itemgetter(0), tasks))
@@ -256,17 +276,22 @@ def _program(
         apply = partial(_traced_once, function, shared)
         if plan.vectorised:
             return jax.vmap(apply)(tasks)
+        if plan.group_size == 1:
+            result = apply(jax.tree.map(itemgetter(0), tasks))
+            return jax.tree.map(itemgetter(None), result)
 
         def one_task(index: Int[jax.Array, ""], results: PyTree) -> PyTree:
-            result = apply(jax.tree.map(itemgetter(index), tasks))
-            return jax.tree.map(
-                lambda every, one: jax.lax.dynamic_update_index_in_dim(every, one, index, 0),
-                results,
-                result,
-            )
+            return with_entry(results, index, apply(entry(tasks, index)))
 
         shapes = task_layout(function, shared, jax.tree.map(itemgetter(0), tasks))
-        blank = jax.tree.map(lambda one: jnp.zeros((plan.width, *one.shape), one.dtype), shapes)
+        # Rows past the count are never read. Copying an argument compiles nothing, unlike zeros.
+        spare = {(leaf.shape[1:], leaf.dtype): leaf for leaf in jax.tree.leaves(tasks)}
+        blank = jax.tree.map(
+            lambda one: spare.get(
+                (one.shape, one.dtype), jnp.zeros((plan.width, *one.shape), one.dtype)
+            ),
+            shapes,
+        )
         return jax.lax.fori_loop(0, counts[0], one_task, blank)
 
     program: Callable[..., PyTree] = play_group
@@ -276,4 +301,5 @@ def _program(
         program = jax.shard_map(
             play_group, mesh=plan.mesh, in_specs=inputs, out_specs=by_task, check_vma=False
         )
-    return jax.jit(program, compiler_options=_CPU_OPTIONS if plan.on_cpu else None)
+    level = {"xla_backend_optimization_level": _OPTIMISATION_LEVEL if plan.optimised else 0}
+    return jax.jit(program, compiler_options=_CPU_OPTIONS | level if plan.on_cpu else None)

@@ -12,6 +12,8 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
+_LONGEST_UNSPLIT = 32
+
 
 def extremes(table: Float[Array, "..."]) -> tuple[Float[Array, ""], Float[Array, ""]]:
     """Returns the smallest and largest entry, or NaN, in one pass. They have no gradient."""
@@ -36,8 +38,13 @@ def near_argmax(values: Float[Array, " entries"]) -> Int[Array, ""]:
     """
     mask = (1 << (len(values) - 1).bit_length()) - 1
     bits = _bits(jnp.where(values > 0, values, 0))
-    _, best = _ends((bits | mask) - jnp.arange(len(values), dtype=bits.dtype))
+    best = _greatest((bits | mask) - jnp.arange(len(values), dtype=bits.dtype))
     return (mask - (best & mask)).astype(jnp.int32)
+
+
+def least_positive(values: Float[Array, " entries"]) -> Float[Array, ""]:
+    """Returns the smallest of some positive entries, which may be infinite."""
+    return jax.lax.bitcast_convert_type(~_greatest(~_bits(values)), values.dtype)
 
 
 def _bits(values: Float[Array, " *shape"]) -> Int[Array, " *shape"]:
@@ -48,6 +55,11 @@ def _ordered(bits: Int[Array, " *shape"]) -> Int[Array, " *shape"]:
     """Returns integers that sort as the floats with these bits do. It is its own inverse."""
     limits = np.iinfo(bits.dtype)
     return bits ^ (bits >> (limits.bits - 1)) & limits.max
+
+
+def _greatest(keys: Int[Array, " entries"]) -> Int[Array, ""]:
+    # XLA splits a longer reduction into a tree of scalar loops, unless it has two results.
+    return keys.max() if len(keys) <= _LONGEST_UNSPLIT else jnp.maximum(*_ends(keys))
 
 
 def _ends(keys: Int[Array, " entries"]) -> tuple[Int[Array, ""], Int[Array, ""]]:

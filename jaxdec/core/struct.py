@@ -2,11 +2,12 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Self, TypeVar, dataclass_transform
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Bool, PyTree
+from jaxtyping import Bool, Int, PyTree
 
 Tree = TypeVar("Tree")
 
@@ -84,6 +85,22 @@ def select(condition: Bool[jax.Array, ""] | bool, chosen: Tree, otherwise: Tree)
     return jax.tree.map(
         lambda first, second: jnp.where(condition, first, second), chosen, otherwise
     )
+
+
+def entry(tree: Tree, index: Int[jax.Array, ""]) -> Tree:
+    """Returns `leaf[index]` for each leaf, without the code that wraps a negative index."""
+    return jax.tree.map(
+        lambda leaf: jax.lax.dynamic_index_in_dim(
+            leaf, index, 0, False, allow_negative_indices=False
+        ),
+        tree,
+    )
+
+
+def with_entry(tree: Tree, index: Int[jax.Array, ""], new: Tree) -> Tree:
+    """Returns `tree` with `new` as its `entry` at `index`."""
+    update = partial(jax.lax.dynamic_update_index_in_dim, allow_negative_indices=False)
+    return jax.tree.map(lambda leaf, value: update(leaf, value, index, 0), tree, new)
 
 
 def apply_if(condition: Bool[jax.Array, ""], function: Callable[[Tree], Tree], tree: Tree) -> Tree:

@@ -219,7 +219,7 @@ class Learner(Struct, ABC):
     def has_ruled_out_all(self, state: PyTree) -> Bool[Array, ""]:
         """Returns whether no model is left, so that the run must stop."""
         weights = self.posterior(state)
-        return jnp.bool_(False) if weights is None else ~jnp.any(weights > 0)
+        return jnp.bool_(False) if weights is None else ~(jnp.sum(weights) > 0)
 
     def effective_sample_size(self, state: PyTree) -> Float[Array, ""] | None:
         """Returns how many independent draws a posterior of particles is worth, or None."""

@@ -51,6 +51,7 @@ class Objective(Struct):
         largest_loss: A bound on the absolute value of a loss.
         pairs: The divergence between each two models, if it was worth tabulating.
         fast_form: What takes the place of each game's matrix, if `in_fast_form` found anything.
+        keeps_starts: Whether a warm start that is still certified is returned as it is.
     """
 
     models: ModelClass
@@ -61,6 +62,7 @@ class Objective(Struct):
     divergence: Divergence = field(metadata=STATIC)
     mixture: bool = field(metadata=STATIC)
     fast_form: FastForm | None = None
+    keeps_starts: bool = field(default=False, metadata=STATIC)
 
     price_name: ClassVar[str] = "gamma"
     grows_with_price: ClassVar[bool] = False
@@ -89,7 +91,7 @@ class Objective(Struct):
             found = SharedTables.of(models, self.tables[:, 0], divergence, self.mixture)
         elif not vectorised and ByArm.suits(models, self.goal, divergence):
             found = ByArm.of(models, str(divergence), self.mixture)
-        return self.replace(fast_form=found)
+        return self.replace(fast_form=found, keeps_starts=not vectorised and not self.has_two_games)
 
     def with_shared_tables(self) -> Self:
         return self.in_fast_form(vectorised=True)
@@ -235,7 +237,7 @@ class AtReference(Struct):
         self, gamma: ArrayLike, settings: Settings, start: WarmStart | None = None
     ) -> Solution[Array]:
         objective, goal = self.objective, self.objective.goal
-        solution = solve(self.game(gamma), settings, start)
+        solution = solve(self.game(gamma), settings, start, keeps_start=objective.keeps_starts)
         if (tables := goal.lower_tables(objective.tables)) is not None:
             easier = self.replace(objective=objective.replace(tables=tables)).game(gamma)
             solution = _with_lower_bound(solution, easier, settings)

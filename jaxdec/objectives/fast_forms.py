@@ -6,13 +6,14 @@ from typing import Generic, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
 from jaxdec.core.arithmetic import dot, relative_rounding, weighted_sum, weighted_sum_depth
 from jaxdec.core.bits import extremes
 from jaxdec.core.resources import model_shard_count
-from jaxdec.core.struct import STATIC, Struct
+from jaxdec.core.struct import STATIC, Struct, entry, select
 from jaxdec.models.bandits.base import Moments, has_moments, points_of, squares
 from jaxdec.models.base import ModelClass
 from jaxdec.models.chunks import stack_chunks
@@ -273,7 +274,7 @@ class ByArm(_MomentForm):
         terms = weights * squares(points, [centre[:, None] for centre in centres])
         length = len(weights) // _FOLDS
         slices = [terms[:, i * length : (i + 1) * length] for i in range(_FOLDS)]
-        spread = dot(sum(slices[1:], slices[0]), jnp.ones(length, terms.dtype))
+        spread = dot(sum(slices[1:], slices[0]), np.ones(length, terms.dtype))
         return Moments(centres, spread + terms[:, _FOLDS * length :].sum(axis=1), self.rooted)
 
     def faster(self, plain: StreamedGame) -> Game:
@@ -294,19 +295,11 @@ class _ByArmGame(StreamedGame):
             return jnp.where(used & (numbers > arm), numbers, arms).min()
 
         def column(arm: Int[Array, ""]) -> Float[Array, " models"]:
-            def of_arm(table: Array) -> Array:
-                return jax.lax.dynamic_index_in_dim(
-                    table, arm, 0, False, allow_negative_indices=False
-                )
-
-            points, centres = jax.tree.map(
-                of_arm, (self.roots or [self.means], self.reference.centres)
-            )
-            loss = self.best - of_arm(self.means)
-            penalty = self.gamma * (squares(points, centres) + of_arm(spread))
-            plays, judges = (
-                jnp.where(arm < arms, of_arm(strategy), 0) for strategy in (played, judged)
-            )
+            tables = self.roots or [self.means], self.reference.centres, self.means, spread
+            points, centres, means, own_spread = entry(tables, arm)
+            loss = self.best - means
+            penalty = self.gamma * (squares(points, centres) + own_spread)
+            plays, judges = select(arm < arms, entry((played, judged), arm), (0, 0))
             return judges * loss - plays * penalty if self.blocks else plays * (loss - penalty)
 
         def add(state: tuple[Array, Array]) -> tuple[Array, Array]:

@@ -11,7 +11,7 @@ from jax import Array
 from jaxtyping import Float, Int
 from numpy.typing import DTypeLike
 
-from jaxdec.core.struct import STATIC, Struct
+from jaxdec.core.struct import STATIC, Struct, with_entry
 from jaxdec.core.types import Tensor
 
 Columns = tuple[tuple[str, tuple[int, ...], np.dtype], ...]
@@ -35,7 +35,7 @@ class Rows(Struct):
 
     def written(self, index: Int[Array, ""], fields: dict[str, Array]) -> "Rows":
         row = jnp.concatenate([fields[name].ravel() for name, *_ in self.columns], dtype=float)
-        return self.replace(table=jax.lax.dynamic_update_index_in_dim(self.table, row, index, 0))
+        return self.replace(table=with_entry(self.table, index, row))
 
     def fields(self, rounds: int) -> dict[str, np.ndarray]:
         """Returns the first rounds of each task, as [tasks, rounds, ...]."""
@@ -102,7 +102,8 @@ class Recorder:
             held, places = (), (tasks, slice(first[0], first[0] + counts[0]))
         for name, values in fields.items():
             new, kept = values[held], self.arrays[name]
-            kept[places] = _MERGES[name](kept[places], new) if name in _MERGES else new
+            merges = name in _MERGES and self.every > 1
+            kept[places] = _MERGES[name](kept[places], new) if merges else new
 
     def finish(self, tasks: np.ndarray, final: dict[str, np.ndarray]) -> None:
         """Mark what follows a seed's failure: NaN, -1 for a number, and not converged."""

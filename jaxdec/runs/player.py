@@ -32,6 +32,7 @@ class Player:
         self.probe = partial(job.probe, models, self.context)
         plain, task = resources.place(job.simulation(models, self.context)), take(self._tasks, 0)
         self.engine = plan_engine(plain, task, job.record, footprint, resources, job.problem.stream)
+        self._beginning = self.engine.usual.plan.for_brief_work(footprint)
         self.setup = self.engine.usual.simulation.setup
         _, carry = task_layout(begin, self.engine.usual.simulation, task)
         columns = self.engine.columns(task)
@@ -78,9 +79,9 @@ class Player:
         members: np.ndarray,
         cancelled: threading.Event,
     ) -> None:
-        recorder, rounds, (_, simulation, plan) = self.recorder, self._job.rounds, self.engine.usual
+        recorder, rounds, simulation = self.recorder, self._job.rounds, self.engine.usual.simulation
         tasks = take(self._tasks, members)
-        worlds, carries = plan.map(begin, simulation, tasks)
+        worlds, carries = self._beginning.map(begin, simulation, tasks)
         saved = Saved(np.zeros(len(members), np.int64), carries)
         if journal is not None:
             with self._lock:

@@ -15,7 +15,7 @@ from jax import Array
 from jaxtyping import Bool, Float, Int, PyTree
 
 from jaxdec.core.keys import with_keys, without_keys
-from jaxdec.core.struct import select
+from jaxdec.core.struct import entry, select
 from jaxdec.learners.base import Learner, Stage
 from jaxdec.models.streams.base import Context
 from jaxdec.results.recorder import Rows
@@ -88,7 +88,7 @@ class Segment:
         noises = pairing.world.noises(slot.task.seed, first + 1 + jnp.arange(self.capacity))
 
         def attempt(now: Advance) -> tuple[Stage, Carry, dict[str, Array]]:
-            noise = jax.tree.map(lambda leaf: leaf[now.done - first], noises)
+            noise = entry(noises, now.done - first)
             stage = self._stage(pairing.setup, now.carry.learner, noise.shown, now.work)
             acted = stage.decision, stage.state
             carry, fields = finish_round(
@@ -112,15 +112,14 @@ class Segment:
             status = jnp.where(ends & ~kept, NEEDS_FALLBACK, status)
             row = _row(fields)
             if "converged" in row:
-                opens = now.done % every == 0
+                opens = jax.lax.rem(now.done, every) == 0
                 widest = jnp.maximum(row["duality_gap"], jnp.where(opens, 0, window.widest))
                 merged = _Window(widest, row["converged"] & (opens | window.converged))
                 row |= {"duality_gap": merged.widest, "converged": merged.converged}
                 window = select(kept, merged, window)
             # A round that is not kept goes to the spare last row.
-            rows = now.rows.written(
-                jnp.where(kept, now.done // every - first // every, self.capacity), row
-            )
+            place = jax.lax.div(now.done, every) - jax.lax.div(first, every)
+            rows = now.rows.written(jnp.where(kept, place, self.capacity), row)
             after = Advance(
                 select(kept, carry, now.carry), stage.work, now.done + kept, status, rows
             )

@@ -20,6 +20,7 @@ from jaxdec.core.user_code import follows_user_code
 from jaxdec.core.warnings import warn_if_unconverged
 from jaxdec.solvers.certificate import Accuracy
 from jaxdec.solvers.game import MatrixGame
+from jaxdec.solvers.padding import MAX_PADDED_GAMES, Padding, next_size
 from jaxdec.solvers.solution import Solution
 from jaxdec.solvers.solve import DEFAULTS, Settings, Solver, solve
 
@@ -101,7 +102,9 @@ def solve_game(
     payoff = checks.array("payoff", payoff, "..., rows, columns")
     sizes = None if blocks is None else _checked_blocks(blocks, payoff.shape[-1])
     settings = Settings.checked(solver, atol, rtol, max_steps)
-    return warn_if_wide(solve_matrices(payoff, sizes, settings), settings).replace(covers="game")
+    solution = _solve_if_small(payoff, sizes or payoff.shape[-1:], settings)
+    solution = solution or solve_matrices(payoff, sizes, settings)
+    return warn_if_wide(solution, settings).replace(covers="game")
 
 
 def solve_matrices(
@@ -116,6 +119,19 @@ def solve_matrices(
     footprint = Footprint(0, 8 * math.prod(payoff.shape[-2:]))
     solution = solve_batch(_solve_matrix, attempts, batched, footprint, Resources.checked())
     return rescaling.undone(solution, settings)
+
+
+def _solve_if_small(
+    payoff: Float[np.ndarray, "*batch rows columns"], blocks: tuple[int, ...], settings: Settings
+) -> Solution[np.ndarray] | None:
+    """Returns the solutions from a solver that games of other shapes share, if one serves."""
+    *batch, rows, columns = payoff.shape
+    padding, count = Padding.of(rows, blocks), math.prod(batch)
+    if padding is None or not 0 < count <= MAX_PADDED_GAMES or _Rescaling.of(payoff).shifts.any():
+        return None
+    games = padding.game(payoff.reshape(-1, rows, columns))
+    found = padding.solve(games, settings, Resources.checked(), is_single=count == 1)
+    return found and in_shape(found, tuple(batch))
 
 
 def warn_if_wide(
@@ -188,7 +204,12 @@ def solve_batch(
                 placed = resources.place(shared)
             plan.for_each_group(unsolved, partial(work, placed))
             unsolved = np.flatnonzero(~results.converged)
-    return jax.tree.map(lambda leaf: leaf.reshape(shape + leaf.shape[1:])[()], results)
+    return in_shape(results, shape)
+
+
+def in_shape(solutions: Solution[np.ndarray], shape: tuple[int, ...]) -> Solution[np.ndarray]:
+    """Returns solutions with these axes in place of their first one."""
+    return jax.tree.map(lambda leaf: leaf.reshape(shape + leaf.shape[1:])[()], solutions)
 
 
 def _solve_matrix(
@@ -210,7 +231,7 @@ def _checked_blocks(blocks: Sequence[int], columns: int) -> tuple[int, ...]:
 
 def padded_height(rows: int) -> int:
     """Returns the number of rows with which a game of `rows` rows is solved."""
-    return next((height for height in _HEIGHTS if rows <= height), rows)
+    return next_size(rows, _HEIGHTS)
 
 
 def solve_padded(
@@ -227,8 +248,7 @@ def minimax_strategies(
     payoff: Float[np.ndarray, "rows columns"],
 ) -> tuple[Float[np.ndarray, " columns"], Float[np.ndarray, " rows"]]:
     """Returns the minimiser's and the maximiser's distributions, after repeating columns too."""
-    count = payoff.shape[1]
-    columns = np.arange(next((width for width in _WIDTHS if count <= width), count)) % count
+    columns = np.arange(next_size(payoff.shape[1], _WIDTHS)) % payoff.shape[1]
     solution = solve_padded(payoff[:, columns])
     return np.bincount(columns, solution.p), solution.nu
 

@@ -55,7 +55,7 @@ class Simplices:
         """Drops negative and non-finite entries, and rescales. An empty simplex becomes uniform."""
         kept = jnp.where((vector > 0) & (vector < jnp.inf), vector, 0)
         totals = self.spread(self.sums(kept))
-        return jnp.where(totals > 0, kept / totals, self.centre(vector))
+        return jnp.where(totals > 0, kept, self.centre(vector)) / jnp.where(totals > 0, totals, 1)
 
     def centre(self, like: Float[Array, "..."]) -> Float[Array, " columns"]:
         """Returns the uniform distribution on each simplex, in the dtype of `like`."""

@@ -9,18 +9,21 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
 from jaxdec.core.arithmetic import dot
-from jaxdec.core.bits import near_argmax
+from jaxdec.core.bits import least_positive, near_argmax
+from jaxdec.core.struct import entry
 from jaxdec.solvers.certificate import Candidate, Certifier, better_halves
-from jaxdec.solvers.game import Game
+from jaxdec.solvers.game import Game, Simplices
 from jaxdec.solvers.interior_point import interior_point
 from jaxdec.solvers.solution import WarmStart
 
 _PRIMAL_SLACK = 0.02  # the share of the tolerance that a violated constraint may use up
 _DUAL_SLACK = 0.002  # the same for a negative multiplier
+_KEPT_SHARE = 0.25  # the same for the whole gap of a start that is kept
 # Each attempt rebuilds the basis, which sheds the rounding that the last one gathered.
 _ATTEMPTS_BEFORE_FALLBACK = 2
 _ATTEMPTS_AFTER_FALLBACK = 2
@@ -35,10 +38,25 @@ class _Basis(NamedTuple):
     rows: Int[Array, " slots"]  # the row held active, or -1 for a constraint on x
 
 
+class _StartRows(NamedTuple):
+    """The normals of a start's rows, their weights, and each column's payoff against those."""
+
+    normals: Float[Array, "slots slots"]
+    weights: Float[Array, " slots"]
+    payoffs: Float[Array, " columns"]
+
+    @classmethod
+    def of(cls, game: Game, start: WarmStart, unit: Float[Array, ""]) -> "_StartRows":
+        normals, weights = _normals(game, start.rows, unit), _start_weights(start)
+        return cls(normals, weights, dot(weights, normals)[:-1])
+
+
 # The basis, the weights of the start's rows that have yet to enter, and the slot of the next one.
 _Admitting = tuple[_Basis, Float[Array, " slots"], Int[Array, ""]]
-# The basis, the constraint that enters next, its violation, and the pivots so far.
-_Stepping = tuple[_Basis, Int[Array, ""], Float[Array, ""], Int[Array, ""]]
+# The basis, the pivots so far, and whether the last pass took one.
+_Stepping = tuple[_Basis, Int[Array, ""], Bool[Array, ""]]
+# What was found, whether the next attempt keeps the start, and whether there is one.
+_Keeping = tuple[Candidate, Bool[Array, ""], Bool[Array, ""]]
 
 
 class Pivoting(NamedTuple):
@@ -52,7 +70,7 @@ class Pivoting(NamedTuple):
 
 
 def pivot_with_fallback(
-    certifier: Certifier, start: WarmStart, max_steps: Int[Array, ""]
+    certifier: Certifier, start: WarmStart, max_steps: Int[Array, ""], *, is_cold: bool = False
 ) -> Candidate:
     """Pivots, and retries while the bracket is too wide, finally from an interior point."""
 
@@ -74,9 +92,11 @@ def pivot_with_fallback(
         found = pivot_once(certifier, best.support, max_steps - best.steps)
         return better_halves(best, found), attempts + 1
 
-    unrolled = certifier.game.shape[1] <= _MAX_COLUMNS_UNROLLED
-    first = pivot_once(certifier, start, max_steps) if unrolled else certifier.unproven(start)
-    return jax.lax.while_loop(unfinished, retry, (first, jnp.int32(unrolled)))[0]
+    if certifier.game.shape[1] <= _MAX_COLUMNS_UNROLLED:
+        first = pivot_once(certifier, start, max_steps, is_cold=is_cold), jnp.int32(1)
+    else:
+        first = certifier.unproven(start), jnp.int32(0)
+    return jax.lax.while_loop(unfinished, retry, first)[0]
 
 
 def pivot_limit(certifier: Certifier, max_steps: Int[Array, ""]) -> Int[Array, ""]:
@@ -84,47 +104,104 @@ def pivot_limit(certifier: Certifier, max_steps: Int[Array, ""]) -> Int[Array, "
     return jnp.minimum(64 + 16 * certifier.game.shape[1], max_steps)
 
 
-def pivot_once(certifier: Certifier, start: WarmStart, max_steps: Int[Array, ""]) -> Candidate:
-    """Pivots from `start` until no constraint is violated, and certifies the result."""
-    max_steps, game, unit = pivot_limit(certifier, max_steps), certifier.game, certifier.unit
-    primal_slack, dual_slack = _slacks(unit, certifier.atol)
-    normals = _normals(game, start.rows, unit)
+def pivot_once(
+    certifier: Certifier, start: WarmStart, max_steps: Int[Array, ""], *, is_cold: bool = False
+) -> Candidate:
+    """Pivots from `start` until no constraint is violated, and certifies the result.
+
+    `is_cold` says that `start` has no weights, so that the code for a warm one is not compiled.
+    """
+    game, unit = certifier.game, certifier.unit
+    if is_cold:
+        row = game.rows(start.rows[:1])[0] / unit
+        basis = _first_vertex(game.simplices, row, row, jnp.ones_like(unit), start.rows[0])
+    else:
+        basis = _warm_basis(certifier, start, _StartRows.of(game, start, unit))
+    return certifier.certify_support(*_pivoted(certifier, basis, max_steps))
+
+
+def keep_or_pivot(certifier: Certifier, start: WarmStart, max_steps: Int[Array, ""]) -> Candidate:
+    """Keeps `start` if it is still certified, as it mostly is late in a run, and else pivots.
+
+    A certificate costs a product with the whole game. So `start` is tried only if its x is still
+    a best reply to its own rows, which are at hand.
+    """
+    game, unit = certifier.game, certifier.unit
+    rows = _StartRows.of(game, start, unit)
+    shortfall = jnp.sum(rows.payoffs * start.x) - game.simplices.minima(rows.payoffs).sum()
+    is_promising = unit * shortfall <= _KEPT_SHARE * certifier.atol
+
+    def pivoted() -> tuple[WarmStart, Int[Array, ""]]:
+        return _pivoted(certifier, _warm_basis(certifier, start, rows), max_steps)
+
+    def attempt(state: _Keeping) -> _Keeping:
+        _, keeps, _ = state
+        found = certifier.certify_support(*jax.lax.cond(keeps, lambda: (start, no_steps), pivoted))
+        is_close = found.upper - found.lower <= _KEPT_SHARE * certifier.atol
+        return found.replace(nu=None), jnp.bool_(False), keeps & ~is_close
+
+    no_steps = jnp.int32(0)
+    state = Candidate(start, None, unit, unit, no_steps), is_promising, jnp.bool_(True)  # type: ignore[arg-type]
+    found = jax.lax.while_loop(lambda state: state[2], attempt, state)[0]
+    # Outside the loop, the dense nu costs nothing unless it is read.
+    return found.replace(nu=found.support.nu(game))
+
+
+def _warm_basis(certifier: Certifier, start: WarmStart, rows: _StartRows) -> _Basis:
+    """Returns the basis after the rows of `start` have all entered."""
+    normals, weights, payoffs = rows
+    _, slack = _slacks(certifier.unit, certifier.atol)
 
     def admit(state: _Admitting) -> _Admitting:
         basis, waiting, index = state
-        violation = dot(basis.point, normals[index])
-        basis = _enter(
-            basis, normals[index], violation, waiting[index], start.rows[index], dual_slack
-        )
+        normal, weight, number = entry((normals, waiting, start.rows), index)
+        basis = _enter(basis, normal, dot(basis.point, normal), weight, number, slack)
         waiting = jnp.where(jnp.arange(len(waiting)) == index, 0, waiting)
         return basis, waiting, near_argmax(waiting)
 
-    def most_violated(point: Float[Array, " slots"]) -> tuple[Int[Array, ""], Float[Array, ""]]:
-        violations = _violations(game, point, unit)
-        constraint = near_argmax(violations)
-        return constraint - game.shape[1], violations[constraint]
+    heaviest = near_argmax(weights)
+    active = entry((normals[:, :-1], weights, start.rows), heaviest)
+    basis = _first_vertex(certifier.game.simplices, payoffs, *active)
+    waiting = jnp.where(jnp.arange(len(weights)) == heaviest, 0, weights)
+    state = basis, waiting, near_argmax(waiting)
+    return jax.lax.while_loop(lambda state: entry(*state[1:]) > 0, admit, state)[0]
 
-    def unfinished(state: _Stepping) -> Bool[Array, ""]:
-        _, _, violation, steps = state
-        return (violation > primal_slack) & (steps < max_steps)
 
-    def step(state: _Stepping) -> _Stepping:
-        basis, entering, violation, steps = state
+def _pivoted(
+    certifier: Certifier, basis: _Basis, max_steps: Int[Array, ""]
+) -> tuple[WarmStart, Int[Array, ""]]:
+    """Returns the strategies once no constraint is violated, and the number of pivots."""
+    max_steps, game, unit = pivot_limit(certifier, max_steps), certifier.game, certifier.unit
+    primal_slack, dual_slack = _slacks(unit, certifier.atol)
+
+    def pivot(basis: _Basis, entering: Int[Array, ""], violation: Float[Array, ""]) -> _Basis:
         rates = dot(basis.directions, _normal(game, entering, unit))
         slot, length = _ratio_test(basis.multipliers, rates, dual_slack)
-        basis = _exchange(basis, rates, violation, slot, length, length, jnp.maximum(entering, -1))
-        return basis, *most_violated(basis.point), steps + 1
+        return _exchange(basis, rates, violation, slot, length, length, jnp.maximum(entering, -1))
 
-    basis, waiting = _first_vertex(game, start, unit)
-    admitting = (basis, waiting, near_argmax(waiting))
-    basis = jax.lax.while_loop(lambda state: state[1][state[2]] > 0, admit, admitting)[0]
-    state = (basis, *most_violated(basis.point), jnp.int32(0))
-    basis, _, _, steps = jax.lax.while_loop(unfinished, step, state)
-    return certifier.certify_support(support_of(basis), steps)
+    # The last pass takes no pivot. A first product outside the loop would be more to compile.
+    def step(state: _Stepping) -> _Stepping:
+        basis, steps, _ = state
+        violations = _violations(game, basis.point, unit)
+        worst = near_argmax(violations)
+        violation = entry(violations, worst) / unit
+        goes_on = (violation > primal_slack) & (steps < max_steps)
+        basis = jax.lax.cond(
+            goes_on, lambda: pivot(basis, worst - game.shape[1], violation), lambda: basis
+        )
+        return basis, steps + goes_on, goes_on
+
+    state = basis, jnp.int32(0), jnp.bool_(True)
+    basis, steps, _ = jax.lax.while_loop(lambda state: state[2], step, state)
+    return support_of(basis), steps
 
 
 def begin_pivoting(game: Game, unit: Float[Array, ""], start: WarmStart) -> Pivoting:
-    basis, waiting = _first_vertex(game, start, unit)
+    heaviest = near_argmax(weights := _start_weights(start))
+    payoffs, number = game.mixed_rows(start.rows, weights) / unit, start.rows[heaviest]
+    row = game.rows(number[None])[0] / unit
+    basis = _first_vertex(game.simplices, payoffs, row, weights[heaviest], number)
+    waiting = jnp.where(jnp.arange(len(weights)) == heaviest, 0, weights)
     return Pivoting(basis, start.rows, waiting, jnp.int32(0), jnp.bool_(False))
 
 
@@ -179,9 +256,9 @@ def _slacks(
 def _violations(
     game: Game, point: Float[Array, " slots"], unit: Float[Array, ""]
 ) -> Float[Array, " columns+rows"]:
-    """Returns the violation of each bound on x, and then of each row."""
+    """Returns `unit` times the violation of each bound on x, and then of each row."""
     x, v = point[:-1], point[-1]
-    return jnp.concatenate([-x, game.times(x) / unit - v])
+    return jnp.concatenate([-unit * x, game.times(x) - unit * v])
 
 
 def _normal(
@@ -196,37 +273,38 @@ def _normal(
 def _normals(
     game: Game, rows: Int[Array, " chosen"], unit: Float[Array, ""]
 ) -> Float[Array, "chosen slots"]:
-    return jnp.pad(game.rows(rows) / unit, ((0, 0), (0, 1)), constant_values=-1)
+    # Joined to the padding, a division would be done one entry at a time.
+    return jnp.pad(game.rows(rows) * (1 / unit), ((0, 0), (0, 1)), constant_values=-1)
+
+
+def _start_weights(start: WarmStart) -> Float[Array, " slots"]:
+    """Returns a distribution over the rows of `start`. A cold one plays its first."""
+    total, first = start.weights.sum(), jnp.arange(len(start.weights)) == 0
+    return jnp.where(total > 0, start.weights, first) / jnp.where(total > 0, total, 1)
 
 
 def _first_vertex(
-    game: Game, start: WarmStart, unit: Float[Array, ""]
-) -> tuple[_Basis, Float[Array, " slots"]]:
-    """Returns a dual feasible basis with the heaviest row of `start`, and the others' weights."""
-    simplices = game.simplices
-    columns = game.shape[1]
-    weights = jnp.where(
-        start.weights.sum() > 0,
-        start.weights / start.weights.sum(),
-        jnp.arange(len(start.weights)) == 0,
-    )
-    heaviest = near_argmax(weights)
-    payoffs = game.mixed_rows(start.rows, weights) / unit
-    best = simplices.argmin(payoffs)
+    simplices: Simplices,
+    payoffs: Float[Array, " columns"],
+    row: Float[Array, " columns"],
+    weight: Float[Array, ""],
+    number: Int[Array, ""],
+) -> _Basis:
+    """Returns a dual feasible basis, with x the best reply to `payoffs` and one active row.
 
-    # The vertex where each simplex plays its best reply and the heaviest row is active.
+    `payoffs` mixes some rows. The active one is `row`, which has this `weight` and `number`.
+    """
+    columns, dtype, best = len(row), row.dtype, simplices.argmin(payoffs)
     positions = jnp.arange(columns)
-    row = game.rows(start.rows[heaviest][None])[0] / unit
-    x = (best == positions).astype(unit.dtype)
-    moves = (best[:, None] == positions).astype(unit.dtype) - jnp.eye(columns, dtype=unit.dtype)
-    last = -(jnp.arange(columns + 1) == columns).astype(unit.dtype)
-    basis = _Basis(
+    x = (best == positions).astype(dtype)
+    moves = (best[:, None] == positions).astype(dtype) - jnp.eye(columns, dtype=dtype)
+    last = -np.eye(1, columns + 1, columns, dtype=dtype)
+    return _Basis(
         jnp.vstack([jnp.column_stack([moves, row[best] - row]), last]),
         jnp.append(x, dot(row, x)),
-        jnp.append(payoffs - payoffs[best], weights[heaviest]),
-        jnp.append(jnp.full(columns, -1, jnp.int32), start.rows[heaviest]),
+        jnp.append(payoffs - payoffs[best], weight),
+        jnp.append(jnp.full(columns, -1, jnp.int32), number),
     )
-    return basis, jnp.where(jnp.arange(len(weights)) == heaviest, 0, weights)
 
 
 def _enter(
@@ -256,10 +334,11 @@ def _ratio_test(
     Of the slots that block the step almost first, it takes the one with the largest pivot.
     """
     falling = rates > 0
-    longest = jnp.min(jnp.where(falling, (multipliers + slack) / rates, jnp.inf))
+    longest = least_positive(jnp.where(falling, (multipliers + slack) / rates, jnp.inf))
     blocking = falling & (multipliers <= longest * rates)
     slot = near_argmax(jnp.where(blocking, rates, 0))
-    return slot, jnp.where(longest < jnp.inf, multipliers[slot] / rates[slot], jnp.inf)
+    multiplier, rate = entry((multipliers, rates), slot)
+    return slot, jnp.where(longest < jnp.inf, multiplier / rate, jnp.inf)
 
 
 def _exchange(
@@ -273,7 +352,8 @@ def _exchange(
 ) -> _Basis:
     """Returns the basis with `row` in `slot`. A slot of -1 moves only the multipliers."""
     chosen = jnp.arange(len(rates)) == slot
-    direction = jnp.where(slot >= 0, basis.directions[slot] / rates[slot], 0)
+    direction, rate = entry((basis.directions, rates), jnp.maximum(slot, 0))
+    direction *= jnp.where(slot >= 0, 1 / rate, 0)
     return _Basis(
         jnp.where(chosen[:, None], direction, basis.directions - rates[:, None] * direction),
         basis.point - violation * direction,

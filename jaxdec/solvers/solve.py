@@ -18,7 +18,7 @@ from jaxdec.solvers.certificate import Candidate, Certifier
 from jaxdec.solvers.game import Game, MatrixGame
 from jaxdec.solvers.interior_point import interior_point
 from jaxdec.solvers.mirror_descent import finished_descent, mirror_descent
-from jaxdec.solvers.pivoting import pivot_once, pivot_with_fallback
+from jaxdec.solvers.pivoting import keep_or_pivot, pivot_once, pivot_with_fallback
 from jaxdec.solvers.solution import Solution, WarmStart
 from jaxdec.solvers.working_set import MAX_COLUMNS, on_working_sets, working_shapes
 
@@ -129,15 +129,22 @@ def solve_game(
     return solve(game, Settings(solver, atol, rtol, max_steps), warm_start)
 
 
-def solve(game: Game, settings: Settings, start: WarmStart | None = None) -> Solution[Array]:
-    """Solves `game`. By the envelope theorem, the value's gradient needs none of the solver's."""
+def solve(
+    game: Game, settings: Settings, start: WarmStart | None = None, *, keeps_start: bool = False
+) -> Solution[Array]:
+    """Solves `game`. By the envelope theorem, the value's gradient needs none of the solver's.
+
+    With `keeps_start`, pivoting alone may return a `start` that is still certified. Under `vmap`
+    that would only cost time.
+    """
     frozen, settings, start = jax.lax.stop_gradient((game, settings, start))
     certifier = Certifier.of(frozen, settings.atol, settings.rtol)
-    if start is None:
-        start = WarmStart.cold(game, certifier.scale.dtype)
+    is_cold, start = start is None, start or WarmStart.cold(game, certifier.scale.dtype)
     solver, max_steps = settings.solver, settings.step_budget(certifier.solvable)
+    if keeps_start and not is_cold and isinstance(solver, WithoutFallback) and _is_direct(game):
+        return reported(game, certifier, keep_or_pivot(certifier, start, max_steps))
     if solver not in MIRROR_SOLVERS:
-        return reported(game, certifier, _run(solver, certifier, start, max_steps))
+        return reported(game, certifier, _run(solver, certifier, start, max_steps, is_cold))
     if solver == "mirror_descent" and working_shapes(game)[-1][1] <= MAX_COLUMNS:
         return reported(game, certifier, *finished_descent(certifier, start, max_steps))
     return reported(game, certifier, mirror_descent(certifier, start, max_steps), jnp.int32(0))
@@ -148,11 +155,13 @@ def reported(
 ) -> Solution[Array]:
     """Returns `found` as a solution whose value is differentiable in `game`."""
     x = found.support.x
+    # Without the barrier, each use of a bound would compute and compile it again.
+    lower, upper = jax.lax.optimization_barrier((found.lower, found.upper))
     return Solution(
         value=dot(found.nu, game.times(x)),
-        lower=found.lower,
-        upper=found.upper,
-        converged=certifier.accepts(found.lower, found.upper),
+        lower=lower,
+        upper=upper,
+        converged=certifier.accepts(lower, upper),
         p=x,
         nu=found.nu,
         output=x,
@@ -163,7 +172,7 @@ def reported(
 
 
 def _run(
-    solver: Solver, certifier: Certifier, start: WarmStart, max_steps: Int[Array, ""]
+    solver: Solver, certifier: Certifier, start: WarmStart, max_steps: Int[Array, ""], is_cold: bool
 ) -> Candidate:
     if callable(solver):
         return certifier.certify(*solver(certifier.game), jnp.int32(0))
@@ -180,7 +189,14 @@ def _run(
         )
     if solver == "interior_point":
         return on_working_sets(None, _from_the_centre, certifier, start, max_steps)
+    if _is_direct(certifier.game):
+        return last_method(certifier, start, max_steps, is_cold=is_cold)
     return on_working_sets(pivot_once, last_method, certifier, start, max_steps)
+
+
+def _is_direct(game: Game) -> bool:
+    """Returns whether the game is solved whole, and not on working sets."""
+    return working_shapes(game) == [game.shape]
 
 
 def _from_the_centre(certifier: Certifier, _: WarmStart, max_steps: Int[Array, ""]) -> Candidate:

@@ -12,9 +12,10 @@ from jaxdec.complexity.all_policies.budget import Budget
 from jaxdec.complexity.all_policies.problem import Problem, ranges_over_all_policies
 from jaxdec.complexity.all_policies.worst_case import worst_case_over_all_policies
 from jaxdec.complexity.continuous.dec import continuous_problem, is_continuous
-from jaxdec.complexity.evaluator import DecOptions, Evaluator, TinyEvaluator
+from jaxdec.complexity.evaluator import DecOptions, Evaluator
 from jaxdec.complexity.references import point_masses
 from jaxdec.complexity.sampling_error import GameMargins, with_sampling_error
+from jaxdec.complexity.small_games import PaddedEvaluator
 from jaxdec.complexity.worst_case.ascent import Ascent
 from jaxdec.complexity.worst_case.search import Search, WorstCase, checked_atol
 from jaxdec.complexity.worst_case.structure import Structure
@@ -136,7 +137,7 @@ def dec_search(models: ModelClass, options: DecOptions, ascent: Ascent, atol: fl
         (_MAX_PAIRWISE_ENTRIES / policies) ** 0.5 if models.pairwise else _MAX_ENTRIES / policies
     )
     most_models = max(int(fitting), _MIN_MODELS)
-    whole = TinyEvaluator.if_tiny(options.evaluator(models, reused=size <= most_models))
+    whole = PaddedEvaluator.if_small(options.evaluator(models, reused=size <= most_models))
 
     def climb(
         gammas: Float[np.ndarray, " prices"], ranked: Int[np.ndarray, "prices tried"]

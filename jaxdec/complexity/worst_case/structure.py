@@ -12,10 +12,11 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Int
 
-from jaxdec.complexity.evaluator import Evaluator, upper_value
+from jaxdec.complexity.evaluator import Evaluator
 from jaxdec.complexity.gap_table import RANK_TOLERANCE, ULP, value_constant, value_span
 from jaxdec.complexity.measures.representations import coverability_constant
 from jaxdec.complexity.references import point_masses
+from jaxdec.complexity.small_games import upper_value
 from jaxdec.complexity.worst_case.search import CONVERGES_UP_TO
 from jaxdec.core.arithmetic import dot
 from jaxdec.models.arguments import subclass
