@@ -205,7 +205,8 @@ def extend_if_fits(
     `extend` must return its last argument with some tables added, or some settings changed.
     """
     layout, plain = extend.eval_shape(*arguments), arguments[-1]
-    is_new = jax.tree.structure(layout) != jax.tree.structure(plain)
+    structure: object = jax.tree.structure(plain)
+    is_new = jax.tree.structure(layout) != structure
     fits = is_new and sum(footprint) + tree_bytes(layout) - tree_bytes(plain) <= resources.memory
     return resources.place(extend(*arguments)) if fits else arguments[-1]
 

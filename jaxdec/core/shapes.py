@@ -32,22 +32,15 @@ def checked_shape(
     Args:
         source: The method or function that returned it, as in "TwoFlips.log_likelihood".
         returned: What came back.
-        expected: The length of each axis. None allows any length, and `...` any further axes.
+        expected: The length of each axis. None allows any length, and a last `...` any more axes.
         meaning: What the array must hold, as in "one log-likelihood for each model".
         part: Which part of a larger result this is, as in "p".
 
     Raises:
         ValueError: Naming `source`, what came back and what was expected.
     """
-    import chex  # here, so that only a call that computes something pays for the import
-
-    if _is_array(returned):
-        try:
-            chex.assert_shape(jax.ShapeDtypeStruct(_shape(returned), float), tuple(expected))
-        except AssertionError:
-            pass
-        else:
-            return returned
+    if _is_array(returned) and _has_shape(_shape(returned), expected):
+        return returned
     found = f"{described(returned)} for {part}" if part else described(returned)
     wanted = str(tuple(expected)).replace("None", "any").replace("Ellipsis", "...")
     raise ValueError(f"{source} returned {found}, but must return {meaning}, with shape {wanted}.")
@@ -66,16 +59,13 @@ def checked_state(source: str, returned: Tree, given: object, *, exact: bool = F
     The two must have one structure. Unless `exact`, an array may also be one that broadcasts to
     the given shape and is promoted to the given dtype, such as a plain zero.
     """
-    import chex
-
     rule = "A state must keep its structure, shapes and dtypes from one round to the next."
-    try:
-        chex.assert_trees_all_equal_structs(returned, given)
-    except AssertionError:
+    structure: object = jax.tree.structure(given)
+    if jax.tree.structure(returned) != structure:
         raise ValueError(
             f"{source} returned a state of structure {_structure(returned)}, but the round began "
             f"with {_structure(given)}. {rule}"
-        ) from None
+        )
     before = jax.tree.leaves(given)
     for (path, new), old in zip(jax.tree.leaves_with_path(returned), before, strict=True):
         if _layout(new) != _layout(old) and (exact or not _widens_to(new, old)):
@@ -103,6 +93,13 @@ def _shape(value: object) -> tuple[int, ...]:
     return tuple(getattr(value, "shape", ()))
 
 
+def _has_shape(shape: tuple[int, ...], expected: Sequence[int | EllipsisType | None]) -> bool:
+    if expected and expected[-1] is ...:
+        shape, expected = shape[: len(expected) - 1], expected[:-1]
+    pairs = zip(shape, expected, strict=False)
+    return len(shape) == len(expected) and all(wanted in (size, None) for size, wanted in pairs)
+
+
 def _structure(tree: object) -> str:
     return f"{jax.tree.structure(tree)!s:.300}".removeprefix("PyTreeDef")
 
@@ -112,10 +109,8 @@ def _layout(array: ArrayLike) -> str:
 
 
 def _widens_to(new: ArrayLike, old: ArrayLike) -> bool:
-    import chex
-
     try:
-        chex.assert_is_broadcastable(_shape(new), _shape(old))
-        return jnp.result_type(new, old) == jnp.result_type(old)
-    except (AssertionError, TypeError, ValueError):  # a key cannot be promoted
+        broadcasts = jnp.broadcast_shapes(_shape(new), _shape(old)) == _shape(old)
+        return broadcasts and jnp.result_type(new, old) == jnp.result_type(old)
+    except (TypeError, ValueError):  # a key cannot be promoted
         return False

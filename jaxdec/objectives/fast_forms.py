@@ -299,7 +299,8 @@ class _ByArmGame(StreamedGame):
             points, centres, means, own_spread = entry(tables, arm)
             loss = self.best - means
             penalty = self.gamma * (squares(points, centres) + own_spread)
-            plays, judges = select(arm < arms, entry((played, judged), arm), (0, 0))
+            shares: tuple[ArrayLike, ArrayLike] = entry((played, judged), arm)
+            plays, judges = select(arm < arms, shares, (0, 0))
             return judges * loss - plays * penalty if self.blocks else plays * (loss - penalty)
 
         def add(state: tuple[Array, Array]) -> tuple[Array, Array]:

@@ -1,8 +1,6 @@
 """What the command line imports, shows and caches."""
 
-import ast
 import os
-from pathlib import Path
 from xml.etree import ElementTree
 
 import matplotlib
@@ -39,17 +37,6 @@ main()
 def test_help_imports_nothing_heavy():
     printed = finish(start(HELP))
     assert f"jaxdec {jd.__version__}" in printed and "Bracket the Dig-DEC" in printed
-
-
-def test_type_checkers_see_the_names_that_programs_do():
-    tree = ast.parse(Path(jd.__file__).read_text())
-    (guarded,) = (node for node in tree.body if isinstance(node, ast.If))
-    declared = {}
-    exec(compile(ast.Module(guarded.body, []), "declared", "exec"), declared)
-    del declared["__builtins__"]
-    assert declared == {name: getattr(jd, name) for name in jd.__all__ if name != "__version__"}
-    assert set(jd.__all__) <= set(dir(jd))
-    assert not hasattr(jd, "absent")
 
 
 @pytest.mark.slow

@@ -2,6 +2,7 @@ import ast
 import graphlib
 import subprocess
 import sys
+from importlib.util import resolve_name
 from pathlib import Path
 
 import pytest
@@ -28,22 +29,42 @@ LAYERS = [
 ]
 
 
-def imported_layers(path):
+def sources():
+    """Each module's file. A package that imports its names lazily lists them in a stub."""
+    files = [*PACKAGE.rglob("*.py"), *PACKAGE.rglob("*.pyi")]
+    names = (".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts) for path in files)
+    return {name.removesuffix(".__init__"): path for name, path in zip(names, files, strict=True)}
+
+
+def imported_names(module, path):
+    """Includes the imports inside functions, and those for types alone."""
     for node in ast.walk(ast.parse(path.read_text())):
-        if isinstance(node, ast.ImportFrom | ast.Import):
-            assert not getattr(node, "level", 0)
-            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-            for alias in node.names:
-                parts = [*(prefix + alias.name).split("."), "__init__"]
-                if parts[0] == "jaxdec":
-                    yield parts[1]
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level or path.suffix == ".pyi"
+            home = resolve_name("." * node.level + (node.module or ""), module)
+            yield from (f"{home}.{alias.name}" for alias in node.names)
+
+
+def layer(name):
+    return LAYERS.index([*name.split("."), "__init__"][1])
 
 
 def test_imports_point_down_only():
-    for path in PACKAGE.rglob("*.py"):
-        layer = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
-        for imported in imported_layers(path):
-            assert LAYERS.index(imported) <= LAYERS.index(layer), f"{path} imports {imported}"
+    for module, path in sources().items():
+        for name in imported_names(module, path):
+            if name.partition(".")[0] == "jaxdec":
+                assert layer(name) <= layer(module), f"{path} imports {name}"
+
+
+@pytest.mark.parametrize("package", [jaxdec, jaxdec.models, jaxdec.learners])
+def test_no_module_hides_a_name_that_is_imported_lazily(package):
+    homes = imported_names(package.__name__, sources()[package.__name__])
+    for home, _, name in (each.rpartition(".") for each in homes):
+        assert name in dir(package) and getattr(package, name) is not None
+        assert home == package.__name__ or f"{package.__name__}.{name}" not in sources()
+    assert not hasattr(package, "absent")
 
 
 @pytest.mark.slow
@@ -59,20 +80,12 @@ assert not jax.config.jax_enable_x64
     subprocess.run([sys.executable, "-c", program], check=True, cwd=PACKAGE.parent)
 
 
-def imported_modules(path, modules):
-    """Includes the imports inside functions, and those for types alone."""
-    for node in ast.walk(ast.parse(path.read_text())):
-        if isinstance(node, ast.ImportFrom):
-            for alias in node.names:
-                yield {f"{node.module}.{alias.name}"} & modules or {node.module} & modules
-
-
 def test_no_import_goes_in_a_circle():
-    paths = {
-        ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts): path
-        for path in PACKAGE.rglob("*.py")
-    }
-    paths = {name.removesuffix(".__init__"): path for name, path in paths.items()}
-    graph = {name: set().union(*imported_modules(path, set(paths))) for name, path in paths.items()}
+    paths = sources()
+    graph = {}
+    for module, path in paths.items():
+        names = imported_names(module, path)
+        graph[module] = {name if name in paths else name.rpartition(".")[0] for name in names}
     assert "jaxdec.models.base" in graph["jaxdec.rounds.round"]
+    assert "jaxdec.runs.run" in graph["jaxdec"]
     graphlib.TopologicalSorter(graph).prepare()  # its error shows a circle
