@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 from jaxtyping import Bool, Float, Int
 
 from jaxdec.core.arithmetic import dot, relative_rounding, weighted_sum, weighted_sum_depth
