@@ -15,8 +15,8 @@ LEARNING_SECTIONS = (
 DATA_SECTIONS = ("contexts", "context_speed", "next_batch")
 DEFAULT_SECTIONS = (
     *("checks", "audit", "peers", "floor", "scale", "seeds", "solvers", "revealing", "goals"),
-    *("large", "dig_dec", "families", "worst_case", "all_policies", "whole_class", "commands"),
-    *("all_mdps", "large_mdps"),
+    *("large", "dig_dec", "families", "worst_case", "all_policies", "whole_class"),
+    *("all_mdps", "large_mdps", "first_calls"),
     *LEARNING_SECTIONS,
     *DATA_SECTIONS,
 )

@@ -6,7 +6,7 @@ import jaxdec as jd
 
 GAMMAS = (10, 100, 1e4)
 ROUNDS = 500
-SEEDS = {"small": 64, "random": 16, "linear": 8}
+SEEDS = {"small": 256, "random": 64, "linear": 16}
 
 
 def on_sphere(size: int, arms: int, dimension: int) -> jd.models.ModelClass:

@@ -5,7 +5,7 @@ import jax
 import jaxdec as jd
 from benchmarks.measure import time_run
 from benchmarks.tables import Table, certified, micro, number, share_certified, with_notes
-from benchmarks.workloads import ROUNDS, SEEDS, WORKLOADS
+from benchmarks.workloads import GAMMAS, ROUNDS, SEEDS, WORKLOADS
 
 
 def report(quick: bool) -> list[Table]:
@@ -29,4 +29,18 @@ def report(quick: bool) -> list[Table]:
         fixed, _, _ = time_run(jd.learners.E2D(100), build(), *size)
         seconds, _, runs = time_run(jd.learners.AnytimeE2D(), build(), *size)
         anytime.add(name, micro(fixed), micro(seconds), certified(runs.converged))
-    return [table, anytime]
+    return [table, anytime, long_runs(quick)]
+
+
+def long_runs(quick: bool) -> Table:
+    """Once the posterior settles, most rounds keep the last one's answer."""
+    table = Table(
+        "Microseconds for a round on random, with 4 seeds of 20,000 rounds",
+        *("gamma", "E2D", "Worst gap", "Certified"),
+    )
+    for gamma in GAMMAS[: 1 if quick else None]:
+        learner, rounds = jd.learners.E2D(gamma), 5 if quick else 20_000
+        seconds, _, runs = time_run(learner, WORKLOADS["random"](), rounds, 4)
+        gap = number(runs.duality_gap.max(), ".0e")
+        table.add(number(gamma, "g"), micro(seconds), gap, certified(runs.converged))
+    return table

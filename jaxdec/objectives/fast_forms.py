@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.typing import ArrayLike
 from jaxtyping import Bool, Float, Int
 
 from jaxdec.core.arithmetic import dot, relative_rounding, weighted_sum, weighted_sum_depth
@@ -300,8 +299,8 @@ class _ByArmGame(StreamedGame):
             points, centres, means, own_spread = entry(tables, arm)
             loss = self.best - means
             penalty = self.gamma * (squares(points, centres) + own_spread)
-            shares: tuple[ArrayLike, ArrayLike] = entry((played, judged), arm)
-            plays, judges = select(arm < arms, shares, (0, 0))
+            nothing = jnp.zeros((), played.dtype)
+            plays, judges = select(arm < arms, entry((played, judged), arm), (nothing, nothing))
             return judges * loss - plays * penalty if self.blocks else plays * (loss - penalty)
 
         def add(state: tuple[Array, Array]) -> tuple[Array, Array]:

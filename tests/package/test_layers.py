@@ -80,6 +80,16 @@ assert not jax.config.jax_enable_x64
     subprocess.run([sys.executable, "-c", program], check=True, cwd=PACKAGE.parent)
 
 
+@pytest.mark.slow
+def test_a_dec_imports_no_other_family_and_no_learner():
+    program = """
+import sys, jaxdec as jd
+jd.dec(jd.models.bernoulli_bandit([[0.7, 0.3], [0.4, 0.6]]), 10, 0)
+assert not {"jaxdec.models.pomdps", "jaxdec.learners.base", "jaxdec.runs"} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", program], check=True, cwd=PACKAGE.parent)
+
+
 def test_no_import_goes_in_a_circle():
     paths = sources()
     graph = {}

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import jaxdec as jd
-from jaxdec.core.bits import extremes, near_argmax
+from jaxdec.core.bits import extremes, least_positive, near_argmax
 from tests.support.oracles import assert_brackets, exact_bracket, game_value
 
 ROWS, COLUMNS = 24, 8
@@ -189,3 +189,7 @@ def test_extremes_from_bit_patterns_match_numpy(dtype, float64):
     assert search(np.array([-np.inf, 2, 2, 0], dtype)) == (-np.inf, 2, 1)
     for nan in (np.nan, -np.nan):
         assert np.isnan(search(np.array([1, nan, -1, 0], dtype))[:2]).all()
+    for size in (5, 37):
+        positive = np.append(10.0 ** rng.uniform(-30, 30, size), np.inf).astype(dtype)
+        assert least_positive(positive) == positive.min()
+    assert least_positive(np.full(3, np.inf, dtype)) == np.inf
