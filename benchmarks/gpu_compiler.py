@@ -60,7 +60,7 @@ class Instruction(NamedTuple):
         return re.findall(r"%([\w.-]+)", found[1]) if found else []
 
 
-def compiled_text(function, *arguments) -> str:
+def compiled(function, *arguments) -> jax.stages.Compiled:
     """The optimised program, for arguments given as arrays or shapes."""
     card = " ".join(f"{name}: {value}" for name, value in H100.items())
     versions = "dnn_version_info { major: 9 minor: 7 } runtime_version { major: 13 }"
@@ -71,7 +71,7 @@ def compiled_text(function, *arguments) -> str:
         lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding),
         jax.eval_shape(lambda *given: given, *arguments),
     )
-    return jax.jit(function).lower(*shapes).compile().as_text()
+    return jax.jit(function).lower(*shapes).compile()
 
 
 class Program:

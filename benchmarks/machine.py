@@ -13,7 +13,7 @@ import numpy as np
 
 from benchmarks.measure import timings
 from benchmarks.tables import Cell, number
-from jaxdec.core.resources import available_cores
+from jaxdec.core.machine import available_cores
 
 _BYTES_READ = 2**28
 _SIDE = 1024

@@ -9,7 +9,7 @@ import numpy as np
 
 from benchmarks.peers.games import Games
 from benchmarks.tables import Cell, Table, micro, number, with_notes
-from jaxdec.core.resources import available_cores
+from jaxdec.core.machine import available_cores
 
 # A solve fails if its gap exceeds this share of the game's largest entry. Each share is ten times
 # the loosest default tolerance among its peers: Moreau's, and MPAX's.

@@ -12,7 +12,8 @@ import jax
 import numpy as np
 
 import jaxdec as jd
-from benchmarks.gpu_compiler import Cost, Program, compiled_text
+from benchmarks import gpu_plans
+from benchmarks.gpu_compiler import Cost, Program, compiled
 from benchmarks.tables import Table, certified, number
 from benchmarks.workloads import ROUNDS, WORKLOADS
 from jaxdec.core.batching import Plan
@@ -44,9 +45,9 @@ def segment_text(learner, models, *, fallback: bool = False) -> str:
             (engine.usual.slot_layout(task), np.int64(0), np.int64(0)),
         )
         shared = setup, Schedule(np.int64(100), np.int64(STEPS))
-        return compiled_text(
+        return compiled(
             lambda shared, tasks: jax.vmap(partial(segment, shared))(tasks), shared, tasks
-        )
+        ).as_text()
 
 
 def steps_for_a_round(learner, models, length: int, seeds: int):
@@ -55,11 +56,12 @@ def steps_for_a_round(learner, models, length: int, seeds: int):
 
     def counting(plan, segment, shared, *tasks):
         if isinstance(segment, Segment):
-            steps = segment.capacity if segment.staged else int(shared[1].steps)
-            spent[segment.staged] += plan.group_size * steps / (length * seeds)
+            steps = segment.capacity if segment.is_fixed else int(shared[1].steps)
+            spent[segment.is_fixed] += plan.group_size * steps / (length * seeds)
         return apply(plan, segment, shared, *tasks)
 
     with (
+        mock.patch("jaxdec.runs.job.NARROWEST", CPU_WIDTH),
         mock.patch.object(Plan, "apply", counting),
         mock.patch("jaxdec.core.batching.available_cores", lambda: 1),
         mock.patch("jaxdec.core.batching.MAX_CPU_WIDTH", CPU_WIDTH),
@@ -122,17 +124,42 @@ def every_learner(quick: bool) -> Table:
     )
     for name, learner in list(learners.items())[4:5] if quick else learners.items():
         cost = Program(segment_text(learner, WORKLOADS["small"]())).cost()
-        steps = 1 if cost.open_loops else STEPS
         table.add(
             *(
                 name,
-                number(cost.kernels / steps, ".0f"),
-                number(cost.bytes / steps / WIDTH / 1e6, ".3f"),
+                number(cost.kernels / STEPS, ".0f"),
+                number(cost.bytes / STEPS / WIDTH / 1e6, ".3f"),
             ),
             *(number(cost.open_loops), number(cost.float_scatter_adds)),
         )
     return table
 
 
+def recommended(quick: bool) -> Table:
+    """Fails if XLA needs more than the plan allows, or a loop returns to the host."""
+    table = Table(
+        "A segment of each recommended learner, as planned for the card",
+        *("Class", "Learner", "Width", "Steps", "Planned, MiB", "XLA, MiB"),
+        *("Kernels in a step", "Loops that return to the host"),
+    )
+    faults = []
+    for (title, name), (learner, build) in list(gpu_plans.cases().items())[: 1 if quick else None]:
+        with RESOURCES.in_use():
+            call, task = gpu_plans.planned_call(learner, build())
+            program = gpu_plans.compiled_call(call, task)
+        used, cost = gpu_plans.used_bytes(program), Program(program.as_text()).cost()
+        steps = call.segment.capacity
+        table.add(
+            *(title, name, number(call.plan.width, ","), number(steps)),
+            *(number(size / 2**20, ",.0f") for size in (call.planned_bytes, used)),
+            *(number(cost.kernels / steps, ",.0f"), number(cost.open_loops)),
+        )
+        if used > call.planned_bytes or (cost.open_loops and title not in gpu_plans.MAY_RETURN):
+            faults.append(f"{name} on {title}")
+    if faults:
+        raise SystemExit(f"Error: too much memory, or an open loop: {'; '.join(faults)}.")
+    return table
+
+
 def report(quick: bool) -> list[Table]:
-    return [round_costs(quick), every_learner(quick)]
+    return [recommended(quick), round_costs(quick), every_learner(quick)]

@@ -160,12 +160,12 @@ class Experience:
             setup = problem.setup(*shared, is_tested=True, may_forbid=True)
             self.setup: Setup = jax.device_put(setup)
 
-    def _probe(self, code: frozenset[str]) -> Probe | None:
+    def _probe(self, learner: Learner, code: frozenset[str]) -> Probe | None:
         """Returns episodes against the agent's own class, or None if it cannot be simulated."""
         models = self.given["models"]
         models = _made_up(models) if isinstance(models, LiveStream) else models
-        job = Job.checked(self.given["learner"], models, None, _PROBE_ROUNDS, 1, None, (), 1)
-        probe = job.probe(self.setup.models, self.setup.context, code)
+        job = Job.checked(learner, models, None, _PROBE_ROUNDS, 1, None, (), 1)
+        probe = job.probe(self.setup.models, self.setup.context, learner, code)
         try:
             probe.blank_inputs(probe.tasks[0])
         except NotImplementedError:  # a family that only ever meets an agent needs no `sample`

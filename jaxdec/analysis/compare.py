@@ -14,7 +14,16 @@ from jaxdec.analysis.comparison import Comparison
 from jaxdec.core import checks
 from jaxdec.core.warnings import RuledOutWarning, warn
 from jaxdec.results.runs import Runs, Seeds
-from jaxdec.results.summary import CONFIDENCE, SCORES, Results, Setting, by_class, settings, span
+from jaxdec.results.summary import (
+    CONFIDENCE,
+    SCORES,
+    Results,
+    Setting,
+    by_class,
+    missing_note,
+    settings,
+    span,
+)
 
 _MAX_PAIRS = 20_000
 # Relative to the values compared, a smaller spread is rounding and not chance.
@@ -80,6 +89,9 @@ def compare(
         runs: Results of `jd.run` by name, or anything that `jd.load` returns. Each setting in a
             batch counts as a learner. In a sweep, which is a dict of such dicts, learners are
             compared within each class, and the correction counts the pairs of all classes.
+            An outside baseline may be a plain array of `field`, with shape [seeds, rounds]. Its
+            rows and columns are the seeds and recorded rounds of the first result beside it, where
+            they are as many. Otherwise they are the seeds from 0, and every round from 1.
         baseline: The learner to subtract from each of the others, named as in the table, such as
             "E2D, gamma=3". By default every pair is compared, which makes the intervals wider.
         field: What to compare: "regret", "suboptimality", "estimation_error", or "upper" for the
@@ -111,7 +123,8 @@ def compare(
     from scipy.special import stdtrit
 
     confidence = checks.number("confidence", checks.probability("confidence", confidence))
-    groups = {title: settings(named, field) for title, named in by_class(runs).items()}
+    stored = by_class(runs)
+    groups = {title: settings(named, field) for title, named in stored.items()}
     _check_counts(groups, baseline)
     every = [own for group in groups.values() for own in group]
     round = _checked_round(round, every)
@@ -128,6 +141,7 @@ def compare(
     margin = -stdtrit(freedom, (1 - confidence) / (2 * len(pairs))) * error
     if any(pair.stopped for pair in pairs):
         warn(f"{_stopped_note(pairs)} Compare an earlier round to keep them.", RuledOutWarning)
+    notes = _notes(pairs, [own.runs for own in every], field, round, confidence)
     return Comparison(
         field=field,
         round=round,
@@ -138,7 +152,7 @@ def compare(
         lower=difference - margin,
         upper=difference + margin,
         missed_rate=_missed_rate(seeds, confidence),
-        notes=_notes(pairs, [own.runs for own in every], field, round, confidence),
+        notes=(*notes, missing) if (missing := missing_note(stored)) else notes,
         **{key: column for key, column in columns.items() if key not in ("unshared", "stopped")},
     )
 
@@ -299,6 +313,8 @@ def _notes(
         "Rewards are in their own units.": is_rescaled,
         f"The runs have {span(horizons)} rounds.": len(horizons) > 1,
         "Each pair uses only the seeds that both learners played.": any(p.unshared for p in pairs),
+        "A plain array is paired by row. Seeds won and lost mean something only if each row faced "
+        "its seed's truth.": any(runs._is_plain_array for runs in results),
         _stopped_note(pairs): any(pair.stopped for pair in pairs),
         "One seed gives no interval.": any(pair.seeds == 1 for pair in pairs),
         "An interval of no width means that every seed had the same difference, which further "

@@ -1,11 +1,11 @@
 """From tables of settings to classes, learners, goals and estimators.
 
-A table's `kind` is a public Python name, and its other keys are that name's arguments.
+A table's `kind` is a public Python name or one of the user's, and its other keys are its arguments.
 """
 
 import inspect
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
@@ -16,6 +16,7 @@ from jaxdec import goals, models
 from jaxdec.cli.continuous import posterior_counts
 from jaxdec.cli.files import parsed_toml, read_arrays, read_text, unread_format
 from jaxdec.cli.options import ClassOptions
+from jaxdec.cli.own_code import OwnName, imported, own_arguments, own_function, with_own_code
 from jaxdec.cli.tables.counts import read_counts
 from jaxdec.cli.tables.labelled import read_labelled
 from jaxdec.cli.tables.means import read_means
@@ -25,17 +26,9 @@ from jaxdec.models.covers.base import Cover
 
 Table = dict[str, Any]  # as TOML gives it: each constructor validates its values
 
-# Public names that no table can describe, as they are records or need a function.
-_NOT_KINDS = (
-    "Decision",
-    "History",
-    "Network",
-    "live_stream",
-    "from_function",
-    "from_prior",
-    "function_stream",
-    "nonlinear_control",
-)
+# Public names that no table can describe, and those that need a function of the user's.
+_NOT_KINDS = ("Decision", "History", "live_stream")
+_NEED_FUNCTIONS = ("Network", "from_function", "from_prior", "function_stream", "nonlinear_control")
 _CONTINUOUS_KINDS = (models.beta_bernoulli, models.dirichlet_mdp, models.linear_gaussian)
 
 
@@ -45,7 +38,7 @@ def read_class(options: ClassOptions) -> models.ModelClass | models.ContinuousCl
     if not options.is_toml:
         return build_models(settings | {"file": str(options.file)}, Path(), from_command_line=True)
     if not (misplaced := settings.keys() - {"size", "seed"}):
-        built = read_models(options.file)
+        built = read_models(options.file, options.imports or ())
         if isinstance(built, models.ContinuousClass):
             return _sampled(built, settings)
         if not settings:
@@ -56,14 +49,16 @@ def read_class(options: ClassOptions) -> models.ModelClass | models.ContinuousCl
     )
 
 
-def read_models(path: Path) -> models.ModelClass | models.ContinuousClass:
+def read_models(
+    path: Path, imports: Sequence[str] = ()
+) -> models.ModelClass | models.ContinuousClass:
     """Returns the class in a TOML file's [models] table."""
-    text = read_text(path)
+    text, modules = read_text(path), imported(imports, path.parent)
     with located(str(path)):
         table = parsed_toml(text).get("models")
         checks.instance("[models]", table, dict, "a table")
     with located(f"{path}: [models]"):
-        return build_models(dict(table or {}), path.parent)
+        return build_models(with_own_code(table or {}, modules), path.parent)
 
 
 def build_models(
@@ -202,9 +197,10 @@ def _file_arguments(path: Path, table: Table, from_command_line: bool) -> Table:
         raise
 
 
-def _kinds(module: ModuleType) -> dict[str, Callable[..., object]]:
+def _kinds(module: ModuleType, has_function: bool = False) -> dict[str, Callable[..., object]]:
     """Returns by name the public constructors of `module` that a table may ask for."""
-    public = {name: getattr(module, name) for name in module.__all__ if name not in _NOT_KINDS}
+    barred = _NOT_KINDS if has_function else _NOT_KINDS + _NEED_FUNCTIONS
+    public = {name: getattr(module, name) for name in module.__all__ if name not in barred}
     if module is models:  # its classes are what its functions return
         return {name: kind for name, kind in public.items() if not inspect.isclass(kind)}
     return {name: kind for name, kind in public.items() if not inspect.isabstract(kind)}
@@ -217,7 +213,12 @@ def _keys(kind: Callable[..., object]) -> dict[str, inspect.Parameter]:
 
 
 def _required(kind: Callable[..., object]) -> list[str]:
-    return [name for name, about in _keys(kind).items() if about.default is about.empty]
+    return [
+        name
+        for name, about in _keys(kind).items()
+        if about.default is about.empty
+        and about.kind not in (about.VAR_POSITIONAL, about.VAR_KEYWORD)
+    ]
 
 
 def _family_taking(keys: set[str]) -> str:
@@ -241,14 +242,24 @@ def _build(module: ModuleType, table: Table | str) -> Any:
     """Calls the constructor of `module` that the table's `kind` names, with its other keys."""
     table = {"kind": table} if isinstance(table, str) else table
     checks.instance("it", table, dict, 'a name or a table such as {kind = "..."}')
-    arguments, kinds = dict(table), _kinds(module)
+    given = (pair for pair in table.items() if pair[0] != "kind")
+    functions = {key: found for key, value in given if (found := own_function(value))}
+    arguments, kinds = table | functions, _kinds(module, bool(functions))
     if "kind" not in arguments:
         raise ValueError(f"kind is missing. Give one of {', '.join(kinds)}.")
-    asked, spellings = arguments.pop("kind"), {_folded(name): name for name in kinds}
+    if isinstance(asked := arguments.pop("kind"), OwnName):
+        kinds, arguments = {asked: asked.target}, own_arguments(asked.target, arguments)
+    elif asked in _NEED_FUNCTIONS and not functions:
+        raise ValueError(
+            f"kind is {asked!r}, which needs a function of yours. Give it as "
+            '{function = "my_module.name"}, with --import my_module.'
+        )
+    spellings = {_folded(name): name for name in kinds}
     name = checks.choice("kind", spellings.get(_folded(asked), asked), list(kinds))
     accepted = _keys(kinds[name])
+    takes_any = any(about.kind is about.VAR_KEYWORD for about in accepted.values())
     for key in arguments:
-        if key not in accepted:
+        if key not in accepted and not takes_any:
             listed = f" It takes {', '.join(accepted) or 'no arguments'}."
             raise ValueError(f"{name} has no key {key!r}.{checks.hint(key, accepted) or listed}")
     for key in _required(kinds[name]):

@@ -5,6 +5,8 @@ import inspect
 import io
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Annotated
 
@@ -20,11 +22,18 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 
 
 def main() -> None:
+    with plain_errors():
+        app(prog_name="jaxdec")
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """Ends the process with one message, in place of the traceback of an error that users meet."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     warnings.formatwarning = lambda message, *_, **__: printable_lines(f"Warning: {message}\n")
     try:
-        app(prog_name="jaxdec")
+        yield
     except ValueError as error:
         sys.exit(printable_lines(f"Error: {error}"))
     except MemoryError:
@@ -76,6 +85,7 @@ _add_command("dig_dec", options.DigDec, "coefficients")
 _add_command("report", options.Report, "report")
 _add_command("next", options.Next, "planning")
 _add_command("run", options.Run, "experiment")
+_add_command("submit", options.Submit, "submitting")
 _add_command("plot", options.Plot, "results")
 _add_command("compare", options.Compare, "exporting")
 _add_command("export", options.Export, "exporting")

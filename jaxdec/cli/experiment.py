@@ -3,11 +3,10 @@
 import itertools
 import math
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-import jax
 import numpy as np
 import pydantic
 
@@ -20,10 +19,12 @@ from jaxdec.cli.builders import (
     located,
 )
 from jaxdec.cli.files import parsed_toml, read_text
+from jaxdec.cli.launchers import launched_shard
 from jaxdec.cli.options import Demo, Run, given
+from jaxdec.cli.own_code import imported, own_function, with_own_code
 from jaxdec.cli.results import plot_path, print_tables, save_plot
 from jaxdec.core import checks
-from jaxdec.core.resources import Resources
+from jaxdec.core.resources import Resources, require_granted_gpu
 from jaxdec.core.text import printable_lines
 from jaxdec.learners import Uniform
 from jaxdec.models import ContinuousClass, ModelClass, Stream
@@ -31,10 +32,9 @@ from jaxdec.models.coverage import value_standard_error
 from jaxdec.results.summary import by_class
 from jaxdec.rounds.arguments import checked_shard
 from jaxdec.runs.job import Job
-from jaxdec.runs.processes import join_processes
-from jaxdec.runs.sweep import Sweep
+from jaxdec.runs.sweep import Cell, Sweep
 from jaxdec.storage.cache import use_compilation_cache
-from jaxdec.storage.loading import UnfinishedError
+from jaxdec.storage.directories import PARTS
 
 Built = TypeVar("Built")
 
@@ -43,6 +43,8 @@ _RESOURCES = ("device", "memory", "split", "vectorise")
 _SAME_VALUE = 1e-9
 # A class with more values than this is not searched for the truth.
 _MAX_VALUES = 2**24
+# Loading and summarising results takes about so many times their size on disk.
+_COPIES_TO_PLOT = 3
 
 
 class _Layout(pydantic.BaseModel, extra="forbid", strict=True):
@@ -91,24 +93,40 @@ def demo(options: Demo) -> None:
 
 def run(options: Run) -> None:
     use_compilation_cache()
-    shard, out = _shard(options.shard), options.out
+    shard = _shard(options.shard)
     if options.distributed:
-        join_processes()
-    device = "all" if options.distributed and options.device is None else options.device
-    sweep = read_sweep(options.experiment, given(device=device, memory=options.memory))
+        shard = launched_shard(shard)
+    overrides = given(device=options.device, memory=options.memory)
+    sweep = read_sweep(options.experiment, overrides, options.imports or ())
+    play_shard(sweep, options.out, shard, options.progress)
+
+
+def play_shard(sweep: Sweep, out: Path, shard: tuple[int, int], progress: bool | None) -> None:
+    """Plays what is missing of one shard, and shows the results if the whole sweep has finished."""
     try:
-        sweep.run(out, shard, options.progress)
+        cells = sweep.run(out, shard, progress)
     except (KeyboardInterrupt, SystemExit):
         print(f"Stopped. Repeat the command to resume from {out}", file=sys.stderr)
         raise
-    if jax.process_index() > 0:
-        return
-    try:
-        stored = by_class(jd.load(out))
-    except UnfinishedError:
+    if any(cell.rounds_left(1).any() for cell in cells):
         print(f"Saved these seeds in {out}. Others are unfinished, so there is no plot yet.")
-        return
+    else:
+        show_results(sweep, out, cells)
+
+
+def show_results(sweep: Sweep, out: Path, cells: list[Cell]) -> None:
+    """Prints a finished sweep's tables and saves its plots, if its results fit in memory."""
     print(f"Saved the results in {out}")
+    size = sum(
+        path.stat().st_size for cell in cells for path in cell.directory.glob(f"{PARTS}/*.npz")
+    )
+    try:
+        with checks.memory_budget(sweep.resources.budget):
+            checks.memory("Loading them", _COPIES_TO_PLOT * size, "Use jaxdec plot elsewhere.")
+        stored = by_class(jd.load(out))
+    except ValueError as obstacle:
+        print(printable_lines(f"There is no plot yet: {obstacle}"))
+        return
     for title, by_learner in sweep.jobs.items():
         if note := _outside_note(next(iter(by_learner.values()))):
             print(note if title is None else printable_lines(f"{title}: {note}"))
@@ -144,15 +162,21 @@ def _outside_note(job: Job) -> str | None:
     )
 
 
-def read_sweep(path: Path, overrides: Table) -> Sweep:
+def read_sweep(
+    path: Path, overrides: Table, imports: Sequence[str] = (), text: str | None = None
+) -> Sweep:
     """Returns a job for every class and learner in a file.
 
-    `overrides` replace the file's choice of devices and memory.
+    `overrides` replace the file's choice of devices and memory. `text` is the file as it was when
+    a job was submitted.
     """
-    text, folder = read_text(path), path.parent
+    text, folder = read_text(path) if text is None else text, path.parent
+    modules = imported(imports, folder)
     with located(str(path)):
-        shared = dict(_validated(text))
-    resources = Resources.checked(**{name: shared.pop(name) for name in _RESOURCES} | overrides)
+        shared = with_own_code(dict(_validated(text)), modules)
+    chosen = {name: shared.pop(name) for name in _RESOURCES} | overrides
+    resources = Resources.checked(**chosen)
+    require_granted_gpu(chosen["device"])
     with located(str(path)), resources.in_use():
         classes = _classes(shared.pop("models"), folder)
         if isinstance(shared["truth"], dict):
@@ -240,5 +264,7 @@ def _label(stem: str, settings: Table) -> str:
 def _short(value: object) -> str:
     if not isinstance(value, dict):
         return str(value)
+    if own_function(value):
+        return value["function"]
     settings = ", ".join(f"{key}={_short(item)}" for key, item in value.items() if key != "kind")
     return f"{value.get('kind')}({settings})"

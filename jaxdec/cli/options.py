@@ -13,6 +13,11 @@ from typer.models import OptionInfo
 Numbers = Annotated[list[str], Option(help="Repeat it, or separate values by commas.")]
 Device = Annotated[str | None, Option(help="cpu, gpu, or all for every device.")]
 Memory = Annotated[str | None, Option(help="The budget, such as 4GB; 16GiB by default.")]
+Imports = Annotated[
+    list[str] | None, Option("--import", help="A module of yours that the TOML file may name.")
+]
+Experiment = Annotated[Path, Argument(help="A TOML file naming classes and learners.")]
+Out = Annotated[Path, Option(help="A directory for the results, or one to resume or grow.")]
 PlotPath = Annotated[Path, Option(help="Where to save the plot.")]
 Results = Annotated[Path, Argument(help="Results from `jaxdec run` or `jd.run`.")]
 Field = Annotated[str, Option(help="regret, suboptimality, estimation_error or upper.")]
@@ -68,6 +73,7 @@ class ClassOptions(TableOptions, CountOptions):
     """Where a class comes from."""
 
     file: Annotated[Path, Argument(help="A .npy, .npz, .csv, .tsv, .xlsx or .toml file.")]
+    imports: Imports = None
 
     @property
     def is_toml(self) -> bool:
@@ -218,17 +224,34 @@ class Demo:
 class Run:
     """Run an experiment, or resume it, and save its results and plots."""
 
-    experiment: Annotated[Path, Argument(help="A TOML file naming classes and learners.")]
-    out: Annotated[Path, Option(help="A directory for the results, or one to resume.")]
+    experiment: Experiment
+    out: Out
+    imports: Imports = None
     shard: Annotated[
         str | None, Option(help="I/N: play every N-th seed, as one of N independent jobs.")
     ] = None
     device: Device = None
     memory: Memory = None
     distributed: Annotated[
-        bool, Option("--distributed", help="Join the launcher's other processes, as srun's.")
+        bool, Option("--distributed", help="Play one shard for each process of srun or mpirun.")
     ] = False
     progress: Annotated[bool | None, Option(help="Show the progress bar at once, or never.")] = None
+
+
+@dataclass(kw_only=True)
+class Submit:
+    """Send an experiment to Slurm as a job array. Repeat it to see what is left, and send that."""
+
+    experiment: Experiment
+    out: Out
+    jobs: Annotated[int, Option(help="How many jobs share out the seeds.")]
+    imports: Imports = None
+    gpus: Annotated[int, Option(help="The GPUs for each job.")] = 0
+    cores: Annotated[int, Option(help="The cores for each job.")] = 4
+    memory: Annotated[str, Option(help="The memory for each job, apart from a GPU's.")] = "8GB"
+    minutes: Annotated[int, Option(help="The time limit, at which a job is queued again.")] = 60
+    partition: Annotated[str | None, Option(help="By default, the cluster's own choice.")] = None
+    wait: Annotated[bool, Option("--wait", help="Show progress until the jobs have ended.")] = False
 
 
 @dataclass(kw_only=True)

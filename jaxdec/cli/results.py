@@ -15,7 +15,15 @@ from jaxdec.core.text import printable
 from jaxdec.models.misfit.base import FALSE_ALARM_RATE
 from jaxdec.plots.learning import draw_learning
 from jaxdec.results.runs import Runs
-from jaxdec.results.summary import CONFIDENCE, ByClass, Curve, by_class, seed_counts, summarise
+from jaxdec.results.summary import (
+    CONFIDENCE,
+    ByClass,
+    Curve,
+    by_class,
+    missing_note,
+    seed_counts,
+    summarise,
+)
 from jaxdec.storage.files import replacing
 
 _DOTS_PER_INCH = 300
@@ -87,6 +95,8 @@ def print_tables(stored: ByClass) -> None:
         settings = zip(*(summarise(results, field) for field in fields), strict=True)
         print(table(header, [_row(curves, is_tested) for curves in settings]) + "\n")
         _print_notes(results, is_tested)
+    if missing := missing_note(stored):
+        print(paragraph(printable(missing)))
 
 
 def _row(curves: tuple[Curve, ...], is_tested: bool) -> list[str]:

@@ -19,7 +19,8 @@ from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Int, PyTree
 
 from jaxdec.core.compiling import ForwardingJit
-from jaxdec.core.resources import TASK_AXIS, Resources, available_cores
+from jaxdec.core.machine import available_cores
+from jaxdec.core.resources import TASK_AXIS, Resources
 from jaxdec.core.struct import entry, with_entry
 from jaxdec.core.user_code import revision
 
@@ -29,7 +30,7 @@ TaskFunction = Callable[[PyTree, PyTree], PyTree]
 # The most tasks in one call on a CPU, if they run together and if they run in turn.
 MAX_CPU_WIDTH = 16
 _MAX_CPU_IN_TURN = 64
-_MAX_ACCELERATOR_TASKS = 4096
+MAX_ACCELERATOR_TASKS = 4096
 CPU_CALL_BYTES = 2**24  # the most that the tasks of one call hold together, on a CPU
 # Tasks that hold this much keep a GPU busy. More would only make a small run pay for idle ones.
 _ACCELERATOR_CALL_BYTES = 2**31
@@ -62,9 +63,8 @@ class Footprint(NamedTuple):
 class Plan:
     """How tasks are grouped into compiled calls.
 
-    The width depends on the size of a task and never on their number, so every task runs the
-    same program, and gets the same result, whatever runs beside it. XLA sums a product in another
-    order at another width.
+    Every call has one width, so every task runs the same program, and gets the same result,
+    whatever runs beside it. XLA sums a product in another order at another width.
 
     Attributes:
         width: The tasks on one device in one call.
@@ -100,8 +100,10 @@ class Plan:
             limit = MAX_CPU_WIDTH if vectorised else _MAX_CPU_IN_TURN
             most = np.clip(CPU_CALL_BYTES // footprint.task, 1, limit)
         else:
-            memory = min(resources.memory, _device_bytes(devices[0]))
-            most = np.clip(_ACCELERATOR_CALL_BYTES // footprint.task, 1, _MAX_ACCELERATOR_TASKS)
+            memory = resources.memory
+            most = np.clip(_ACCELERATOR_CALL_BYTES // footprint.task, 1, MAX_ACCELERATOR_TASKS)
+        if vectorised and resources.widest:
+            most = min(most, resources.widest)
         # The other half is left for the results.
         fitting = max(int(memory - footprint.shared) // 2 // footprint.task, 1)
         width = 1 << (min(int(most), fitting).bit_length() - 1)  # rounded down to a power of two
@@ -209,12 +211,6 @@ def extend_if_fits(
     is_new = jax.tree.structure(layout) != structure
     fits = is_new and sum(footprint) + tree_bytes(layout) - tree_bytes(plain) <= resources.memory
     return resources.place(extend(*arguments)) if fits else arguments[-1]
-
-
-def _device_bytes(device: jax.Device) -> float:
-    """Returns the device's memory, or infinity if it reports no statistics or a limit of -1."""
-    limit = (device.memory_stats() or {}).get("bytes_limit", -1)
-    return limit if limit > 0 else np.inf
 
 
 def map_tasks(

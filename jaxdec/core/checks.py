@@ -4,14 +4,14 @@ import difflib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TypeVar, overload
+from typing import Literal, TypeVar, overload
 
 import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped
 from numpy.typing import ArrayLike
 
-from jaxdec.core.machine import memory_room
+from jaxdec.core.machine import Room, memory_room
 
 Given = TypeVar("Given")
 Checked = TypeVar("Checked")
@@ -26,7 +26,7 @@ _FEW_BYTES = 2**20  # less than this is not worth asking the operating system ab
 _ALIGNMENT = 64  # JAX reads an array in place if its address is a multiple of this
 _LARGEST_INTEGER = 2**31 - 1  # JAX's integers have 32 bits by default
 _LARGEST_RATE = 1e140  # the product of two such rates is still finite
-_BUDGET: ContextVar[float] = ContextVar("memory")
+_BUDGET: ContextVar[tuple[float, Room | None]] = ContextVar("memory")
 
 
 def array(name: str, value: object, axes: str | None = None) -> Float[np.ndarray, "..."]:
@@ -285,20 +285,25 @@ def byte_count(name: str, value: object) -> float:
 
 
 @contextmanager
-def memory_budget(size: float) -> Iterator[None]:
-    """Makes `size` the limit that `memory` enforces, in this thread alone."""
-    token = _BUDGET.set(size)
+def memory_budget(size: float, card: Room | None = None) -> Iterator[None]:
+    """Makes `size` and any card's room the limits that `memory` enforces, in this thread alone."""
+    token = _BUDGET.set((size, card))
     try:
         yield
     finally:
         _BUDGET.reset(token)
 
 
-def memory(what: str, size: float, remedy: str) -> None:
+def memory(
+    what: str, size: float, remedy: str, held_by: Literal["host", "device", "both"] = "both"
+) -> None:
     """Refuses work that needs more bytes than the limit, before any of it is allocated."""
-    budget = _BUDGET.get(None)
+    budget, card = _BUDGET.get((None, None))
     limit, advice = budget or MEMORY_LIMIT, " Or raise memory." if budget else ""
-    if size > _FEW_BYTES and (room := memory_room()).size < limit:
+    rooms = [card] if card and held_by != "host" else []
+    if size > _FEW_BYTES and not (card and held_by == "device"):
+        rooms.append(memory_room())
+    if rooms and (room := min(rooms)).size < limit:
         limit, advice = room.size, f" That limit is what {room.cause} leaves for arrays."
     if size > limit:
         raise ValueError(

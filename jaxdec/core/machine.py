@@ -1,5 +1,7 @@
-"""The memory that the machine and its operating system let this process have."""
+"""The memory and the cores that the machine and its operating system let this process have."""
 
+import math
+import os
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
@@ -43,18 +45,42 @@ def _process_limits() -> Iterator[Room]:
             yield Room(limit - getattr(process.memory_info(), held), f"ulimit {option}")
 
 
+def available_cores() -> int:
+    """Returns how many cores this process may keep busy."""
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min([count or 1, *_fixed_quotas()])
+
+
+@cache
+def _fixed_quotas() -> list[int]:
+    return list(group_quotas())
+
+
+def group_quotas(root: Path = Path("/")) -> Iterator[int]:
+    """Yields the cores' worth of time that each control group allows, rounded up."""
+    for folder in _group_folders("cpu", root):
+        names = ("cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
+        quota, period = " ".join(_text(folder / name) for name in names).split() or ("", "")
+        if quota.isdigit():
+            yield math.ceil(int(quota) / int(period))
+
+
 def group_limits(root: Path = Path("/")) -> Iterator[int]:
-    """Yields the limits of this process's control groups and their parents, in versions 1 and 2."""
-    mount = root / "sys/fs/cgroup"
+    """Yields the bytes that each control group allows."""
+    for folder in _group_folders("memory", root):
+        for name in ("memory.max", "memory.limit_in_bytes"):
+            if (limit := _text(folder / name).strip()).isdigit():
+                yield int(limit)
+
+
+def _group_folders(controller: str, root: Path) -> Iterator[Path]:
+    """Yields this process's control groups and their parents, in versions 1 and 2."""
     for line in _text(root / "proc/self/cgroup").splitlines():
         _, controllers, group = line.split(":", 2)
-        if controllers and "memory" not in controllers.split(","):
-            continue
-        name = "memory.limit_in_bytes" if controllers else "memory.max"
-        innermost = Path(group.lstrip("/"))
-        for folder in (innermost, *innermost.parents):
-            if (limit := _text(mount / controllers / folder / name).strip()).isdigit():
-                yield int(limit)
+        if not controllers or controller in controllers.split(","):
+            innermost = Path(group.lstrip("/"))
+            for folder in (innermost, *innermost.parents):
+                yield root / "sys/fs/cgroup" / controllers / folder
 
 
 def _text(path: Path) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxdec.core import checks
-from jaxdec.core.machine import memory_room
+from jaxdec.core.machine import Room, memory_room
 from jaxdec.core.struct import Tree, map_unshared
 from jaxdec.core.types import Tensor
 
@@ -29,6 +29,7 @@ class Resources:
         splits_models: Whether the devices share out the class's models, instead of the tasks.
         vectorise: Whether to vmap the tasks. None leaves it to the plan.
         budget: The bytes that the user allows.
+        widest: The most tasks that a device takes in one vectorised call, if there is a limit.
     """
 
     devices: tuple[jax.Device, ...]
@@ -36,6 +37,7 @@ class Resources:
     splits_models: bool
     vectorise: bool | None
     budget: float
+    widest: int | None = None
 
     @classmethod
     def checked(
@@ -75,7 +77,18 @@ class Resources:
     @cached_property
     def memory(self) -> float:
         """The bytes to plan for: the budget, or less if this process cannot have so many."""
-        return min(self.budget, memory_room().size) if self.on_cpu else self.budget
+        return min(self.budget, (self.card_room or memory_room()).size)
+
+    @cached_property
+    def card_room(self) -> Room | None:
+        """What the cards hold for one class, or None on a CPU. Some cards report no limit."""
+        if self.on_cpu:
+            return None
+        limits = [(card.memory_stats() or {}).get("bytes_limit", -1) for card in self.devices]
+        least = min(limit if limit > 0 else np.inf for limit in limits)
+        if self.splits_models:
+            return Room(len(limits) * least, f"the memory of {len(limits)} cards")
+        return Room(least, "the card's memory")
 
     @property
     def mesh(self) -> Mesh:
@@ -86,10 +99,18 @@ class Resources:
         """Computes in float64 with these resources, in this thread alone."""
         with (
             double_precision(self.devices[0]),
-            checks.memory_budget(self.budget),
+            checks.memory_budget(self.budget, self.card_room),
             jax.set_mesh(self.mesh) if self.splits_models else nullcontext(),
         ):
-            yield
+            try:
+                yield
+            except (jax.errors.JaxRuntimeError, ValueError) as error:
+                if not str(error).startswith("RESOURCE_EXHAUSTED"):
+                    raise
+                raise MemoryError(
+                    f"The device ran out of memory ({error!s:.200}). What was saved is safe. Lower "
+                    "memory, so that fewer seeds are played at once, or use a smaller class."
+                ) from None
 
     def place_class(self, models: Tree) -> Tree:
         """Moves a class to the devices, each with its share if they split the models."""
@@ -102,8 +123,16 @@ class Resources:
         return jax.device_put(tree, NamedSharding(self.mesh, PartitionSpec()))
 
 
-def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def require_granted_gpu(device: object) -> None:
+    """Refuses to fall back on the CPU in a Slurm job that holds a GPU, unless that was chosen."""
+    is_set = jax.default_device.value or jax.config.values["jax_platforms"]
+    is_chosen = is_set or device not in (None, "all")
+    is_granted = any(os.environ.get(name) for name in ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS"))
+    if is_granted and not is_chosen and jax.default_backend() == "cpu":
+        raise ValueError(
+            "This Slurm job was given a GPU, but JAX finds none. Install jaxdec with its cuda or "
+            "cuda13 extra. To use the CPU all the same, set device to 'cpu'."
+        )
 
 
 def find_devices(device: object) -> tuple[jax.Device, ...]:

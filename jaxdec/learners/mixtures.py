@@ -15,6 +15,8 @@ from jaxtyping import Bool, Float, Int
 
 # A mixture that meets the limit on its ratio exactly may pass it by so many roundings.
 _ROUNDINGS = 4096
+# Up to so many policies, a card tries every pair.
+_MAX_LISTED = 256
 
 _Vector: TypeAlias = Float[Array, " policies"]
 _Pair: TypeAlias = Int[Array, " 2"]
@@ -72,13 +74,35 @@ def best_within_ratio(
     points = _Points(regrets, gains)
     pair, root = _least_ratio(points)
     mix = partial(_within_ratio, gamma, slack * root**2)
-    pair, _ = _exchanged(points, mix, pair, mix(_edge(points, pair))[1])
+    pair, _ = _best_pair(points, mix, pair, mix(_edge(points, pair))[1])
     return _distribution(points, mix, pair)
 
 
 def _least_ratio(points: _Points) -> tuple[_Pair, Float[Array, ""]]:
     alone = _root_ratio(points)
-    return _exchanged(points, _for_ratio, jnp.full(2, alone.argmin()), alone.min())
+    return _best_pair(points, _for_ratio, jnp.full(2, alone.argmin()), alone.min())
+
+
+def _best_pair(
+    points: _Points, mix: _Mix, pair: _Pair, score: Float[Array, ""]
+) -> tuple[_Pair, Float[Array, ""]]:
+    """Returns the best pair and its score, starting from `pair`.
+
+    On a card, a search of no fixed length would return to the host at each step.
+    """
+    by_exchanges, by_listing = partial(_exchanged, points, mix), partial(_listed, points, mix)
+    if len(points.regret) > _MAX_LISTED:
+        return by_exchanges(pair, score)
+    return jax.lax.platform_dependent(pair, score, cpu=by_exchanges, default=by_listing)
+
+
+def _listed(
+    points: _Points, mix: _Mix, pair: _Pair, score: Float[Array, ""]
+) -> tuple[_Pair, Float[Array, ""]]:
+    """Returns the best of all pairs and its score. A tie keeps `pair`."""
+    scores = mix(_Edge.of(points.at(jnp.arange(len(points.regret))[:, None]), points))[1]
+    best, least = jnp.stack(jnp.divmod(scores.argmin(), len(scores))), scores.min()
+    return jnp.where(least < score, best, pair), jnp.minimum(least, score)
 
 
 def _exchanged(

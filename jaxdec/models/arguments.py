@@ -126,6 +126,7 @@ def checked_footprint(
         f"A class of {size:,} models and {policies:,} policies",
         shared + per_solve,
         "Use fewer models or policies.",
+        held_by="device",
     )
     return Footprint(shared, per_solve)
 

@@ -17,6 +17,7 @@ from jaxdec.results.summary import (
     Results,
     Setting,
     by_class,
+    missing_note,
     seed_counts,
     summarise,
 )
@@ -60,7 +61,8 @@ def learning_curves(
     Args:
         runs: One result of `jd.run`, or several by the names to show in the legend. A learner with
             a batch of settings gets a curve for each. A sweep from `jd.load` gets a panel for each
-            class, above one legend.
+            class, above one legend. An outside baseline may be a plain array of `field`, with shape
+            [seeds, rounds], as in `jd.compare`. The heading says what partial results lack.
         field: What to draw: "regret", "suboptimality", "estimation_error", or "upper" for the
             upper bound on each round's DEC.
         minimax: A result of `jd.minimax_regret` for the same class, whose bounds are drawn in black
@@ -111,6 +113,8 @@ def draw_learning(
     page, axes = Page.opened(on, width, len(panels), COLUMN * (2 / 3 if is_crowded else 1 / 2))
     every = [curve.setting for curves in panels.values() for curve in curves]
     heading, ylabel = _heading(every, bands), _AXIS_LABELS[field]
+    if missing := missing_note(stored):
+        heading += "\n" + printable(missing)
     if field in SCORES and any(own.runs.reward_scale != 1 for own in every):
         ylabel += "\n(rewards in their own units)"
 

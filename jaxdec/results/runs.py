@@ -155,6 +155,8 @@ class Runs:
         covers: What the scores and the rounds' brackets hold for, as in `jd.Bracket`. On a stream
             it is "each context", and for `DigDEC` on long episodes "merged episodes". It is None
             for runs that were stored without it.
+        unfinished_seeds: How many more seeds their directory is meant to hold. It is zero, unless
+            they come from `jd.load` with `partial=True`.
 
     Example:
         >>> import jaxdec as jd
@@ -198,6 +200,9 @@ class Runs:
     bellman_complete: bool | None = None
     value_standard_error: float | None = None
     covers: str | None = None
+    unfinished_seeds: int = 0
+    _absent: tuple[str, ...] = ()  # the other members of its sweep that have no finished seed
+    _is_plain_array: bool = False
     _guarantee: Guarantee
     _certifier: Certifier = UNKEPT
     _tally: Float[np.ndarray, "*batch seeds entries"] | None = None

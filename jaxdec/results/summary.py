@@ -4,16 +4,20 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxdec.core import checks
-from jaxdec.results.runs import Runs
+from jaxdec.results.runs import Guarantee, Runs
 
 FIELDS = ("regret", "suboptimality", "estimation_error", "upper")
 SCORES = FIELDS[:2]
 CONFIDENCE = 0.95
 
 ByClass = dict[str | None, dict[str, Runs]]
-Results = Runs | Mapping[str, Runs] | Mapping[str, Mapping[str, Runs]] | ByClass
+Named = Mapping[str, Runs | ArrayLike]
+Results = Runs | Named | Mapping[str, Named] | ByClass
+# A note names at most so many of the things that are missing.
+_MAX_NAMED = 4
 
 
 class Setting(NamedTuple):
@@ -56,9 +60,58 @@ def by_class(results: Results) -> ByClass:
 def _checked(argument: str, named: object) -> dict[str, Runs]:
     if not isinstance(named, Mapping) or not named:
         raise ValueError(f"{argument} is empty, but must hold results of jd.run by name.")
-    for name, runs in named.items():
-        checks.instance(f"{argument}[{name!r}]", runs, Runs, "the result of jd.run")
-    return dict(named)
+    first = next((runs for runs in named.values() if isinstance(runs, Runs)), None)
+    return {
+        name: runs if isinstance(runs, Runs) else _from_array(f"{argument}[{name!r}]", runs, first)
+        for name, runs in named.items()
+    }
+
+
+def _from_array(argument: str, given: object, like: Runs | None) -> Runs:
+    """Returns an outside baseline's values, as runs that have them in every field.
+
+    Rows and columns stand for the seeds and recorded rounds of `like`, where they are as many.
+    """
+    if not np.iterable(given) or isinstance(given, str | Mapping):
+        checks.instance(argument, given, Runs, "the result of jd.run, or an array [seeds, rounds]")
+    values = checks.array(argument, given, "seeds, rounds")
+    seeds, rounds = np.arange(len(values)), np.arange(1, values.shape[1] + 1)
+    if like is not None:
+        seeds = like.seeds if len(like.seeds) == len(seeds) and not like.unfinished_seeds else seeds
+        rounds = like.rounds if len(like.rounds) == len(rounds) else rounds
+    return Runs(
+        learner=argument,
+        parameters={},
+        seeds=seeds,
+        rounds=rounds,
+        regret=values,
+        suboptimality=values,
+        estimation_error=values,
+        upper=values,
+        played=np.broadcast_to(0, values.shape),
+        duality_gap=np.broadcast_to(0.0, values.shape),
+        converged=np.broadcast_to(True, values.shape),
+        output=np.zeros((len(seeds), 0)),
+        failed_at=np.full(len(seeds), -1),
+        _is_plain_array=True,
+        _guarantee=Guarantee(),
+    )
+
+
+def missing_note(stored: ByClass) -> str | None:
+    """Returns a sentence on what partial results lack, or None if they are whole."""
+    missing: list[str] = []
+    for title, named in stored.items():
+        for name, runs in named.items():
+            missing += [f"all of {other}" for other in runs._absent]
+            if count := runs.unfinished_seeds:
+                whose = name if title is None else f"{name} on {title}"
+                missing.append(f"{count:,} of {count + len(runs.seeds):,} seeds of {whose}")
+    if not (missing := list(dict.fromkeys(missing))):
+        return None
+    if len(missing) > _MAX_NAMED:
+        missing[_MAX_NAMED - 1 :] = [f"and {len(missing) - _MAX_NAMED + 1:,} more"]
+    return f"Partial results. Missing: {'; '.join(missing)}."
 
 
 def settings(named: Mapping[str, Runs], field: str) -> list[Setting]:

@@ -37,6 +37,43 @@ def named_parameters(learner: Learner, batch: tuple[int, ...]) -> dict[str, np.n
     return {name: np.broadcast_to(value, batch).copy() for name, value in _parameters(learner)}
 
 
+def narrowed_learner(
+    learner: Learner, wanted: dict[str, np.ndarray]
+) -> tuple[Learner, np.ndarray] | None:
+    """Returns the learner with only the `wanted` settings, and the place of each in its batch.
+
+    `wanted` is what `named_parameters` gave. The result is None if the learner lacks one of them,
+    or has just those.
+    """
+    own = named_parameters(learner, batch := checked_learner(learner))
+    if own.keys() != wanted.keys() or all(np.array_equal(own[key], wanted[key]) for key in own):
+        return None
+
+    def settings(parameters: dict[str, np.ndarray]) -> Iterator[tuple[float, ...]]:
+        return zip(*(parameters[key].ravel().tolist() for key in own), strict=True)
+
+    numbers = {setting: number for number, setting in enumerate(settings(own))}
+    places = np.array([numbers.get(setting, -1) for setting in settings(wanted)])
+    if places.min() < 0:
+        return None
+    shape = next(iter(wanted.values())).shape
+
+    def narrowed(leaf: Tensor) -> Tensor:
+        values = np.broadcast_to(leaf, batch).ravel()[places].reshape(shape)
+        return _unbroadcast(values) if np.ndim(leaf) else leaf
+
+    return map_unshared(narrowed, learner), places
+
+
+def _unbroadcast(values: np.ndarray) -> np.ndarray:
+    """Returns the smallest array that broadcasts to `values`."""
+    for axis in range(values.ndim):
+        first = values.take([0], axis)
+        if values.shape[axis] > 1 and (values == first).all():
+            return _unbroadcast(first[0] if axis == 0 else first)
+    return values
+
+
 def _parameters(record: Struct, prefix: str = "") -> Iterator[tuple[str, Tensor]]:
     fields = unshared_fields(record).items()
     for name, value in sorted(fields, key=lambda field: isinstance(field[1], Struct)):

@@ -31,6 +31,7 @@ class Call(NamedTuple):
     segment: Segment
     simulation: Simulation
     plan: Plan
+    planned_bytes: int = 0  # the estimate of a call's memory, by which its size was chosen
 
     def slot_layout(self, task: Task) -> Slot:
         slot = Slot(task, *task_layout(begin, self.simulation, task))
@@ -246,7 +247,7 @@ class _Ahead:
         steps = min(self._engine.steps, call.segment.capacity, (stops - before).max())
         schedule = Schedule(np.int64(group.recorder.every), np.int64(steps))
         done, status, rows = self._pool.advance(call, schedule, some, before, stops)
-        if not call.segment.staged:
+        if not call.segment.is_fixed:
             taken = steps if call.plan.vectorised else max((done - before).max(), 1)
             self._engine.steps = 1 + int(taken * SEGMENT_SECONDS / (time.perf_counter() - started))
         if (improper := status == IMPROPER).any():

@@ -37,6 +37,8 @@ from jaxdec.storage.probe import Probe
 from jaxdec.storage.recognition import Recogniser
 
 RECORDING_REMEDY = "Raise record_every, or lower seeds, rounds or what is in record."
+# Fewer tasks at once would save next to nothing on a card.
+NARROWEST = 16
 _MIN_BYTES_FOR_A_RUN = 256
 _MIN_BYTES_FOR_A_ROUND = 32
 # A probe has an episode for each setting of the learner, within these limits.
@@ -163,12 +165,15 @@ class Job:
         )
         return Simulation.of(setup, problem.prior, truths)
 
-    def probe(self, models: ModelClass, context: PyTree, code: frozenset[str]) -> Probe:
+    def probe(
+        self, models: ModelClass, context: PyTree, learner: Learner, code: frozenset[str]
+    ) -> Probe:
         """Returns a few episodes of this job, which do not depend on its seeds.
 
         `models` and `context` are as prepared, and `code` names the arguments that hold any.
+        `learner` is the job's own, perhaps with fewer settings.
         """
-        settings = math.prod(self.batch)
+        settings = math.prod(batch := checked_learner(learner))
         count = int(np.clip(settings, *_EPISODES))
         truths, given = None, self.arguments["truth"]
         if self.seeds.truths is not None:
@@ -176,6 +181,7 @@ class Job:
             truths[0] = given if isinstance(given, np.integer) else 0
         seeds = Seeds(np.arange(count), truths, None)
         job = dataclasses.replace(self, seeds=seeds, tests_class=False, deployment=Deployment())
+        job = dataclasses.replace(job, learner=learner, batch=batch)
         chosen = np.linspace(0, settings - 1, count).round().astype(int) * count + np.arange(count)
         every = job.tasks()
         tasks = [jax.tree.map(itemgetter(task), every) for task in chosen]
@@ -186,6 +192,11 @@ class Job:
         """This job for every N-th seed."""
         return dataclasses.replace(self, seeds=self.seeds.take(slice(shard[0], None, shard[1])))
 
+    def width(self, jobs: int) -> int:
+        """Returns the most tasks worth playing at once, if so many jobs share out the seeds."""
+        tasks = math.prod(self.batch) * -(-len(self.seeds.numbers) // jobs)
+        return max(1 << (tasks - 1).bit_length(), NARROWEST)
+
     def require_room(self) -> None:
         """Refuse what is sure not to fit, without preparing anything."""
         kept = -(-self.rounds // self.every)
@@ -193,6 +204,7 @@ class Job:
             f"Recording {kept:,} rounds of {len(self):,} runs",
             len(self) * (_MIN_BYTES_FOR_A_RUN + _MIN_BYTES_FOR_A_ROUND * kept),
             RECORDING_REMEDY,
+            held_by="host",
         )
         if not self.problem.learner.prepares_outside_jax:
             self.problem.planned_footprint(self.models, self.rounds)

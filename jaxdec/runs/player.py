@@ -55,7 +55,8 @@ class Player:
             final["tally"] = (carry.tally.shape, float)
         results = len(job) * Recorder.task_bytes(columns, final, job.rounds, job.every)
         what = f"Recording {-(-job.rounds // job.every):,} rounds of {len(job):,} runs"
-        checks.memory(what, sum(footprint) + tree_bytes(carry.extras) + results, RECORDING_REMEDY)
+        working = sum(footprint) + tree_bytes(carry.extras) if resources.on_cpu else 0
+        checks.memory(what, working + results, RECORDING_REMEDY, held_by="host")
         self.recorder = Recorder(columns, final, len(job), job.rounds, job.every)
         self.state_layout = Saved(np.zeros((), np.int64), carry)
         self._lock = threading.Lock()

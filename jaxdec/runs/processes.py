@@ -7,7 +7,6 @@ for each other by leaving notes with JAX's coordinator, which also notices one t
 import hashlib
 import itertools
 import json
-import os
 import signal
 import threading
 import time
@@ -16,7 +15,6 @@ from contextlib import contextmanager, nullcontext
 
 import jax
 import numpy as np
-from jax._src.clusters import ClusterEnv
 from jax._src.distributed import global_state
 from jax.experimental.multihost_utils import process_allgather
 
@@ -42,8 +40,11 @@ class Termination:
     @contextmanager
     def handled(self) -> Iterator[None]:
         """A program's own handler stays in charge, and only the main thread may set one."""
+        before = signal.getsignal(signal.SIGTERM)
+        package = str(getattr(before, "__module__", "")).partition(".")[0]
         is_main = threading.current_thread() is threading.main_thread()
-        if not is_main or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+        # submitit's handler only logs the signal, and the job is then killed.
+        if not is_main or not (before == signal.SIG_DFL or package in ("submitit", "jaxdec")):
             yield
             return
         # This also displaces the handler of `jax.distributed`, which only records the signal.
@@ -51,7 +52,7 @@ class Termination:
         try:
             yield
         finally:
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            signal.signal(signal.SIGTERM, before)
         self.check()
 
     @contextmanager
@@ -74,7 +75,6 @@ class Termination:
 
 
 _LONGEST_PAUSE = 1.0  # in seconds, between two looks at the notes
-_START_SECONDS = 300
 _STOPPED = "stopped"
 _CALLS = itertools.count()
 
@@ -161,26 +161,6 @@ class Team:
         assert global_state.client is not None
         notes = global_state.client.key_value_dir_get(f"{self._folder}/{topic}/")
         return {int(key.rpartition("/")[2]): note for key, note in notes}
-
-
-def join_processes() -> None:
-    """Starts `jax.distributed`, with a coordinator that listens on the job's own address alone.
-
-    Left to itself, JAX listens on every network interface, and asks nobody who they are.
-    """
-    # Its preemption service would swallow SIGTERM until the run begins.
-    jax.config.update("jax_enable_preemption_service", False)
-    address, *_ = ClusterEnv.auto_detect_unset_distributed_params(
-        os.environ.get("JAX_COORDINATOR_ADDRESS"), None, None, None, None, _START_SECONDS
-    )
-    if address is None:
-        raise ValueError(
-            "--distributed is given, but no launcher started this process. Start it with srun or "
-            "mpirun, or use --shard."
-        )
-    jax.distributed.initialize(
-        address, coordinator_bind_address=os.environ.get("JAX_COORDINATOR_BIND_ADDRESS", address)
-    )
 
 
 def local_tasks(tasks: int, processes: int) -> np.ndarray:

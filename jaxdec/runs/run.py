@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
@@ -9,8 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from tqdm import tqdm
 
+from jaxdec.core.batching import MAX_ACCELERATOR_TASKS
 from jaxdec.core.progress import progress_bar
-from jaxdec.core.resources import Resources
+from jaxdec.core.resources import Resources, require_granted_gpu
 from jaxdec.core.types import Devices
 from jaxdec.core.user_code import follows_user_code
 from jaxdec.core.warnings import RuledOutWarning, warn, warn_if_unconverged
@@ -28,6 +30,9 @@ from jaxdec.runs.player import Player
 from jaxdec.runs.processes import Team, local_tasks
 from jaxdec.storage import directories
 from jaxdec.storage.journal import Journal
+
+# A directory's width is worth a warning once its runs could fill so many times that.
+_SLOWDOWN = 8
 
 
 @follows_user_code
@@ -56,8 +61,9 @@ def run(
 
     A seed's run depends on the seed alone. It is the same bit for bit among any other seeds and
     after resuming, on the same kind of device with the same version of JAX and the same `split`.
-    For vectorised seeds it also needs the same width of a call, which a tight `memory` lowers. New
-    parameters, seeds, horizons, priors and classes of the same shape reuse the compiled program.
+    For vectorised seeds it also needs the same width of a call. That follows the number of seeds,
+    is kept by `out`, and is lowered by a tight `memory`. New parameters, seeds, horizons, priors
+    and classes of the same shape reuse the compiled program.
 
     Args:
         learner: One of `jd.learners`, or your own. Its numeric parameters may be arrays, whose
@@ -80,8 +86,8 @@ def run(
             `jax.distributed` and "all", every process makes the same call and gets the whole
             result.
         out: A directory in which to store the runs as they go, for `jd.load`. The same call resumes
-            from it, and one with more seeds plays only the new ones. Any other change is refused.
-            SIGTERM then saves, and raises `SystemExit(143)`.
+            from it. One with more seeds, or more values of a parameter, plays only the new ones.
+            Any other change is refused. SIGTERM then saves, and raises `SystemExit(143)`.
         progress: Whether to show a bar. By default it appears after two seconds, in a terminal or
             a notebook.
         memory: The budget, in bytes or as in "4GB". The default is 16 GiB, or what the machine
@@ -120,6 +126,7 @@ def run(
         True
     """
     resources, part = Resources.checked(device, memory, split, vectorise), checked_shard(shard)
+    require_granted_gpu(device)
     with Team.assembled(resources, saves=out is not None) as team:
         with resources.in_use():
             job = Job.checked(
@@ -168,18 +175,18 @@ def play(
                 "as they were stored. To play them again, name a new directory.",
                 UserWarning,
             )
-        player = Player(job, resources)
+        width = _width(whole, resources, shard[1], out)
+        player = Player(job, replace(resources, widest=width))
         recorder, common = player.recorder, job.common_fields(player.context)
         tasks, journal = local_tasks(len(job), team.size), None
         with team.termination.deferred(), ExitStack() as claim:
             if out is not None:
                 writer = directories.Writer.of(shard, resources)
-                mark = claim.enter_context(
-                    directories.claimed(
-                        out, recogniser, player.probe, job.batch, whole.seeds, common, writer
-                    )
+                stored = job.batch, whole.seeds, common, writer, width
+                marks = claim.enter_context(
+                    directories.claimed(out, recogniser, player.probe, *stored)
                 )
-                journal = Journal(out, mark, writer, job.seeds, recorder, tasks)
+                journal = Journal(out, marks, writer, job.seeds, recorder, tasks)
                 journal.recover(player.state_layout, player.setup)
             bar.total = (bar.total or 0) - int(recorder.done[tasks].sum())
             player.play(tasks[~recorder.finished[tasks]], journal, report)
@@ -187,6 +194,20 @@ def play(
     runs = assembled(common, job.batch, job.seeds, recorder.arrays)
     _warn(runs, player.setup.test)
     return runs
+
+
+def _width(job: Job, resources: Resources, shards: int, out: Path | None) -> int | None:
+    """Returns the most tasks to play at once. A directory keeps its first, and so its rounding."""
+    devices = 1 if resources.splits_models else len(resources.devices)
+    wanted = job.width(shards * resources.processes * devices)
+    width = wanted if out is None else directories.kept_width(out, wanted)
+    if width and not resources.on_cpu and min(wanted, MAX_ACCELERATOR_TASKS) >= _SLOWDOWN * width:
+        warn(
+            f"out {str(out)!r} began with few seeds, so it plays at most {width} runs at once. In "
+            "a new directory, the card could play more at once.",
+            UserWarning,
+        )
+    return width
 
 
 def _warn(runs: Runs, test: MisfitTest | None) -> None:

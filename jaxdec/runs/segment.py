@@ -37,7 +37,7 @@ class Slot(NamedTuple):
 
 
 class Schedule(NamedTuple):
-    """Keep every `every`-th round. A segment without stages takes at most `steps`."""
+    """Keep every `every`-th round. A segment of no fixed length takes at most `steps`."""
 
     every: np.int64
     steps: np.int64
@@ -68,8 +68,9 @@ class Segment:
         capacity: The most steps in a segment.
         skip_fallback: Whether to leave out the solver's fallback, and stop where it is needed.
         vectorised: Whether tasks take their steps together, so that one which stops must idle.
-        staged: Whether a step is a stage. Then every loop has a fixed length, and the device never
-            waits for the host.
+        staged: Whether a step is a stage.
+        is_fixed: Whether it always takes `capacity` steps. A card returns to the host at each pass
+            of a loop whose length it does not know.
     """
 
     record: tuple[str, ...]
@@ -77,6 +78,7 @@ class Segment:
     skip_fallback: bool
     vectorised: bool
     staged: bool = False
+    is_fixed: bool = False
 
     def __call__(
         self,
@@ -130,7 +132,7 @@ class Segment:
         now = now._replace(rows=Rows.blank(layout, self.capacity + 1))
         loop = now, _Window(jnp.zeros(()), jnp.bool_(True))
         if self.vectorised:
-            count = self.capacity if self.staged else steps
+            count = self.capacity if self.is_fixed else steps
             now, _ = jax.lax.fori_loop(0, count, lambda _, loop: step(loop), loop)
         else:
             stop = jnp.minimum(stop, first + steps)

@@ -1,16 +1,39 @@
 """Many jobs in one directory: every class against every learner."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Int
 
 from jaxdec.core.progress import progress_bar
 from jaxdec.core.resources import Resources
 from jaxdec.runs.job import Job
-from jaxdec.runs.processes import Team, local_tasks
+from jaxdec.runs.processes import Team
 from jaxdec.runs.run import play
 from jaxdec.storage import directories
-from jaxdec.storage.directories import EXPERIMENT, SWEEP
+from jaxdec.storage.files import StorageError
+from jaxdec.storage.groups import Layout
+
+
+class Cell(NamedTuple):
+    """One learner on one class. It deals its first seed to shard `turn`, so few seeds use all."""
+
+    directory: Path
+    job: Job
+    turn: int
+
+    def share(self, shard: tuple[int, int]) -> tuple[int, int]:
+        """Returns the shard of the job that falls to this shard of the sweep."""
+        return (shard[0] - self.turn) % shard[1], shard[1]
+
+    def rounds_left(self, shards: int) -> Int[np.ndarray, " shards"]:
+        job, seeds = self.job, len(self.job.seeds.numbers)
+        sizes = len(job), job.rounds
+        done = directories.rounds_played(self.directory, job.recogniser, job.seeds, *sizes)
+        owners = (np.arange(len(job)) % seeds + self.turn) % shards
+        return np.bincount(owners, job.rounds - done, shards).astype(int)
 
 
 @dataclass(frozen=True)
@@ -21,45 +44,42 @@ class Sweep:
     jobs: dict[str | None, dict[str, Job]]
     resources: Resources
 
-    def run(self, out: Path, shard: tuple[int, int], progress: bool | None) -> None:
-        """Check everything, and then play what is missing of one shard."""
+    def run(self, out: Path, shard: tuple[int, int], progress: bool | None) -> list[Cell]:
+        """Checks everything, and then plays what is missing of one shard."""
         with Team.assembled(self.resources, saves=True) as team:
-            self._run(team, out, shard, progress)
+            (layout, cells), total = self.arranged(out), 0
+            for cell in cells:
+                with self.resources.in_use():
+                    (share := cell.job.share(cell.share(shard))).require_room()
+                total += share.rounds * len(share)
+            layout.write(self.configuration)
+            with progress_bar(total, "Sweep", progress, unit="rounds", in_logs=True) as bar:
+                for cell in cells:
+                    if len(cell.job.share(part := cell.share(shard))):
+                        play(cell.job, self.resources, team, cell.directory, part, bar)
+        return cells
 
-    def _run(self, team: Team, out: Path, shard: tuple[int, int], progress: bool | None) -> None:
-        groups, cells = list(self._groups(out)), list(self._cells(out, shard))
-        for group in groups:
-            directories.check_group(*group)
-        total = 0
-        for directory, job, part in cells:
-            directories.check_runs(directory, job.recogniser, job.seeds)
-            with self.resources.in_use():
-                (share := job.share(part)).require_room()
-            total += job.rounds * len(local_tasks(len(share), self.resources.processes))
-        for group in groups:
-            directories.claim_group(*group, self.configuration)
-        with progress_bar(total, "Sweep", progress, unit="rounds", in_logs=True) as bar:
-            for directory, job, part in cells:
-                if len(job.share(part)):
-                    play(job, self.resources, team, directory, part, bar)
+    def arranged(self, out: Path) -> tuple[Layout, list[Cell]]:
+        """Finds each job's place in `out`, or refuses a directory that holds any other runs."""
 
-    def _folders(self, out: Path) -> list[Path]:
-        if None in self.jobs:
-            return [out]
-        return [directories.member(out, SWEEP, index) for index in range(len(self.jobs))]
+        def holds(directory: Path, title: str | None, name: str) -> bool:
+            job = self.jobs[title][name]
+            try:
+                directories.check_runs(directory, job.recogniser, job.seeds)
+            except StorageError:
+                return False
+            return True
 
-    def _groups(self, out: Path) -> Iterator[tuple[Path, str, list[str]]]:
-        if None not in self.jobs:
-            yield out, SWEEP, list(map(str, self.jobs))
-        for folder, jobs in zip(self._folders(out), self.jobs.values(), strict=True):
-            yield folder, EXPERIMENT, list(jobs)
+        layout = Layout.of(out, {title: list(named) for title, named in self.jobs.items()}, holds)
+        cells: list[Cell] = []
+        for title, named in self.jobs.items():
+            for name, job in named.items():
+                directory = layout.experiments[title].path(name)
+                directories.check_runs(directory, job.recogniser, job.seeds)
+                cells.append(Cell(directory, job, len(cells)))
+        return layout, cells
 
-    def _cells(
-        self, out: Path, shard: tuple[int, int]
-    ) -> Iterator[tuple[Path, Job, tuple[int, int]]]:
-        """Each job deals its first seed to the next shard, so that few seeds still use all."""
-        index, count = shard
-        for folder, jobs in zip(self._folders(out), self.jobs.values(), strict=True):
-            for number, job in enumerate(jobs.values()):
-                yield directories.member(folder, EXPERIMENT, number), job, (index, count)
-                index = (index - 1) % count
+
+def rounds_left(cells: list[Cell], shards: int) -> Int[np.ndarray, " shards"]:
+    """Returns how many rounds each shard has yet to play and save."""
+    return np.sum([cell.rounds_left(shards) for cell in cells], axis=0)

@@ -29,6 +29,8 @@ _ATTEMPTS_BEFORE_FALLBACK = 2
 _ATTEMPTS_AFTER_FALLBACK = 2
 # A first attempt outside the loop speeds a small game, but is a second copy to compile.
 _MAX_COLUMNS_UNROLLED = 128
+# In a larger basis, a pivot is quicker if its direction has a kernel of its own.
+_MAX_SLOTS_FUSED = 40
 
 
 class _Basis(NamedTuple):
@@ -354,6 +356,8 @@ def _exchange(
     chosen = jnp.arange(len(rates)) == slot
     direction, rate = entry((basis.directions, rates), jnp.maximum(slot, 0))
     direction *= jnp.where(slot >= 0, 1 / rate, 0)
+    if len(rates) > _MAX_SLOTS_FUSED:
+        direction = jax.lax.optimization_barrier(direction)
     return _Basis(
         jnp.where(chosen[:, None], direction, basis.directions - rates[:, None] * direction),
         basis.point - violation * direction,

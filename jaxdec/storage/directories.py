@@ -23,12 +23,7 @@ from jaxdec.storage import files
 from jaxdec.storage.files import Contents, StorageError, prefixed, under
 from jaxdec.storage.recognition import Mismatch, Prober, Recogniser, Signature
 
-# The kinds of directory, as their manifests name them.
-RUNS = "jaxdec-runs"  # one learner's runs
-EXPERIMENT = "jaxdec-experiment"  # a directory of runs for each learner
-SWEEP = "jaxdec-sweep"  # an experiment for each class
-# For a directory of directories: the manifest's list of names, and the stem of each one's path.
-GROUPS = {EXPERIMENT: ("learners", "learner"), SWEEP: ("classes", "class")}
+RUNS = "jaxdec-runs"  # the kind of directory, as its manifest names it
 PARTS = "parts"  # the folder of finished tasks
 CHECKPOINTS = "checkpoints"  # the folder of unfinished ones
 _LOCKS = "locks"
@@ -38,7 +33,6 @@ _CERTIFIERS: dict[str, Callable[..., Certifier]] = {
 }
 
 Digests = dict[str, str]
-"""Digests that a directory gets with its first run, and that all its files of tasks repeat."""
 
 _TASKS = "jaxdec-lanes"
 _TASKS_REMEDY = "Restore it, or delete it and repeat the command to play its runs again."
@@ -68,39 +62,65 @@ class Writer(NamedTuple):
         return path.stem != self.name and path.stem.endswith(f"-of-{self.total}")
 
 
-class Common(NamedTuple):
-    """What a directory of runs holds apart from its tasks."""
+class Marks(NamedTuple):
+    """How a file of tasks is known to belong to its directory.
+
+    Attributes:
+        digests: What the directory got with its first run, and every new file repeats.
+        earlier: The digests from before its learner got more settings. Each comes with the number
+            that each of its settings has now, so that no file had to be written again.
+    """
 
     digests: Digests
-    signature: Signature
+    earlier: tuple[tuple[Digests, list[int]], ...] = ()
+
+    def grown(self, digests: Digests, places: np.ndarray) -> "Marks":
+        """Returns the marks once each setting has moved to its entry of `places`."""
+        moved = ((old, places[settings].tolist()) for old, settings in self.earlier)
+        return Marks(digests, (*moved, (self.digests, places.tolist())))
+
+    def settings(self, digests: Digests, numbers: np.ndarray) -> np.ndarray:
+        """Returns today's numbers for those in a file with these digests."""
+        if digests == self.digests:
+            return numbers
+        for old, places in self.earlier:
+            if digests == old:
+                return np.array(places)[numbers]
+        raise ValueError("it belongs to another experiment")
+
+
+class Common(NamedTuple):
+    """What a directory of runs holds apart from its tasks.
+
+    Attributes:
+        signature: None if the learner is about to get more settings, and so needs a new one.
+        width: The most tasks that are played at once. Format 3 set no such limit.
+    """
+
+    marks: Marks
+    signature: Signature | None
     batch: tuple[int, ...]
     seeds: Seeds
-    fields: dict[str, object]
+    fields: Contents
+    width: int | None
 
 
 def read_common(directory: Path) -> Common:
     with files.reading(path := directory / _COMMON):
         flat = files.read_archive(path, "jaxdec-common")
         seeds, fields = Seeds(**under("seeds.", flat)), unflattened(under("runs.", flat))
-        return Common(flat["identity"], Signature.read(flat), tuple(flat["batch"]), seeds, fields)
+        marks = Marks(flat["identity"], tuple(map(tuple, flat.get("earlier", ()))))
+        signature, batch = Signature.read(flat), tuple(flat["batch"])
+        return Common(marks, signature, batch, seeds, fields, flat.get("width"))
 
 
-def member(directory: Path, kind: str, index: int) -> Path:
-    """Where a group keeps one of its members. Users' names never become paths."""
-    return directory / f"{GROUPS[kind][1]}-{index}"
+def holds_runs(directory: Path) -> bool:
+    return any((directory / name).exists() for name in (_COMMON, PARTS, CHECKPOINTS))
 
 
-def check_group(directory: Path, kind: str, names: list[str]) -> None:
-    """Refuse a directory that holds anything but runs of these members."""
-    manifest, key = _usable_manifest(directory), GROUPS[kind][0]
-    is_same = manifest is None or (manifest["format"], manifest.get(key)) == (kind, names)
-    if not is_same and any(directory.rglob(_COMMON)):
-        raise _different(directory, f"its {key} differ.")
-
-
-def claim_group(directory: Path, kind: str, names: list[str], configuration: str) -> None:
-    files.make_directory(directory)
-    files.write_manifest(directory, kind, {GROUPS[kind][0]: names, "configuration": configuration})
+def kept_width(directory: Path, wanted: int) -> int | None:
+    """Returns the directory's width, which is `wanted` if it is new."""
+    return read_common(directory).width if (directory / _COMMON).exists() else wanted
 
 
 def check_runs(directory: Path, recogniser: Recogniser, seeds: Seeds) -> str | None:
@@ -112,10 +132,10 @@ def check_runs(directory: Path, recogniser: Recogniser, seeds: Seeds) -> str | N
     if (stored := _matching_common(directory, recogniser)) is None:
         return None
     _all_seeds(directory, stored.seeds, seeds)
-    if not (mends := recogniser.later_mends(stored.signature)):
+    if stored.signature is None or not (mends := recogniser.later_mends(stored.signature)):
         return None
     wanted = np.arange(math.prod(stored.batch) * len(seeds.numbers))
-    parts = read_tasks((directory / PARTS).glob("*.npz"), stored.digests, seeds, wanted)
+    parts = read_tasks((directory / PARTS).glob("*.npz"), stored.marks, seeds, wanted)
     changes = ", and ".join(mend.change for mend in mends)
     if not np.isin(wanted, [task for part in parts for task in part.tasks]).all():
         raise StorageError(
@@ -125,25 +145,51 @@ def check_runs(directory: Path, recogniser: Recogniser, seeds: Seeds) -> str | N
     return changes
 
 
+def rounds_played(
+    directory: Path, recogniser: Recogniser, seeds: Seeds, tasks: int, rounds: int
+) -> np.ndarray:
+    """Returns how far each task has been saved, without reading its results."""
+    done = np.zeros(tasks, int)
+    if (stored := _matching_common(directory, recogniser)) is None:
+        return done
+    for folder in (CHECKPOINTS, PARTS):
+        for path in (directory / folder).glob("*.npz"):
+            try:
+                (found,) = read_tasks([path], stored.marks, seeds, np.arange(tasks), bare=True)
+            except StorageError:
+                if path.exists():  # a writer deletes its checkpoint when it finishes
+                    raise
+                continue
+            saved = rounds if folder == PARTS else found.done.clip(max=rounds - 1)
+            done[found.tasks] = np.maximum(done[found.tasks], saved)
+    return done
+
+
 def _matching_common(
     directory: Path, recogniser: Recogniser, probe: Prober | None = None
 ) -> Common | None:
-    manifest = _usable_manifest(directory)
+    manifest = usable_manifest(directory)
     if manifest is not None and manifest["format"] != RUNS:
-        raise _different(directory, "it has several learners.")
+        raise different(directory, "it has several learners.")
     # Without the common file, reading it names what is missing.
-    if manifest is None or not any(
-        (directory / name).exists() for name in (_COMMON, PARTS, CHECKPOINTS)
-    ):
+    if manifest is None or not holds_runs(directory):
         return None
     stored = read_common(directory)
+    assert stored.signature is not None
+    known, places = recogniser.narrowed(stored.signature, stored.fields["parameters"])
     try:
-        recogniser.require_same_fields(stored.signature)
+        known.require_same_fields(stored.signature)
         if probe is not None:
-            recogniser.require_same_outputs(stored.signature, probe)
+            known.require_same_outputs(stored.signature, probe)
     except Mismatch as how:
-        raise _different(directory, str(how)) from None
-    return stored
+        raise different(directory, str(how)) from None
+    if places is None:
+        return stored
+    return stored._replace(marks=stored.marks.grown(_digests(recogniser), places), signature=None)
+
+
+def _digests(recogniser: Recogniser) -> Digests:
+    return {"experiment": recogniser.identity.digest()}
 
 
 def _signed(
@@ -159,7 +205,7 @@ def _all_seeds(directory: Path, stored: Seeds, seeds: Seeds) -> Seeds:
         return seeds
     fresh = seeds.take(~np.isin(seeds.labels, stored.labels))
     if np.isin(fresh.numbers, stored.numbers).any():
-        raise _different(directory, "it gives some seeds another truth.")
+        raise different(directory, "it gives some seeds another truth.")
     pairs = zip(stored, fresh, strict=True)
     return Seeds._make(
         None if old is None or new is None else np.append(old, new) for old, new in pairs
@@ -175,7 +221,8 @@ def claimed(
     seeds: Seeds,
     fields: dict[str, object],
     writer: Writer,
-) -> Iterator[Digests]:
+    width: int | None,
+) -> Iterator[Marks]:
     """Be the one writer of a shard. The system drops the lock of a process that dies."""
     _signed(directory, recogniser, probe)  # the slow part, for which other shards need not wait
     files.make_directory(locks := directory / _LOCKS)
@@ -183,9 +230,9 @@ def claimed(
     try:
         with FileLock(locks / "claim"):
             stored, signature = _signed(directory, recogniser, probe)
-            digests = {"experiment": recogniser.identity.digest()}
+            marks = Marks(_digests(recogniser))
             if stored is not None:
-                digests, seeds = stored.digests, _all_seeds(directory, stored.seeds, seeds)
+                marks, seeds = stored.marks, _all_seeds(directory, stored.seeds, seeds)
             try:
                 for path in locks.glob("*.lock"):
                     if not writer.is_colleague(path):  # its tasks may overlap with these
@@ -202,14 +249,15 @@ def claimed(
             about = {"learner": fields["learner"], "device": writer.device}
             files.write_manifest(directory, RUNS, about | {"seeds": len(seeds.numbers)})
             flat = prefixed("seeds.", seeds._asdict()) | prefixed("runs.", _flattened(fields))
-            flat |= {"identity": digests, "batch": batch} | signature.fields()
+            flat |= {"identity": marks.digests, "earlier": marks.earlier}
+            flat |= {"batch": batch, "width": width} | signature.fields()
             files.write_archive(directory / _COMMON, "jaxdec-common", flat)
-        yield digests
+        yield marks
     finally:
         shard_lock.release()
 
 
-def _usable_manifest(directory: Path) -> Contents | None:
+def usable_manifest(directory: Path) -> Contents | None:
     """The manifest, if there is one, of a directory that can be written without any loss."""
     try:
         # Listed first, since another shard may be writing the manifest and then the rest.
@@ -230,10 +278,10 @@ def _usable_manifest(directory: Path) -> Contents | None:
     return manifest
 
 
-def _different(directory: Path, how: str) -> StorageError:
+def different(directory: Path, how: str) -> StorageError:
     return StorageError(
-        f"out {str(directory)!r} already holds a different experiment: {how} Only the seeds may "
-        "change. Name a new directory."
+        f"out {str(directory)!r} already holds a different experiment: {how} It may only grow, "
+        "by seeds, values of a parameter, learners or classes. Name a new directory."
     )
 
 
@@ -261,20 +309,19 @@ def write_tasks(path: Path, digests: Digests, device: str, seeds: Seeds, rows: T
 
 
 def read_tasks(
-    paths: Iterable[Path], digests: Digests, seeds: Seeds, wanted: np.ndarray
+    paths: Iterable[Path], marks: Marks, seeds: Seeds, wanted: np.ndarray, *, bare: bool = False
 ) -> Iterator[TaskRows]:
-    """`wanted` numbers tasks as a job with these seeds does."""
+    """`wanted` numbers tasks as a job with these seeds does. `bare` leaves their arrays unread."""
     labels, places = np.unique(seeds.labels, return_inverse=True)
     settings, columns = np.divmod(wanted, len(places))
     keys = settings * len(labels) + places[columns]
     for path in sorted(paths):
         with files.reading(path, _TASKS_REMEDY):
-            flat = files.read_archive(path, _TASKS)
-            if flat["identity"] != digests:
-                raise ValueError("it belongs to another experiment")
+            flat = files.read_archive(path, _TASKS, ("runs.", "state.") if bare else ())
+            numbers = marks.settings(flat["identity"], flat["settings"])
             place = np.minimum(np.searchsorted(labels, flat["labels"]), len(labels) - 1)
             stored_keys = np.where(
-                labels[place] == flat["labels"], flat["settings"] * len(labels) + place, -1
+                labels[place] == flat["labels"], numbers * len(labels) + place, -1
             )
             order, held = np.argsort(stored_keys), np.isin(keys, stored_keys)
             rows = order[np.searchsorted(stored_keys[order], keys[held])]

@@ -1,19 +1,22 @@
 """Versioned files that are either whole or absent, and that name themselves when damaged.
 
 A file is written as a draft, which is then renamed. A writer locks its draft, so one that can be
-locked has been abandoned.
+locked has been abandoned. Some shared file systems hide a lock from other machines, so a draft's
+name also tells which machine wrote it.
 """
 
 import errno
 import json
 import os
+import platform
 import re
 import secrets
 import sys
+import time
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, TypeVar
@@ -39,7 +42,11 @@ _DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, tokenize.TokenError),
 )
 DRAFT_SUFFIX = ".draft"
-_DRAFT_NAME = re.compile(rf"(.*)\.[0-9a-f]{{8}}{re.escape(DRAFT_SUFFIX)}", re.DOTALL)
+_DRAFT_NAME = re.compile(rf"(.*)\.([0-9a-f]{{8}})?[0-9a-f]{{8}}\{DRAFT_SUFFIX}", re.DOTALL)
+# Another machine's draft counts as abandoned once it has not been written to for so long.
+_IDLE_SECONDS = 24 * 3600
+# On NFS, a file goes stale under its reader when another machine replaces it.
+_PAUSES_WHEN_STALE = (0, 0.1, 1, 3)
 
 
 class StorageError(ValueError):
@@ -90,10 +97,11 @@ def write_manifest(directory: Path, kind: str, contents: Mapping[str, object]) -
 
 
 def read_manifest(directory: Path) -> Contents | None:
-    if not (path := directory / MANIFEST).is_file():
+    path = directory / MANIFEST
+    if not _afresh(path, path.is_file):
         return None
     with reading(path):
-        return _unstamped(path, path.read_bytes())
+        return _unstamped(path, _afresh(path, path.read_bytes))
 
 
 def write_archive(
@@ -107,17 +115,41 @@ def write_archive(
         np.savez(file, allow_pickle=False, **arrays, **{_HEADER: header})
 
 
-def read_archive(path: Path, kind: str) -> Contents:
-    """What `write_archive` was given. Call it within `reading`."""
-    with zipfile.ZipFile(path) as archive:
-        if (member := archive.testzip()) is not None:
-            raise ValueError(f"{member} fails its checksum")
-    with np.load(path, allow_pickle=False) as arrays:
-        header = _unstamped(path, arrays[_HEADER].tobytes())
-        if header["format"] != kind:
-            raise ValueError(f"it is a {header['format']} file, not a {kind} file")
-        stored = {name: arrays[name] for name in header["arrays"]}
-    return header["fields"] | stored
+def read_archive(path: Path, kind: str, skipped: tuple[str, ...] = ()) -> Contents:
+    """What `write_archive` was given. Call it within `reading`.
+
+    Arrays whose names start with one of `skipped` are not read.
+    """
+
+    def read() -> Contents:
+        with zipfile.ZipFile(path) as archive:
+            if not skipped and (member := archive.testzip()) is not None:
+                raise ValueError(f"{member} fails its checksum")
+        with np.load(path, allow_pickle=False) as arrays:
+            header = _unstamped(path, arrays[_HEADER].tobytes())
+            if header["format"] != kind:
+                raise ValueError(f"it is a {header['format']} file, not a {kind} file")
+            names = [name for name in header["arrays"] if not name.startswith(skipped)]
+            return header["fields"] | {name: arrays[name] for name in names}
+
+    return _afresh(path, read)
+
+
+def _afresh(path: Path, read: Callable[[], Value]) -> Value:
+    """Returns `read()`, which is tried again if the file goes stale under it."""
+    for pause in _PAUSES_WHEN_STALE:
+        time.sleep(pause)
+        try:
+            return read()
+        except (OSError, zipfile.BadZipFile) as error:
+            # zipfile reports a failed read as a bad archive.
+            cause = error.__context__ if isinstance(error, zipfile.BadZipFile) else error
+            if getattr(cause, "errno", None) != errno.ESTALE:
+                raise
+    raise StorageError(
+        f"{path} cannot be read just now, because the file server calls its handle stale. "
+        "Nothing is known to be damaged. Repeat the command."
+    )
 
 
 def _stamped(kind: str, contents: Mapping[str, object]) -> bytes:
@@ -174,8 +206,14 @@ def remove_abandoned(directory: Path, name: str | None = None) -> None:
     for draft in directory.glob(f"*{DRAFT_SUFFIX}"):
         if (found := _DRAFT_NAME.fullmatch(draft.name)) and name in (None, found[1]):
             with suppress(OSError), draft.open("r+b") as file:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                draft.unlink()
+                is_idle = time.time() - draft.stat().st_mtime > _IDLE_SECONDS
+                if is_idle or found[2] == _machine_mark():
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    draft.unlink()
+
+
+def _machine_mark() -> str:
+    return f"{zlib.crc32(platform.node().encode()):08x}"
 
 
 def make_directory(directory: Path) -> None:
@@ -203,7 +241,7 @@ def _sync_directory(directory: Path) -> None:
 
 def _new_draft(path: Path) -> tuple[Path, IO[bytes]]:
     while True:
-        draft = path.with_name(f"{path.name}.{secrets.token_hex(4)}{DRAFT_SUFFIX}")
+        draft = path.with_name(f"{path.name}.{_machine_mark()}{secrets.token_hex(4)}{DRAFT_SUFFIX}")
         file = draft.open("xb")
         if sys.platform != "win32":
             with suppress(OSError):  # where nobody can lock it, nobody deletes it

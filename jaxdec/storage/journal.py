@@ -18,7 +18,7 @@ from jaxdec.storage import format_2, states
 from jaxdec.storage.directories import (
     CHECKPOINTS,
     PARTS,
-    Digests,
+    Marks,
     TaskRows,
     Writer,
     read_tasks,
@@ -40,13 +40,13 @@ class Journal:
     def __init__(
         self,
         directory: Path,
-        digests: Digests,
+        marks: Marks,
         writer: Writer,
         seeds: Seeds,
         recorder: Recorder,
         tasks: np.ndarray,
     ) -> None:
-        self._directory, self._digests, self._writer = directory, digests, writer
+        self._directory, self._marks, self._writer = directory, marks, writer
         self._seeds, self._recorder, self._tasks = seeds, recorder, tasks
         self._checkpoint = directory / CHECKPOINTS / f"{writer.name}.npz"
         self._stored = np.zeros_like(recorder.finished)
@@ -111,7 +111,7 @@ class Journal:
         self._write(self._checkpoint, np.array(list(self._states)), state)
 
     def _read(self, paths: Iterable[Path]) -> Iterator[TaskRows]:
-        return read_tasks(paths, self._digests, self._seeds, self._tasks)
+        return read_tasks(paths, self._marks, self._seeds, self._tasks)
 
     def _take_in(self, found: TaskRows, chosen: np.ndarray) -> None:
         self._recorder.done[found.tasks[chosen]] = found.done[chosen]
@@ -124,7 +124,7 @@ class Journal:
         rows = TaskRows(
             tasks, self._recorder.done[tasks], arrays, state, self._leaves if state else []
         )
-        write_tasks(path, self._digests, self._writer.device, self._seeds, rows)
+        write_tasks(path, self._marks.digests, self._writer.device, self._seeds, rows)
 
 
 def _named_state(found: TaskRows, layout: Saved, setup: Setup) -> dict[str, np.ndarray]:

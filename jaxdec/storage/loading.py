@@ -1,6 +1,7 @@
 """`load`: every format that a release has written."""
 
 import math
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 
 from jaxdec.results.runs import Runs, assembled
 from jaxdec.storage import directories, files
+from jaxdec.storage.groups import Group
 
 
 class UnfinishedError(files.StorageError):
@@ -21,6 +23,7 @@ def load(directory: str | PathLike[str], *, partial: bool = False) -> Any:
     Args:
         directory: What was given as `out` to `jd.run` or to `jaxdec run`.
         partial: Whether to return the seeds that are finished, instead of refusing the rest.
+            `jd.compare` and the plots then say what is missing.
 
     Returns:
         The `jd.Runs`, for a directory from `jd.run`. For one from `jaxdec run`, a dict of them by
@@ -39,39 +42,53 @@ def load(directory: str | PathLike[str], *, partial: bool = False) -> Any:
         >>> bool((stored.regret == runs.regret).all())
         True
     """
-    path = Path(directory)
+    return _loaded(Path(directory), partial)[0]
+
+
+def _loaded(path: Path, partial: bool) -> tuple[Any, list[str]]:
+    """Returns what `load` does, and the names of the members that have no finished seed."""
     if (manifest := files.read_manifest(path)) is None:
         raise UnfinishedError(
             f"directory {str(path)!r} has no {files.MANIFEST}, so it holds no finished results. "
             "Pass the directory that was given as out."
         )
-    with files.reading(path / files.MANIFEST):
-        if (kind := manifest["format"]) == directories.RUNS:
-            return (
-                _runs(path, partial) if manifest["version"] > 1 else _format_1_runs(path, manifest)
-            )
-        names = list(manifest[directories.GROUPS[kind][0]])
-    members = {}
-    for index, name in enumerate(names):
+    if manifest["format"] == directories.RUNS:
+        with files.reading(path / files.MANIFEST):
+            is_first = manifest["version"] == 1
+            return _format_1_runs(path, manifest) if is_first else _runs(path, partial), []
+    group, members, absent = Group.read(path, manifest), {}, []
+    for name in group.folders:
         try:
-            if not ((folder := directories.member(path, kind, index)) / files.MANIFEST).exists():
+            if not (group.path(name) / files.MANIFEST).exists():
                 raise _unfinished(path, f"{name!r} has not begun")
-            members[name] = load(folder, partial=partial)
+            members[name], within = _loaded(group.path(name), partial)
+            absent += [f"{learner} on {name}" for learner in within]
         except UnfinishedError:
             if not partial:
                 raise
+            absent.append(name)
     if not members:
         raise _unfinished(path, "no seed has finished")
-    return members
+    return _lacking(members, absent) if absent else members, absent
+
+
+def _lacking(members: dict[str, Any], absent: list[str]) -> dict[str, Any]:
+    """Tells each of the runs what is absent, so that any dict made of them can say so."""
+    return {
+        name: _lacking(member, absent)
+        if isinstance(member, dict)
+        else replace(member, _absent=tuple(absent))
+        for name, member in members.items()
+    }
 
 
 def _runs(path: Path, partial: bool) -> Runs:
     if not (paths := list((path / directories.PARTS).glob("*.npz"))):
         raise _unfinished(path, "no seed has finished")
-    digests, _, batch, seeds, fields = directories.read_common(path)
+    marks, _, batch, seeds, fields, _ = directories.read_common(path)
     played = np.zeros((math.prod(batch), len(seeds.numbers)), bool)
     arrays: dict[str, np.ndarray] = {}
-    for found in directories.read_tasks(paths, digests, seeds, np.arange(played.size)):
+    for found in directories.read_tasks(paths, marks, seeds, np.arange(played.size)):
         played.flat[found.tasks] = True
         for name, values in found.arrays.items():
             if name not in arrays:
@@ -83,7 +100,7 @@ def _runs(path: Path, partial: bool) -> Runs:
             raise _unfinished(path, f"{whole.sum():,} of its {whole.size:,} seeds have finished")
         kept = np.tile(whole, len(played))
         seeds, arrays = seeds.take(whole), {name: values[kept] for name, values in arrays.items()}
-    return assembled(fields, batch, seeds, arrays)
+    return assembled(fields | {"unfinished_seeds": int((~whole).sum())}, batch, seeds, arrays)
 
 
 def _format_1_runs(path: Path, manifest: files.Contents) -> Runs:

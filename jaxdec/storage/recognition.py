@@ -4,7 +4,11 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
+from jaxdec.learners.base import Learner
 from jaxdec.models.streams.base import Stream
+from jaxdec.rounds.arguments import narrowed_learner
 from jaxdec.storage import format_2
 from jaxdec.storage.files import Contents, prefixed, under
 from jaxdec.storage.fingerprint import Identity, Stored, described
@@ -13,8 +17,8 @@ from jaxdec.storage.revisions import Mend, mends_since
 
 _NAMES = ("model_names", "policy_names")
 
-Prober: TypeAlias = Callable[[frozenset[str]], Probe | None]
-"""Builds an experiment's probe, given the names of the arguments that hold the user's code."""
+Prober: TypeAlias = Callable[[Learner, frozenset[str]], Probe | None]
+"""Builds a learner's probe, given the names of the arguments that hold the user's code."""
 
 
 class Signature(NamedTuple):
@@ -73,6 +77,18 @@ class Recogniser:
     def later_mends(self, stored: Signature) -> list[Mend]:
         return mends_since(stored.revision, self.arguments)
 
+    def narrowed(
+        self, stored: Signature, parameters: dict[str, np.ndarray]
+    ) -> tuple["Recogniser", np.ndarray | None]:
+        """Returns this experiment with only the stored settings, and their places in its batch.
+
+        Unless the learner has those settings and others too, it returns itself, with no places.
+        """
+        found = narrowed_learner(self.arguments["learner"], parameters)
+        if found is None or self.later_mends(stored):
+            return self, None
+        return Recogniser({**self.arguments, "learner": found[0]}), found[1]
+
     def require_same_fields(self, stored: Signature) -> None:
         """Raises `Mismatch` if the arguments differ in a way that shows without running them."""
         if stored.sketches is not None and stored.record is not None:
@@ -115,7 +131,8 @@ class Recogniser:
         return Signature(None, self.identity.sketches, self._record or {}, latest)
 
     def _ready(self, probe: Prober) -> Probe | None:
-        return probe(frozenset(self.identity.with_code)) if self.identity.with_code else None
+        code = frozenset(self.identity.with_code)
+        return probe(self.arguments["learner"], code) if code else None
 
     def _is_known(self, record: Record) -> bool:
         known = self._record or {}

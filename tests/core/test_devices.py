@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import jaxdec as jd
-from jaxdec.runs.processes import join_processes
 from tests.objectives.test_large_classes import linear_arrays, regret_game
 from tests.support.classes import bandit_means
 from tests.support.comparing import assert_agree, assert_identical
@@ -89,21 +88,3 @@ def test_seeds_across_two_processes(tmp_path):
         both[1].kill()
     assert {path.name[:6] for path in tmp_path.glob("parts/*")} == {"0-of-2", "1-of-2"}
     assert_agree(jd.load(tmp_path), small_runs())
-
-
-def test_the_coordinator_listens_on_the_jobs_address_alone(monkeypatch):
-    job = {
-        "JOB_ID": "7",
-        "STEP_NODELIST": "localhost",
-        "NTASKS": "2",
-        "PROCID": "0",
-        "LOCALID": "0",
-    }
-    for name, value in job.items():
-        monkeypatch.setenv(f"SLURM_{name}", value)
-    calls = []
-    monkeypatch.setattr(jax.config, "update", lambda *_: None)
-    monkeypatch.setattr(jax.distributed, "initialize", lambda *a, **k: calls.append((a, k)))
-    join_processes()
-    (((address,), options),) = calls
-    assert address.startswith("localhost:") and options == {"coordinator_bind_address": address}

@@ -57,3 +57,27 @@ except ValueError as error:
     print(error)
 """
     assert "what ulimit -v leaves" in finish(start(program))
+
+
+@pytest.mark.parametrize(
+    ("groups", "folder", "quota", "unlimited"),
+    [
+        ("0::/job/task", "", {"cpu.max": "150000 100000"}, {"cpu.max": "max 100000"}),
+        (
+            "4:cpu,cpuacct:/job/task",
+            "cpu,cpuacct",
+            {"cpu.cfs_quota_us": 150000, "cpu.cfs_period_us": 100000},
+            {"cpu.cfs_quota_us": -1, "cpu.cfs_period_us": 100000},
+        ),
+    ],
+)
+def test_a_quota_limits_the_cores(tmp_path, monkeypatch, groups, folder, quota, unlimited):
+    (job := tmp_path / "sys/fs/cgroup" / folder / "job").joinpath("task").mkdir(parents=True)
+    (tmp_path / "proc/self").mkdir(parents=True)
+    (tmp_path / "proc/self/cgroup").write_text(groups)
+    for place, texts in ((job, quota), (job / "task", unlimited)):
+        for name, text in texts.items():
+            (place / name).write_text(f"{text}\n")
+    assert list(machine.group_quotas(tmp_path)) == [2]
+    monkeypatch.setattr(machine, "_fixed_quotas", lambda: [1])
+    assert machine.available_cores() == 1

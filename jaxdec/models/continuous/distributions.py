@@ -17,6 +17,9 @@ LARGEST_SCALE = 1e30
 # At most one proposal in twenty is rejected, so the spares nearly always replace them all.
 _DRAWS_PER_SPARE = 8
 _MIN_SPARES = 3
+# A card would return to the host to test for more passes. After these, a column still holds a
+# rejected proposal with a chance below 1e-17.
+_PASSES_ON_A_CARD = 4
 # Up to so many draws, products and an unrolled loop beat running sums and a search.
 _FEW_DRAWS = 256
 # The search for a Beta quantile takes at most so many steps.
@@ -77,6 +80,7 @@ def _log_draws_from_one(
     """A rejected proposal is replaced by the next spare one of its column that was accepted."""
     spares = count // _DRAWS_PER_SPARE + _MIN_SPARES
 
+    @jax.jit  # so that both loops share one trace
     def fill(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         logs, missing, attempt = state
         found, accepted = _proposals(jax.random.fold_in(key, attempt), shapes, count + spares)
@@ -95,7 +99,10 @@ def _log_draws_from_one(
 
     blank = jnp.zeros((count, len(shapes)), shapes.dtype)
     start = blank, jnp.ones_like(blank, bool), jnp.uint32(0)
-    return jax.lax.while_loop(lambda state: state[1].any(), fill, start)[0]
+    return jax.lax.platform_dependent(
+        cpu=lambda: jax.lax.while_loop(lambda state: state[1].any(), fill, start)[0],
+        default=lambda: jax.lax.fori_loop(0, _PASSES_ON_A_CARD, lambda _, s: fill(s), start)[0],
+    )
 
 
 def _running_counts(flags: Bool[Array, "rows cells"]) -> Array:

@@ -66,10 +66,26 @@ class Basis(NamedTuple):
         for axis in (0, 1, 0):
             largest = abs(scaled).max(axis=axis, keepdims=True)
             scaled /= jnp.where(largest > 0, largest, 1)
-        triangle, columns = qr(scaled, mode="r", pivoting=True)
-        pivots = abs(jnp.diagonal(triangle))
+        _, (columns, pivots) = jax.lax.scan(
+            _eliminated, (scaled, jnp.ones(scaled.shape[1], bool)), length=min(scaled.shape)
+        )
         noise = (sum(features.shape) + 8) * jnp.finfo(features.dtype).eps * pivots[0]
-        return cls(columns[: len(pivots)], jnp.arange(len(pivots)) < (pivots > noise).sum())
+        return cls(columns, jnp.arange(len(pivots)) < (pivots > noise).sum())
+
+
+def _eliminated(
+    state: tuple[Float[Array, "arms d"], Bool[Array, " d"]], _: None
+) -> tuple[tuple[Array, Array], tuple[Int[Array, ""], Float[Array, ""]]]:
+    """Takes the longest column that is left out of the others, and gives its number and length.
+
+    It is a step of Gram and Schmidt's method. JAX's pivoted QR would leave a GPU for the host.
+    """
+    residuals, is_left = state
+    lengths = jnp.linalg.norm(residuals, axis=0)
+    column = jnp.where(is_left, lengths, -1).argmax()
+    direction = residuals[:, column] / jnp.where(lengths[column] > 0, lengths[column], 1)
+    residuals -= jnp.outer(direction, dot(direction, residuals))
+    return (residuals, is_left.at[column].set(False)), (column, lengths[column])
 
 
 class SpanGame(_LinearGame):
