@@ -27,8 +27,8 @@ from jaxdec.models.covers.base import Cover
 Table = dict[str, Any]  # as TOML gives it: each constructor validates its values
 
 # Public names that no table can describe, and those that need a function of the user's.
-_NOT_KINDS = ("Decision", "History", "live_stream")
-_NEED_FUNCTIONS = ("Network", "from_function", "from_prior", "function_stream", "nonlinear_control")
+_NOT_KINDS = ("Decision", "History", "from_prior", "live_stream")
+_NEED_FUNCTIONS = ("Network", "from_function", "function_stream", "nonlinear_control")
 _CONTINUOUS_KINDS = (models.beta_bernoulli, models.dirichlet_mdp, models.linear_gaussian)
 
 

@@ -61,9 +61,10 @@ class _Jobs:
             if (job := self.ids[shard]) is not None:
                 log = self.folder / f"{job}_0_log.err"
                 text = log.read_text(errors="replace").splitlines() if log.exists() else []
-                errors = [line for line in text if "Error: " in line]
-                reason = (errors or text or ["It left no log."])[-1]
-                lines.append(printable(f"Job {job} ended unfinished: {reason:.400} See {log}"))
+                # jaxdec's and Python's errors say more than Slurm's, which follow them.
+                found = ([line for line in text if mark in line] for mark in ("Error: ", "error: "))
+                reason = next(filter(None, found), text or ["It left no log."])[-1]
+                lines.append(printable(f"Job {job} ended unfinished: {reason:.400} (see {log})"))
         return lines[:_MAX_FAILURES_SHOWN]
 
 

@@ -58,8 +58,10 @@ def _ordered(bits: Int[Array, " *shape"]) -> Int[Array, " *shape"]:
 
 
 def _greatest(keys: Int[Array, " entries"]) -> Int[Array, ""]:
-    # XLA splits a longer reduction into a tree of scalar loops, unless it has two results.
-    return keys.max() if len(keys) <= _LONGEST_UNSPLIT else jnp.maximum(*_ends(keys))
+    if len(keys) <= _LONGEST_UNSPLIT:
+        return keys.max()
+    # On a CPU, XLA splits a longer reduction into many scalar loops, unless it has two results.
+    return jax.lax.platform_dependent(keys, cpu=lambda k: jnp.maximum(*_ends(k)), default=jnp.max)
 
 
 def _ends(keys: Int[Array, " entries"]) -> tuple[Int[Array, ""], Int[Array, ""]]:

@@ -29,7 +29,7 @@ _ATTEMPTS_BEFORE_FALLBACK = 2
 _ATTEMPTS_AFTER_FALLBACK = 2
 # A first attempt outside the loop speeds a small game, but is a second copy to compile.
 _MAX_COLUMNS_UNROLLED = 128
-# In a larger basis, a pivot is quicker if its direction has a kernel of its own.
+# On a CPU, up to so many slots, a copy of the inverse costs less than one more kernel.
 _MAX_SLOTS_FUSED = 40
 
 
@@ -356,8 +356,10 @@ def _exchange(
     chosen = jnp.arange(len(rates)) == slot
     direction, rate = entry((basis.directions, rates), jnp.maximum(slot, 0))
     direction *= jnp.where(slot >= 0, 1 / rate, 0)
-    if len(rates) > _MAX_SLOTS_FUSED:
-        direction = jax.lax.optimization_barrier(direction)
+    # A kernel that also picks out the direction must first copy the whole inverse.
+    apart = jax.lax.optimization_barrier
+    on_cpu = apart if len(rates) > _MAX_SLOTS_FUSED else lambda fused: fused
+    direction = jax.lax.platform_dependent(direction, cpu=on_cpu, default=apart)
     return _Basis(
         jnp.where(chosen[:, None], direction, basis.directions - rates[:, None] * direction),
         basis.point - violation * direction,

@@ -147,7 +147,7 @@ def test_one_seed_and_no_variance_give_no_nan():
         (runs_with([1, 2]), {"field": "upper"}, "did not record"),
         (runs_with(np.ones((2, 2, 1))), {"baseline": "second"}, "names 2 learners"),
         (runs_with(np.ones((300, 2, 1))), {}, "45,150 pairs"),
-        ([1, 2], {}, r"runs\['second'\] must be the result of jd.run"),
+        ("path", {}, r"runs\['second'\] must be the result of jd.run"),
     ],
 )
 def test_what_cannot_be_compared_is_refused(other, options, message):

@@ -17,6 +17,7 @@ from jaxdec.runs import engine as pools
 from jaxdec.runs.segment import Segment
 from jaxdec.solvers import solve
 from jaxdec.storage.journal import Journal
+from tests.support import continuous, streams
 from tests.support.classes import bandit_means, finite_arrays, mdp_arrays
 from tests.support.command import output_of
 from tests.support.comparing import assert_agree, assert_identical
@@ -171,15 +172,19 @@ def test_a_seeds_bits_depend_on_neither_slot_nor_neighbours_nor_thinning():
 
 
 def steps(jaxpr):
-    yield from jaxpr.eqns
-    for inner in jax.extend.core.subjaxprs(jaxpr):
-        yield from steps(inner)
+    """The steps that a card would take. A choice by platform is made when compiling."""
+    for step in jaxpr.eqns:
+        if platforms := step.params.get("branches_platforms"):
+            yield from steps(step.params["branches"][platforms.index(None)].jaxpr)
+            continue
+        yield step
+        for inner in jax.extend.core.jaxprs_in_params(step.params):
+            yield from steps(inner)
 
 
-@pytest.mark.parametrize(
-    "learner", [E2D(10), jd.learners.AnytimeE2D(), jd.learners.ThompsonSampling()]
-)
-def test_a_segment_has_fixed_loops_and_no_table_for_each_seed(learner, monkeypatch, float64):
+def traced_segment(learner, models, monkeypatch):
+    """Its width, and its steps."""
+
     class Traced(Exception):
         pass
 
@@ -189,20 +194,46 @@ def test_a_segment_has_fixed_loops_and_no_table_for_each_seed(learner, monkeypat
         whole = jax.vmap(segment, (None, 0))
         raise Traced(plan.group_size, jax.make_jaxpr(whole)(shared, tasks).jaxpr)
 
-    apply, means = Plan.apply, np.random.default_rng(0).uniform(size=(2003, 4))
+    apply = Plan.apply
     monkeypatch.setattr(Plan, "apply", tracing)
     with pytest.raises(Traced) as caught:
-        jd.run(learner, jd.models.bernoulli_bandit(means), None, 1, 1, vectorise=True)
+        jd.run(learner, models, None, 1, 1, vectorise=True)
     width, jaxpr = caught.value.args
-    assert not {"while", "cond"} & {step.primitive.name for step in steps(jaxpr)}
-    sizes = [result.aval.size for step in steps(jaxpr) for result in step.outvars]
+    return width, list(steps(jaxpr))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("learner", "build"),
+    [
+        (jd.learners.TiltedE2D(), lambda: MODELS),
+        (jd.learners.TiltedE2D(), continuous.beta),
+        (jd.learners.TiltedE2D(), continuous.linear),
+        (jd.learners.TabularE2D(), lambda: jd.models.unknown_mdp(2, 2, 3)),
+        (jd.learners.ThompsonSampling(), lambda: jd.models.unknown_mdp(2, 2, 3)),
+        (jd.learners.SquareCB(), streams.wedges),
+    ],
+)
+def test_no_loop_of_a_recommended_learner_returns_to_the_host(learner, build, monkeypatch, float64):
+    _, taken = traced_segment(learner, build(), monkeypatch)
+    assert {"while", "cond", "scan"} & {step.primitive.name for step in taken} == {"scan"}
+
+
+@pytest.mark.parametrize(
+    "learner", [E2D(10), jd.learners.AnytimeE2D(), jd.learners.ThompsonSampling()]
+)
+def test_a_segment_has_fixed_loops_and_no_table_for_each_seed(learner, monkeypatch, float64):
+    means = np.random.default_rng(0).uniform(size=(2003, 4))
+    width, taken = traced_segment(learner, jd.models.bernoulli_bandit(means), monkeypatch)
+    assert not {"while", "cond"} & {step.primitive.name for step in taken}
+    sizes = [result.aval.size for step in taken for result in step.outvars]
     assert width * len(means) <= max(sizes) < width * means.size
 
 
 @pytest.mark.slow
 def test_a_finished_seeds_place_goes_to_a_waiting_one(calls, monkeypatch):
     monkeypatch.setattr("jaxdec.core.batching.available_cores", lambda: 1)
-    monkeypatch.setattr("jaxdec.core.batching._MAX_ACCELERATOR_TASKS", 16)
+    monkeypatch.setattr("jaxdec.core.batching.MAX_ACCELERATOR_TASKS", 16)
     jd.run(E2D(10), MODELS, None, 300, 50, vectorise=True)
     busy = [np.sum(stop > first) for *_, (_, first, stop) in calls]
     assert busy[:-2] == [16] * (len(busy) - 2)

@@ -18,7 +18,7 @@ LARGEST_SCALE = 1e30
 _DRAWS_PER_SPARE = 8
 _MIN_SPARES = 3
 # A card would return to the host to test for more passes. After these, a column still holds a
-# rejected proposal with a chance below 1e-17.
+# rejected proposal with a chance below 1e-15.
 _PASSES_ON_A_CARD = 4
 # Up to so many draws, products and an unrolled loop beat running sums and a search.
 _FEW_DRAWS = 256
