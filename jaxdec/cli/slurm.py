@@ -43,7 +43,7 @@ class ShardJob:
                         _require_gpus()
                     device = {"device": "all" if self.has_gpus else "cpu"}
                     sweep = read_sweep(self.experiment, device, self.imports, self.text)
-                    cells = sweep.arranged(self.out)[1]
+                    cells = sweep.cells(self.out)
                     before = rounds_left(cells, self.shard[1])[self.shard[0]]
                     play_shard(sweep, self.out, self.shard, None)
             except Terminated:
@@ -77,9 +77,10 @@ def _queue_again() -> None:
         subprocess.run(["scontrol", "requeue", job], check=False)
 
 
-def in_queue(name: str) -> set[str]:
-    """Returns the jobs of this name that are waiting or running. It needs no accounting."""
-    return set(_ask("squeue", "--noheader", "--array", f"--name={name}", "--format=%i").split())
+def in_queue(name: str) -> dict[str, str]:
+    """Returns the jobs of this name that are waiting or running, with why any is waiting."""
+    lines = _ask("squeue", "--noheader", "--array", f"--name={name}", "--format=%i %r").splitlines()
+    return {job: reason for job, _, reason in (line.partition(" ") for line in lines)}
 
 
 def _ask(*command: str) -> str:

@@ -29,6 +29,7 @@ _SECONDS_TO_SAVE = 120
 # The pause between two looks at the queue grows from the first to the second.
 _PAUSES = (1, 30)
 _MAX_FAILURES_SHOWN = 10
+_LEAST_MEMORY = 1e9
 
 
 @dataclass
@@ -61,11 +62,17 @@ class _Jobs:
             if (job := self.ids[shard]) is not None:
                 log = self.folder / f"{job}_0_log.err"
                 text = log.read_text(errors="replace").splitlines() if log.exists() else []
-                # jaxdec's and Python's errors say more than Slurm's, which follow them.
-                found = ([line for line in text if mark in line] for mark in ("Error: ", "error: "))
-                reason = next(filter(None, found), text or ["It left no log."])[-1]
+                reason = _last_words(text)
                 lines.append(printable(f"Job {job} ended unfinished: {reason:.400} (see {log})"))
         return lines[:_MAX_FAILURES_SHOWN]
+
+
+def _last_words(log: list[str]) -> str:
+    """Returns the job's own error if it has one, and otherwise Slurm's."""
+    own = [line for line in log if line and not line.startswith(("srun:", "slurm", "submitit "))]
+    if any(line.startswith(("Error: ", "Traceback")) for line in own):
+        return own[-1]
+    return ([line for line in log if "error: " in line] or log or ["It left no log."])[-1]
 
 
 def submit(options: Submit) -> None:
@@ -73,19 +80,18 @@ def submit(options: Submit) -> None:
     sweep = read_sweep(options.experiment, {"device": "cpu"}, options.imports or ())
     if parsed_toml(sweep.configuration).get("device") == "gpu" and not options.gpus:
         raise ValueError(f"{options.experiment} sets device to 'gpu'. Add --gpus 1.")
-    layout, cells = sweep.arranged(out)
-    folder = out.resolve() / "jobs"
-    _require_slurm(folder)
+    _require_slurm(folder := out.resolve() / "jobs")
+    sweep.cells(out)  # so that nothing is written if it is refused
     if not folder.exists():
-        layout.write(sweep.configuration)
+        sweep.claimed_cells(out)
         folder.mkdir(0o755, exist_ok=True)  # a job runs what it finds here
     with FileLock(folder / "submit.lock"):
         jobs, queued = _current_jobs(folder, sweep.configuration, options.jobs)
-        layout.write(sweep.configuration)
+        cells = sweep.claimed_cells(out)
         left = rounds_left(cells, options.jobs)
         idle = [shard for shard in np.flatnonzero(left).tolist() if jobs.ids[shard] not in queued]
         if left.any():
-            print(_progress(cells, left, len(queued)), *jobs.failures(idle), sep="\n")
+            print(_progress(cells, left, queued), *jobs.failures(idle), sep="\n")
         if idle:
             _send(options, parameters, jobs, idle)
             if note := _surplus_note(cells, options):
@@ -95,19 +101,23 @@ def submit(options: Submit) -> None:
     if not left.any():
         show_results(sweep, out, cells)
     elif options.wait:
-        print(_progress(cells, left, 0), *jobs.failures(np.flatnonzero(left).tolist()), sep="\n")
-        sys.exit("Error: the jobs have ended, but the sweep is unfinished. Repeat the command.")
+        print(_progress(cells, left, {}), *jobs.failures(np.flatnonzero(left).tolist()), sep="\n")
+        sys.exit("Error: the sweep is unfinished. Mend any fault above, and repeat the command.")
 
 
 def _slurm_parameters(options: Submit) -> dict[str, object]:
     checks.integer("--jobs", options.jobs, least=1)
     minutes = checks.integer("--minutes", options.minutes, least=1)
+    if (memory := checks.byte_count("--memory", options.memory)) < _LEAST_MEMORY:
+        raise ValueError(
+            f"--memory is {options.memory!r}, but a job needs 1GB at least. Give a unit, as in 8GB."
+        )
     return {
         "time": minutes,
         "signal_delay_s": min(_SECONDS_TO_SAVE, 20 * minutes),
         "cpus_per_task": checks.integer("--cores", options.cores, least=1),
         "gpus_per_node": checks.integer("--gpus", options.gpus, least=0) or None,
-        "mem": f"{np.ceil(checks.byte_count('--memory', options.memory) / 2**20):.0f}M",
+        "mem": f"{np.ceil(memory / 2**20):.0f}M",
         "partition": options.partition,
         "array_parallelism": options.jobs,
         "wckey": None,
@@ -126,11 +136,11 @@ def _require_slurm(folder: Path) -> None:
         raise ValueError(f"--out is in {folder.parent}, but Slurm reads % as a pattern. Rename it.")
 
 
-def _current_jobs(folder: Path, configuration: str, count: int) -> tuple[_Jobs, set[str]]:
+def _current_jobs(folder: Path, configuration: str, count: int) -> tuple[_Jobs, dict[str, str]]:
     """Returns the record of this sweep's jobs, and those of them that are in the queue."""
     jobs = _Jobs.read(folder)
     queued = in_queue(jobs.name)
-    if (jobs.configuration, len(jobs.ids)) == (configuration, count) and queued <= set(jobs.ids):
+    if (jobs.configuration, len(jobs.ids)) == (configuration, count) and {*queued} <= {*jobs.ids}:
         return jobs, queued
     if queued:
         raise ValueError(
@@ -170,20 +180,27 @@ def _waited(jobs: _Jobs, cells: list[Cell], left: np.ndarray) -> np.ndarray:
         while True:
             queued, before = in_queue(jobs.name), left
             left = rounds_left(cells, len(left))
-            bar.set_postfix_str(f"{_count(len(queued))} in the queue", refresh=False)
+            bar.set_postfix_str(
+                f"{_count(len(queued))} in the queue{_reasons(queued)}", refresh=False
+            )
             bar.update(int((before - left).sum()))
             if not queued:
                 return left
             time.sleep(np.clip((time.monotonic() - started) / 20, *_PAUSES))
 
 
-def _progress(cells: list[Cell], left: np.ndarray, queued: int) -> str:
+def _progress(cells: list[Cell], left: np.ndarray, queued: dict[str, str]) -> str:
     total = sum(len(cell.job) * cell.job.rounds for cell in cells)
     finished = _used_jobs(cells, len(left)) - np.count_nonzero(left)
     return (
         f"{total - left.sum():,} of {total:,} rounds are saved. Of the shards, {finished:,} have "
-        f"finished, and {queued:,} are waiting or running."
+        f"finished, and {len(queued):,} are waiting or running{_reasons(queued)}."
     )
+
+
+def _reasons(queued: dict[str, str]) -> str:
+    reasons = sorted(set(queued.values()) - {"None"})
+    return f" (Slurm's reason: {', '.join(reasons)})" if reasons else ""
 
 
 def _used_jobs(cells: list[Cell], jobs: int) -> int:

@@ -30,6 +30,11 @@ class _Points(NamedTuple):
         return _Points(self.regret[index], self.gain[index])
 
 
+def _comes_first(one: _Points, other: _Points) -> Bool[Array, "*shape"]:
+    """Whether `one` is the cheaper, or costs the same and tells no less."""
+    return jnp.where(one.regret == other.regret, one.gain >= other.gain, one.regret < other.regret)
+
+
 class _Edge(NamedTuple):
     """From the cheaper of two policies to the costlier, if that one tells more."""
 
@@ -39,7 +44,7 @@ class _Edge(NamedTuple):
 
     @classmethod
     def of(cls, first: _Points, second: _Points) -> "_Edge":
-        in_order = first.regret <= second.regret
+        in_order = _comes_first(first, second)
         cheap = jax.tree.map(partial(jnp.where, in_order), first, second)
         costly = jax.tree.map(partial(jnp.where, in_order), second, first)
         step = _Points(costly.regret - cheap.regret, costly.gain - cheap.gain)
@@ -130,7 +135,9 @@ def _edge(points: _Points, pair: _Pair) -> _Edge:
 
 def _distribution(points: _Points, mix: _Mix, pair: _Pair) -> _Vector:
     share, policies = mix(_edge(points, pair))[0], jnp.arange(len(points.regret))
-    cheap, costly = jnp.where(points.regret[pair[0]] <= points.regret[pair[1]], pair, pair[::-1])
+    cheap, costly = jnp.where(
+        _comes_first(points.at(pair[0]), points.at(pair[1])), pair, pair[::-1]
+    )
     return (policies == costly) * share + (policies == cheap) * (1 - share)
 
 

@@ -113,7 +113,7 @@ def draw_learning(
     page, axes = Page.opened(on, width, len(panels), COLUMN * (2 / 3 if is_crowded else 1 / 2))
     every = [curve.setting for curves in panels.values() for curve in curves]
     heading, ylabel = _heading(every, bands), _AXIS_LABELS[field]
-    if missing := missing_note(stored):
+    if missing := missing_note(stored, most=2):
         heading += "\n" + printable(missing)
     if field in SCORES and any(own.runs.reward_scale != 1 for own in every):
         ylabel += "\n(rewards in their own units)"

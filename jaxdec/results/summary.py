@@ -16,8 +16,6 @@ CONFIDENCE = 0.95
 ByClass = dict[str | None, dict[str, Runs]]
 Named = Mapping[str, Runs | ArrayLike]
 Results = Runs | Named | Mapping[str, Named] | ByClass
-# A note names at most so many of the things that are missing.
-_MAX_NAMED = 4
 
 
 class Setting(NamedTuple):
@@ -77,6 +75,11 @@ def _from_array(argument: str, given: object, like: Runs | None) -> Runs:
     values = checks.array(argument, given, "seeds, rounds")
     seeds, rounds = np.arange(len(values)), np.arange(1, values.shape[1] + 1)
     if like is not None:
+        if values.shape[::-1] == like.regret.shape[-2:] != values.shape:
+            raise ValueError(
+                f"{argument} has shape {values.shape}, but needs a row for each seed and a column "
+                "for each round. Transpose it."
+            )
         seeds = like.seeds if len(like.seeds) == len(seeds) and not like.unfinished_seeds else seeds
         rounds = like.rounds if len(like.rounds) == len(rounds) else rounds
     return Runs(
@@ -98,8 +101,11 @@ def _from_array(argument: str, given: object, like: Runs | None) -> Runs:
     )
 
 
-def missing_note(stored: ByClass) -> str | None:
-    """Returns a sentence on what partial results lack, or None if they are whole."""
+def missing_note(stored: ByClass, most: int = 4) -> str | None:
+    """Returns a sentence on what partial results lack, or None if they are whole.
+
+    It has at most `most` items, of which the last may count the rest.
+    """
     missing: list[str] = []
     for title, named in stored.items():
         for name, runs in named.items():
@@ -109,8 +115,8 @@ def missing_note(stored: ByClass) -> str | None:
                 missing.append(f"{count:,} of {count + len(runs.seeds):,} seeds of {whose}")
     if not (missing := list(dict.fromkeys(missing))):
         return None
-    if len(missing) > _MAX_NAMED:
-        missing[_MAX_NAMED - 1 :] = [f"and {len(missing) - _MAX_NAMED + 1:,} more"]
+    if len(missing) > most:
+        missing[most - 1 :] = [f"and {len(missing) - most + 1:,} more"]
     return f"Partial results. Missing: {'; '.join(missing)}."
 
 

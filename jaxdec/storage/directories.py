@@ -26,7 +26,7 @@ from jaxdec.storage.recognition import Mismatch, Prober, Recogniser, Signature
 RUNS = "jaxdec-runs"  # the kind of directory, as its manifest names it
 PARTS = "parts"  # the folder of finished tasks
 CHECKPOINTS = "checkpoints"  # the folder of unfinished ones
-_LOCKS = "locks"
+LOCKS = "locks"
 _COMMON = "common.npz"
 _CERTIFIERS: dict[str, Callable[..., Certifier]] = {
     each.kind: each for each in (NoCertifier, TableCertifier, BetaCertifier, LinearCertifier)
@@ -115,7 +115,8 @@ def read_common(directory: Path) -> Common:
 
 
 def holds_runs(directory: Path) -> bool:
-    return any((directory / name).exists() for name in (_COMMON, PARTS, CHECKPOINTS))
+    """Returns whether any round has been saved there."""
+    return any(any((directory / name).glob("*.npz")) for name in (PARTS, CHECKPOINTS))
 
 
 def kept_width(directory: Path, wanted: int) -> int | None:
@@ -123,13 +124,15 @@ def kept_width(directory: Path, wanted: int) -> int | None:
     return read_common(directory).width if (directory / _COMMON).exists() else wanted
 
 
-def check_runs(directory: Path, recogniser: Recogniser, seeds: Seeds) -> str | None:
-    """Refuses a directory that holds anything but this experiment, without running any code.
+def check_runs(
+    directory: Path, recogniser: Recogniser, seeds: Seeds, probe: Prober | None = None
+) -> str | None:
+    """Refuses a directory that holds anything but this experiment. Only `probe` runs any code.
 
     Returns:
         What has been mended since its runs were played, if anything. It then has them all.
     """
-    if (stored := _matching_common(directory, recogniser)) is None:
+    if (stored := _matching_common(directory, recogniser, probe)) is None:
         return None
     _all_seeds(directory, stored.seeds, seeds)
     if stored.signature is None or not (mends := recogniser.later_mends(stored.signature)):
@@ -172,7 +175,7 @@ def _matching_common(
     if manifest is not None and manifest["format"] != RUNS:
         raise different(directory, "it has several learners.")
     # Without the common file, reading it names what is missing.
-    if manifest is None or not holds_runs(directory):
+    if manifest is None or not ((directory / _COMMON).exists() or holds_runs(directory)):
         return None
     stored = read_common(directory)
     assert stored.signature is not None
@@ -225,7 +228,7 @@ def claimed(
 ) -> Iterator[Marks]:
     """Be the one writer of a shard. The system drops the lock of a process that dies."""
     _signed(directory, recogniser, probe)  # the slow part, for which other shards need not wait
-    files.make_directory(locks := directory / _LOCKS)
+    files.make_directory(locks := directory / LOCKS)
     shard_lock = FileLock(locks / f"{writer.name}.lock", blocking=False)
     try:
         with FileLock(locks / "claim"):
@@ -263,7 +266,7 @@ def usable_manifest(directory: Path) -> Contents | None:
         # Listed first, since another shard may be writing the manifest and then the rest.
         entries = list(directory.iterdir()) if directory.is_dir() else []
         parent = next(path for path in (directory, *directory.absolute().parents) if path.exists())
-        foreign = any(e.name != _LOCKS and e.suffix != files.DRAFT_SUFFIX for e in entries)
+        foreign = any(e.name != LOCKS and e.suffix != files.DRAFT_SUFFIX for e in entries)
         manifest = files.read_manifest(directory)
         if directory.is_file() or (foreign and (manifest is None or manifest["version"] == 1)):
             raise StorageError(

@@ -1,15 +1,19 @@
 """Directories of directories: an experiment's learners, and a sweep's classes.
 
 A member keeps its folder as the group grows, even if its name or its place in the order changes.
+No folder ever passes to another member, since a job that began earlier may still write there.
 """
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
+from filelock import FileLock
+
 from jaxdec.storage import files
-from jaxdec.storage.directories import different, holds_runs, usable_manifest
+from jaxdec.storage.directories import LOCKS, different, holds_runs, usable_manifest
 
 # The kinds of group, as their manifests name them.
 EXPERIMENT = "jaxdec-experiment"  # a directory of runs for each learner
@@ -18,13 +22,14 @@ SWEEP = "jaxdec-sweep"  # an experiment for each class
 _MEMBERS = {EXPERIMENT: ("learners", "learner"), SWEEP: ("classes", "class")}
 
 Holds: TypeAlias = Callable[[Path, str | None, str], bool]
-"""Says whether a directory holds the runs of the class and the learner with these names."""
+"""Says whether a directory could take the runs of the class and the learner with these names."""
 
 
 class Group(NamedTuple):
     """A group's members in order, each with the number of its folder. Names never become paths.
 
     Attributes:
+        used: How many numbers have ever been given out.
         in_parent: Whether the folders lie beside `directory`. They do for an experiment that has
             since become the first class of a sweep.
     """
@@ -32,6 +37,7 @@ class Group(NamedTuple):
     directory: Path
     kind: str
     folders: dict[str, int]
+    used: int = 0
     in_parent: bool = False
 
     @classmethod
@@ -40,32 +46,40 @@ class Group(NamedTuple):
             names = manifest[_MEMBERS[manifest["format"]][0]]
             numbers = map(int, manifest.get("folders", range(len(names))))
             folders = dict(zip(names, numbers, strict=True))
-        return cls(directory, manifest["format"], folders, manifest.get("in_parent", False))
+        used = manifest.get("used", len(names))
+        return cls(directory, manifest["format"], folders, used, manifest.get("in_parent", False))
 
     def write(self, configuration: str) -> None:
         files.make_directory(self.directory)
         about = {_MEMBERS[self.kind][0]: [*self.folders], "folders": [*self.folders.values()]}
-        rest = {"in_parent": self.in_parent, "configuration": configuration}
+        rest = {"used": self.used, "in_parent": self.in_parent, "configuration": configuration}
         files.write_manifest(self.directory, self.kind, about | rest)
 
     def path(self, name: str) -> Path:
         parent = self.directory.absolute().parent if self.in_parent else self.directory
         return parent / f"{_MEMBERS[self.kind][1]}-{self.folders[name]}"
 
-    def regrouped(self, names: Sequence[str], is_same: Callable[[str, str], bool]) -> "Group":
-        """Returns the group with these members, among which each of its own must be.
+    def regrouped(
+        self, names: Sequence[str], fits: Callable[[str, str], bool], played: Collection[str]
+    ) -> "Group":
+        """Returns the group with these members, among which each of its `played` ones must be.
 
-        `is_same` takes an old name and a new one. Adding a learner can rename another of its kind.
+        `fits` takes an old name and a new one. Names alone do not tell, because adding a learner
+        can rename another of its kind.
         """
-        kept = {name: self.folders[name] for name in names if name in self.folders}
-        for old in [name for name in self.folders if name not in kept]:
-            renamed = (name for name in names if name not in kept and is_same(old, name))
-            if (name := next(renamed, None)) is None:
-                lost = f"none of these is its {old!r}" if old else "none of these is its own"
-                raise different(self.directory, f"its {_MEMBERS[self.kind][0]} differ, and {lost}.")
-            kept[name] = self.folders[old]
-        free = (number for number in itertools.count() if number not in kept.values())
-        return self._replace(folders={n: kept[n] if n in kept else next(free) for n in names})
+        staying = {name: name for name in names if name in self.folders and fits(name, name)}
+        for old in [name for name in played if name not in staying]:
+            free = [name for name in names if staying.get(name) not in played]
+            new = next((name for name in free if fits(old, name)), old)
+            # If only its name is still there, a later check says just what differs.
+            if new not in free:
+                lost = f"its {old!r}" if old else "the one that it has, with the same learners"
+                how = f"its {_MEMBERS[self.kind][0]} differ, and none in the file matches {lost}."
+                raise different(self.directory, how)
+            staying[new] = old
+        numbers = itertools.count(self.used)
+        folders = {n: self.folders[staying[n]] if n in staying else next(numbers) for n in names}
+        return self._replace(folders=folders, used=next(numbers))
 
 
 class Layout(NamedTuple):
@@ -79,19 +93,24 @@ class Layout(NamedTuple):
         """Returns where each class's learners go, or refuses an `out` that holds others' runs."""
 
         def experiment(stored: Group, title: str | None) -> Group:
-            return stored.regrouped(
-                learners[title], lambda old, new: holds(stored.path(old), title, new)
-            )
+            def fits(old: str, new: str) -> bool:
+                return holds(stored.path(old), title, new)
+
+            return stored.regrouped(learners[title], fits, _played(stored))
 
         if None in learners:
-            return cls(None, {None: experiment(_played_learners(out), None)})
-        before, classes = _played_classes(out)
+            return cls(None, {None: experiment(_stored_experiment(out), None)})
+        before, classes = _stored_sweep(out)
 
-        def is_same(old: str, new: str) -> bool:
-            paths = map(classes[old].path, classes[old].folders)
-            return all(any(holds(path, new, name) for name in learners[new]) for path in paths)
+        def fits(old: str, new: str) -> bool:
+            def has_a_place(own: str) -> bool:
+                likeliest_first = sorted(learners[new], key=lambda name: name != own)
+                return any(holds(classes[old].path(own), new, name) for name in likeliest_first)
 
-        sweep = before.regrouped(list(map(str, learners)), is_same)
+            return all(map(has_a_place, _played(classes[old])))
+
+        played = [title for title, group in classes.items() if _played(group)]
+        sweep = before.regrouped(list(map(str, learners)), fits, played)
         stored = {group.directory: group for group in classes.values()}
         experiments: dict[str | None, Group] = {}
         for title in sweep.folders:
@@ -106,28 +125,37 @@ class Layout(NamedTuple):
             group.write(configuration)
 
 
-def _played_learners(directory: Path) -> Group:
-    """Returns the experiment in `directory`, with only those learners that have runs."""
+@contextmanager
+def rearranging(out: Path) -> Iterator[None]:
+    """Keeps others from changing the layout between its reading and its writing."""
+    files.make_directory(out / LOCKS)
+    with FileLock(out / LOCKS / "layout"):
+        yield
+
+
+def _played(experiment: Group) -> list[str]:
+    return [name for name in experiment.folders if holds_runs(experiment.path(name))]
+
+
+def _stored_experiment(directory: Path) -> Group:
     manifest = usable_manifest(directory)
     if manifest is not None and manifest["format"] == EXPERIMENT:
-        group = Group.read(directory, manifest)
-        folders = group.folders.items()
-        return group._replace(folders={n: i for n, i in folders if holds_runs(group.path(n))})
-    if manifest is not None and any(map(holds_runs, [directory, *directory.glob("*-*/*-*")])):
+        return Group.read(directory, manifest)
+    if manifest is not None and manifest["format"] == SWEEP:
+        if any(map(_played, _stored_sweep(directory)[1].values())):
+            raise different(directory, "it has several classes.")
+    elif holds_runs(directory):
         raise different(directory, "its learners differ.")
-    if any(map(holds_runs, directory.glob("learner-*"))):
-        raise different(directory, "its classes differ.")
     return Group(directory, EXPERIMENT, {})
 
 
-def _played_classes(out: Path) -> tuple[Group, dict[str, Group]]:
-    """Returns the sweep in `out` and its experiments, with only those classes that have runs."""
+def _stored_sweep(out: Path) -> tuple[Group, dict[str, Group]]:
+    """Returns the sweep in `out`, and its experiments. A lone one becomes a class with no name."""
     manifest = usable_manifest(out)
     if manifest is not None and manifest["format"] == SWEEP:
         sweep = Group.read(out, manifest)
-        classes = {title: _played_learners(sweep.path(title)) for title in sweep.folders}
-    else:
-        sweep = Group(out, SWEEP, {"": 0})
-        classes = {"": _played_learners(out)._replace(directory=sweep.path(""), in_parent=True)}
-    classes = {title: group for title, group in classes.items() if group.folders}
-    return sweep._replace(folders={title: sweep.folders[title] for title in classes}), classes
+        return sweep, {title: _stored_experiment(sweep.path(title)) for title in sweep.folders}
+    if not _played(lone := _stored_experiment(out)):
+        return Group(out, SWEEP, {}), {}
+    sweep = Group(out, SWEEP, {"": 0}, 1)
+    return sweep, {"": lone._replace(directory=sweep.path(""), in_parent=True)}

@@ -103,12 +103,13 @@ class Journal:
             self._write(self._directory / PARTS / name, fresh, [])
             self._stored[fresh] = True
         self._states = {task: held for task, held in self._states.items() if not self._stored[task]}
-        if not self._states:
+        begun = {task: held for task, held in self._states.items() if recorder.done[task]}
+        if not begun:
             self._checkpoint.unlink(missing_ok=True)
             return
-        rows = ([values[row] for values in state] for state, row in self._states.values())
+        rows = ([values[row] for values in state] for state, row in begun.values())
         state = [np.stack(values) for values in zip(*rows, strict=True)]
-        self._write(self._checkpoint, np.array(list(self._states)), state)
+        self._write(self._checkpoint, np.array(list(begun)), state)
 
     def _read(self, paths: Iterable[Path]) -> Iterator[TaskRows]:
         return read_tasks(paths, self._marks, self._seeds, self._tasks)

@@ -77,7 +77,7 @@ def _lacking(members: dict[str, Any], absent: list[str]) -> dict[str, Any]:
     return {
         name: _lacking(member, absent)
         if isinstance(member, dict)
-        else replace(member, _absent=tuple(absent))
+        else replace(member, _absent=tuple(dict.fromkeys([*member._absent, *absent])))
         for name, member in members.items()
     }
 
@@ -95,12 +95,31 @@ def _runs(path: Path, partial: bool) -> Runs:
                 # For a part that lacks them, zero is `UNTESTED`, and a tally of no rounds.
                 arrays[name] = np.zeros((played.size, *values.shape[1:]), values.dtype)
             arrays[name][found.tasks] = values
-    if not (whole := np.asarray(played.all(axis=0))).all():
-        if not partial or not whole.any():
-            raise _unfinished(path, f"{whole.sum():,} of its {whole.size:,} seeds have finished")
-        kept = np.tile(whole, len(played))
+    every = np.arange(len(played))
+    # While a learner's new settings are unfinished, those from before may hold far more.
+    choices = [every, *(np.unique(places) for _, places in marks.earlier if partial)]
+    settings = max(choices, key=lambda some: len(some) * played[some].all(axis=0).sum())
+    whole = np.asarray(played[settings].all(axis=0))
+    if not whole.any() or not (partial or whole.all()):
+        raise _unfinished(path, f"{whole.sum():,} of its {whole.size:,} seeds have finished")
+    if not (kept := np.outer(np.isin(every, settings), whole).ravel()).all():
         seeds, arrays = seeds.take(whole), {name: values[kept] for name, values in arrays.items()}
+    if len(settings) < len(every):
+        fields, batch = _of_settings(fields, batch, settings), settings.shape
     return assembled(fields | {"unfinished_seeds": int((~whole).sum())}, batch, seeds, arrays)
+
+
+def _of_settings(
+    fields: files.Contents, batch: tuple[int, ...], settings: np.ndarray
+) -> files.Contents:
+    """Returns the fields that all seeds share for only some settings, along one axis."""
+    parameters = {name: values.ravel()[settings] for name, values in fields["parameters"].items()}
+    guarantee, name = fields["_guarantee"], fields["learner"].partition("(")[0]
+    if guarantee.price is not None:
+        prices = np.broadcast_to(guarantee.price, (*batch, 1, 1)).reshape(-1, 1, 1)
+        guarantee = replace(guarantee, price=prices[settings])
+    absent = (f"the settings added to {name}",)
+    return fields | {"parameters": parameters, "_guarantee": guarantee, "_absent": absent}
 
 
 def _format_1_runs(path: Path, manifest: files.Contents) -> Runs:
@@ -113,5 +132,5 @@ def _format_1_runs(path: Path, manifest: files.Contents) -> Runs:
 def _unfinished(path: Path, state: str) -> UnfinishedError:
     return UnfinishedError(
         f"directory {str(path)!r} is unfinished: {state}. Repeat the command to resume, run the "
-        "other shards, or ask for partial results."
+        "other shards, or use partial=True or --partial."
     )

@@ -69,6 +69,7 @@ class Recogniser:
     def __init__(self, arguments: Mapping[str, Any]) -> None:
         self.arguments = arguments
         self._record: Record | None = None  # outputs that the code is known to give
+        self._narrower: dict[bytes, Recogniser] = {}  # kept, so that each probes only once
 
     @cached_property
     def identity(self) -> Identity:
@@ -87,7 +88,9 @@ class Recogniser:
         found = narrowed_learner(self.arguments["learner"], parameters)
         if found is None or self.later_mends(stored):
             return self, None
-        return Recogniser({**self.arguments, "learner": found[0]}), found[1]
+        learner, places = found
+        narrower = Recogniser({**self.arguments, "learner": learner})
+        return self._narrower.setdefault(places.tobytes(), narrower), places
 
     def require_same_fields(self, stored: Signature) -> None:
         """Raises `Mismatch` if the arguments differ in a way that shows without running them."""

@@ -32,3 +32,8 @@ def test_an_array_is_drawn_in_the_users_units():
 def test_a_bad_array_is_named(theirs, message):
     with pytest.raises(ValueError, match=f"(?i)runs\\['theirs'\\].*{message}"):
         jd.compare({"ours": OURS, "theirs": theirs})
+
+
+def test_a_transposed_array_is_refused():
+    with pytest.raises(ValueError, match="Transpose it"):
+        jd.compare({"ours": runs_with(OURS), "theirs": THEIRS.T})

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import jaxdec as jd
+from jaxdec.cli.experiment import read_sweep
 from jaxdec.storage import files
 from tests.storage.test_resuming import segments  # noqa: F401
 from tests.support.classes import bandit_means
@@ -78,6 +79,54 @@ def test_a_lone_class_becomes_one_of_several(grow):
             assert_plain(stored[f"{name}.npy"][f"E2D, gamma={gamma}"], seed, gamma)
 
 
+def named(name, gamma):
+    return f'{{kind = "E2D", name = "{name}", gamma = {gamma}}}'
+
+
+def test_runs_follow_their_learner_whatever_takes_its_name(grow):
+    assert grow(classes("a"), e2d(3)) == 1
+    assert grow(classes("a"), e2d(3), e2d([10, 30])) == 2
+    assert grow(classes("a"), named("x", 3), named("y", [10, 30])) == 0
+    assert grow(classes("a"), named("y", 3), named("x", [10, 30])) == 0
+    assert_plain(jd.load("out")["a.npy"]["y"], 0, 3)
+    assert_plain(jd.load("out")["a.npy"]["x"], 0, [10, 30])
+
+
+def test_a_folder_never_passes_to_another_learner_while_a_job_may_write_there(grow, segments):  # noqa: F811
+    def intrude():
+        segments.during = lambda: None
+        for others in ([e2d(27), e2d(9)], [], [e2d(81)]):
+            Path("other.toml").write_text(text.replace(f"{e2d(9)}, {e2d(27)}", ", ".join(others)))
+            cells = read_sweep(Path("other.toml"), {}).claimed_cells(Path("out"))
+            folders.append([cell.directory.name[-1] for cell in cells])
+
+    text = f"rounds = {ROUNDS}\nseeds = {SEEDS}\nmodels = {{file = 'a.npy'}}\n"
+    text += f"learners = [{e2d(3)}, {e2d(9)}, {e2d(27)}]"
+    folders, segments.during = [], intrude
+    grow('{file = "a.npy"}', e2d(3), e2d(9), e2d(27))
+    assert folders[0] == ["0", "2", "1"]
+    assert not {"1", "2"} & {*folders[1], *folders[2]}
+
+
+def test_what_failed_to_play_hides_no_earlier_results_and_can_be_corrected(grow, monkeypatch):
+    def fail(*_):
+        raise MemoryError
+
+    def failing(*learners):
+        with monkeypatch.context() as patch:
+            patch.setattr("jaxdec.runs.engine.Engine.play", fail)
+            assert "out of memory" in grow('{file = "a.npy"}', *learners, command=error_of)
+
+    grow('{file = "a.npy"}', named("x", [1, 30]))
+    failing(named("x", [1, 30]), named("y", 5))
+    failing(named("x", [1, 30]), named("y", 7))
+    failing(named("x", [1, 5, 30]))
+    runs = jd.load("out", partial=True)["x"]
+    assert_plain(runs, 0, [1, 30])
+    assert runs.parameters["gamma"].tolist() == [1, 30] and runs.regret_bound().shape[0] == 2
+    assert "the settings added to E2D" in jd.compare(runs).notes[-1]
+
+
 def test_a_second_parameter_gets_an_axis_of_its_own(tmp_path, segments):  # noqa: F811
     def run(gamma, eta, out=tmp_path):
         learner = jd.learners.E2D(gamma, estimator=jd.estimators.TemperedAggregation(eta_r=eta))
@@ -110,7 +159,8 @@ def test_an_unfinished_shard_reads_no_results_and_partial_ones_say_what_is_missi
     assert [runs.unfinished_seeds for runs in stored.values()] == [2, 2]
     note = "Partial results. Missing: all of E2D, gamma=9; 2 of 3 seeds of E2D; 2 of 3 seeds of"
     assert note in " ".join(output_of("plot", "out", "--partial").split())
-    assert note in " ".join(jd.plots.learning_curves(stored).get_title("left").split())
+    title = " ".join(jd.plots.learning_curves(stored).get_title("left").split())
+    assert title.endswith("Missing: all of E2D, gamma=9; and 2 more.")
     assert jd.compare({"E2D": stored["E2D"]}).notes[-1].startswith(note[:60])
 
 

@@ -49,7 +49,8 @@ def folder(tmp_path, monkeypatch):
     Path("study/mine.py").write_text(MODULE)
     Path("study/e.toml").write_text(EXPERIMENT)
     yield
-    sys.modules.pop("mine", None)
+    for name in ("mine", "yours"):
+        sys.modules.pop(name, None)
 
 
 RUN = "run", "study/e.toml", "--out", "out"
@@ -105,3 +106,35 @@ def test_a_users_function_is_an_argument():
         output_of("dec", "means.npy", "--gamma", 1, "--json"),
     )
     assert json.loads(found)[0]["value"] == pytest.approx(json.loads(wanted)[0]["value"])
+
+
+@pytest.mark.slow
+def test_a_learner_that_differs_only_in_its_code_takes_no_others_runs(monkeypatch):
+    Path("study/yours.py").write_text(MODULE.replace("view.means()", "-view.means()"))
+    monkeypatch.setattr("jaxdec.cli.submitting._require_slurm", lambda _: None)
+    both = "--import", "mine", "--import", "yours"
+    output_of(*RUN, *both)
+    wanted = jd.load("out")["mine.Softmax"].regret
+    Path("study/e.toml").write_text(EXPERIMENT.replace("mine.Softmax", "yours.Softmax"))
+    assert "its 'mine.Softmax'" in error_of(*RUN, *both)
+    assert "its 'mine.Softmax'" in error_of("submit", *RUN[1:], "--jobs", 1, *both)
+    other = '[{kind = "yours.Softmax", temperature = [0.1, 1]}, {name = "Old", kind'
+    Path("study/e.toml").write_text(EXPERIMENT.replace("[{kind", other))
+    output_of(*RUN, *both)
+    stored = jd.load("out")
+    np.testing.assert_array_equal(stored["Old"].regret, wanted)
+    assert stored["yours.Softmax"].regret[0, :, -1].mean() > wanted[0, :, -1].mean()
+
+
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [
+        (("--memory", 8), "Give a unit"),
+        (("--minutes", 0), "--minutes"),
+        ((), "commands are not here"),
+    ],
+)
+def test_submit_refuses_before_anything_is_written(option, message, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    assert message in error_of("submit", *RUN[1:], "--jobs", 2, "--import", "mine", *option)
+    assert not Path("out").exists()

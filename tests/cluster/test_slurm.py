@@ -73,7 +73,7 @@ def playing(count=2):
 
 def saved():
     """The rounds that each of two shards has saved."""
-    cells = read_sweep(Path("long.toml"), {}).arranged(Path("out"))[1]
+    cells = read_sweep(Path("long.toml"), {}).cells(Path("out"))
     return ROUNDS - rounds_left(cells, 2)
 
 

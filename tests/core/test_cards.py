@@ -119,6 +119,7 @@ def test_a_fixed_number_of_passes_gives_the_same_gamma_draws(count, as_on_a_card
 
 def test_trying_every_pair_finds_what_exchanges_do(as_on_a_card, float64):
     regrets, gains = np.random.default_rng(0).exponential(size=(2, 300, 12))
+    regrets[:100, :3] = 0
 
     def mixes():
         def both(regrets, gains):
