@@ -35,6 +35,16 @@ def pytest_addoption(parser):
     )
 
 
+@pytest.fixture(autouse=True, scope="module")
+def room_for_programs():
+    """Each compiled kernel holds memory maps, and XLA crashes once Linux's 65,530 are used up."""
+    if (maps := Path("/proc/self/maps")).exists() and maps.read_bytes().count(b"\n") > 30_000:
+        import jax
+
+        jax.clear_caches()
+        gc.collect()
+
+
 @pytest.fixture
 def float64():
     import jax

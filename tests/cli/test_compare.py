@@ -66,7 +66,7 @@ def test_learners_are_chosen_and_experiments_are_joined(swept):
     printed = output_of("compare", swept, "--learner", "T_1", "--baseline", "Uniform")
     assert "again" not in printed and "for all 2 comparisons" in " ".join(printed.split())
     assert "Did you mean 'again'" in error_of("compare", swept, "--learner", "agian")
-    first, second = sorted(path for path in swept.iterdir() if path.is_dir())
+    first, second = sorted(swept.glob("class-*"))
     assert f"{second}: T_1" in output_of("compare", first, second)
     assert "others do not" in error_of("compare", swept, first)
 

@@ -43,6 +43,7 @@ def test_help_imports_nothing_heavy():
 def test_dec_imports_only_what_it_uses_and_mends_a_truncated_cache(tmp_path):
     (tmp_path / "means.csv").write_text("a,b\n0.7,0.3\n0.4,0.6\n")
     home = {"HOME": str(tmp_path), "XDG_CACHE_HOME": None, "JAX_COMPILATION_CACHE_DIR": None}
+    home["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = None  # so that every program is kept
     command = (DEC, "dec", tmp_path / "means.csv", "--gamma", 1)
     first, _, imported = finish(start(*command, **home)).partition("Imported:")
     unused = {"pandas", "matplotlib", "openpyxl", "optax", "jaxdec.runs"}
