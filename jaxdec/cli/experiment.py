@@ -35,6 +35,7 @@ from jaxdec.runs.job import Job
 from jaxdec.runs.sweep import Cell, Sweep
 from jaxdec.storage.cache import use_compilation_cache
 from jaxdec.storage.directories import PARTS
+from jaxdec.storage.loading import UnfinishedError
 
 Built = TypeVar("Built")
 
@@ -123,9 +124,13 @@ def show_results(sweep: Sweep, out: Path, cells: list[Cell]) -> None:
     try:
         with checks.memory_budget(sweep.resources.budget):
             checks.memory("Loading them", _COPIES_TO_PLOT * size, "Use jaxdec plot elsewhere.")
+    except ValueError as too_large:
+        print(f"There is no plot yet: {too_large}")
+        return
+    try:
         stored = by_class(jd.load(out))
-    except ValueError as obstacle:
-        print(printable_lines(f"There is no plot yet: {obstacle}"))
+    except UnfinishedError:  # it may hold more seeds than the file asks for
+        print("Other seeds there are unfinished, so there is no plot yet.")
         return
     for title, by_learner in sweep.jobs.items():
         if note := _outside_note(next(iter(by_learner.values()))):

@@ -42,7 +42,8 @@ def load(directory: str | PathLike[str], *, partial: bool = False) -> Any:
         >>> bool((stored.regret == runs.regret).all())
         True
     """
-    return _loaded(Path(directory), partial)[0]
+    found, absent = _loaded(Path(directory), partial)
+    return _lacking(found, absent) if absent else found
 
 
 def _loaded(path: Path, partial: bool) -> tuple[Any, list[str]]:
@@ -69,7 +70,7 @@ def _loaded(path: Path, partial: bool) -> tuple[Any, list[str]]:
             absent.append(name)
     if not members:
         raise _unfinished(path, "no seed has finished")
-    return _lacking(members, absent) if absent else members, absent
+    return members, absent
 
 
 def _lacking(members: dict[str, Any], absent: list[str]) -> dict[str, Any]:
@@ -77,7 +78,7 @@ def _lacking(members: dict[str, Any], absent: list[str]) -> dict[str, Any]:
     return {
         name: _lacking(member, absent)
         if isinstance(member, dict)
-        else replace(member, _absent=tuple(dict.fromkeys([*member._absent, *absent])))
+        else replace(member, _absent=(*member._absent, *absent))
         for name, member in members.items()
     }
 

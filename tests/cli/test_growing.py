@@ -1,6 +1,7 @@
 """A directory takes more learners, classes and values, and plays only what is new."""
 
 import re
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 
 import jaxdec as jd
 from jaxdec.cli.experiment import read_sweep
+from jaxdec.results.summary import missing_note
 from jaxdec.storage import files
 from tests.storage.test_resuming import segments  # noqa: F401
 from tests.support.classes import bandit_means
@@ -169,3 +171,18 @@ def test_results_that_exceed_the_budget_are_not_loaded(grow, monkeypatch):
     monkeypatch.setattr(jd, "load", None)
     printed = grow('{file = "a.npy"}', e2d(3), command=lambda *given: output_of(*given))
     assert re.search("no plot yet: Loading them would take .* jaxdec plot", printed)
+
+
+def test_damage_that_is_found_on_loading_the_results_is_an_error(grow, monkeypatch):
+    def damaged(_):
+        raise files.StorageError("another shard's part is damaged")
+
+    monkeypatch.setattr(jd, "load", damaged)
+    assert "is damaged" in grow('{file = "a.npy"}', e2d(3), command=error_of)
+
+
+def test_a_learner_that_is_missing_on_one_class_is_named_once(grow):
+    grow(classes("ab"), e2d(3), e2d(9))
+    shutil.rmtree("out/class-1/learner-1")
+    note = missing_note(jd.load("out", partial=True))
+    assert note == "Partial results. Missing: all of E2D, gamma=9 on b.npy."
