@@ -17,7 +17,7 @@ from jaxdec.rounds.simulation import Task
 from jaxdec.runs.engine import Call, take
 from jaxdec.runs.job import Job
 from jaxdec.runs.planning import plan_engine
-from jaxdec.runs.segment import Schedule
+from jaxdec.runs.segment import Schedule, Slot
 
 # Tempering particles, and adding exact rows to a large class of MDPs, have no fixed length.
 MAY_RETURN = ("Particles, 20 x 4", "RiverSwims, 10,000")
@@ -62,10 +62,10 @@ def planned_call(learner, models) -> tuple[Call, Task]:
     return plan_engine(plain, task, job.record, footprint, card, job.problem.stream).usual, task
 
 
-def compiled_call(call: Call, task: Task) -> jax.stages.Compiled:
+def compiled_call(call: Call, slot: Slot) -> jax.stages.Compiled:
     tasks = jax.tree.map(
         lambda leaf: jax.ShapeDtypeStruct((call.plan.width, *leaf.shape), leaf.dtype),
-        (call.slot_layout(task), np.int64(0), np.int64(0)),
+        (slot, np.int64(0), np.int64(0)),
     )
     shared = call.simulation, Schedule(np.int64(100), np.int64(call.segment.capacity))
     return compiled(

@@ -5,15 +5,11 @@ These are estimates: the program is compiled for the card and counted, and never
 
 from collections import Counter
 from dataclasses import replace
-from functools import partial
 from unittest import mock
-
-import jax
-import numpy as np
 
 import jaxdec as jd
 from benchmarks import gpu_plans
-from benchmarks.gpu_compiler import Cost, Program, compiled
+from benchmarks.gpu_compiler import Cost, Program
 from benchmarks.tables import Table, certified, number
 from benchmarks.workloads import ROUNDS, WORKLOADS
 from jaxdec.core.batching import Plan
@@ -21,7 +17,7 @@ from jaxdec.core.resources import Resources
 from jaxdec.runs.engine import POOL_WIDTHS, take
 from jaxdec.runs.job import Job
 from jaxdec.runs.player import Player
-from jaxdec.runs.segment import Schedule, Segment
+from jaxdec.runs.segment import Segment
 
 GAMMA, WIDTH, FALLBACK_WIDTH, STEPS = 100, 4096, 64, 64
 # The CPU plays a pool of narrower calls, with the same steps in a segment.
@@ -39,15 +35,9 @@ def segment_text(learner, models, *, fallback: bool = False) -> str:
         engine, task = Player(job, RESOURCES).engine, take(job.tasks(), 0)
         width = FALLBACK_WIDTH if fallback else WIDTH
         call = engine.fallback if fallback else engine.usual
-        setup, segment = call.simulation, replace(call.segment, capacity=STEPS)
-        tasks = jax.tree.map(
-            lambda leaf: jax.ShapeDtypeStruct((width, *leaf.shape), leaf.dtype),
-            (engine.usual.slot_layout(task), np.int64(0), np.int64(0)),
-        )
-        shared = setup, Schedule(np.int64(100), np.int64(STEPS))
-        return compiled(
-            lambda shared, tasks: jax.vmap(partial(segment, shared))(tasks), shared, tasks
-        ).as_text()
+        segment, plan = replace(call.segment, capacity=STEPS), replace(call.plan, width=width)
+        call = call._replace(segment=segment, plan=plan)
+        return gpu_plans.compiled_call(call, engine.usual.slot_layout(task)).as_text()
 
 
 def steps_for_a_round(learner, models, length: int, seeds: int):
@@ -61,7 +51,6 @@ def steps_for_a_round(learner, models, length: int, seeds: int):
         return apply(plan, segment, shared, *tasks)
 
     with (
-        mock.patch("jaxdec.runs.job.NARROWEST", CPU_WIDTH),
         mock.patch.object(Plan, "apply", counting),
         mock.patch("jaxdec.core.batching.available_cores", lambda: 1),
         mock.patch("jaxdec.core.batching.MAX_CPU_WIDTH", CPU_WIDTH),
@@ -146,7 +135,7 @@ def recommended(quick: bool) -> Table:
     for (title, name), (learner, build) in list(gpu_plans.cases().items())[: 1 if quick else None]:
         with RESOURCES.in_use():
             call, task = gpu_plans.planned_call(learner, build())
-            program = gpu_plans.compiled_call(call, task)
+            program = gpu_plans.compiled_call(call, call.slot_layout(task))
         used, cost = gpu_plans.used_bytes(program), Program(program.as_text()).cost()
         steps = call.segment.capacity
         table.add(
