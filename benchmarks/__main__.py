@@ -44,7 +44,8 @@ def parsed_options() -> argparse.Namespace:
 
 def claim_device(options: argparse.Namespace) -> None:
     """Before JAX and the peers load, since they size their thread pools once."""
-    os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"
+    if not options.quick:  # kept programs would hide the time that compiling takes
+        os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"
     if options.device == "gpu":
         # The sections' subprocesses share the card with this one.
         os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
