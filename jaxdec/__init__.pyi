@@ -19,8 +19,6 @@ from .complexity.constrained.dec import constrained_dec as constrained_dec
 from .complexity.dec import dec as dec
 from .complexity.dig_dec import dig_dec as dig_dec
 from .complexity.dig_dec import optimistic_dec as optimistic_dec
-from .complexity.dig_dec import worst_case_dig_dec as worst_case_dig_dec
-from .complexity.dig_dec import worst_case_optimistic_dec as worst_case_optimistic_dec
 from .complexity.equilibria import Equilibrium as Equilibrium
 from .complexity.equilibria import equilibrium as equilibrium
 from .complexity.equilibria import equilibrium_gap as equilibrium_gap
@@ -35,6 +33,8 @@ from .complexity.minimax.regret import minimax_regret as minimax_regret
 from .complexity.revealing import RevealingCoefficient as RevealingCoefficient
 from .complexity.revealing import revealing_coefficient as revealing_coefficient
 from .complexity.worst_case.dec import worst_case_dec as worst_case_dec
+from .complexity.worst_case.dig_dec import worst_case_dig_dec as worst_case_dig_dec
+from .complexity.worst_case.dig_dec import worst_case_optimistic_dec as worst_case_optimistic_dec
 from .complexity.worst_case.search import WorstCase as WorstCase
 from .complexity.worst_case.tuning import BestGamma as BestGamma
 from .complexity.worst_case.tuning import SampleComplexity as SampleComplexity

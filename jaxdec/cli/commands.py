@@ -79,12 +79,12 @@ def _add_command(name: str, record: type, module: str) -> None:
     app.command()(command)
 
 
-_add_command("demo", options.Demo, "experiment")
+_add_command("demo", options.Demo, "running")
 _add_command("dec", options.Dec, "coefficients")
 _add_command("dig_dec", options.DigDec, "coefficients")
 _add_command("report", options.Report, "report")
 _add_command("next", options.Next, "planning")
-_add_command("run", options.Run, "experiment")
+_add_command("run", options.Run, "running")
 _add_command("submit", options.Submit, "submitting")
 _add_command("plot", options.Plot, "results")
 _add_command("compare", options.Compare, "exporting")

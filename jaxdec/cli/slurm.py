@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from jaxdec.cli.commands import plain_errors
-from jaxdec.cli.experiment import play_shard, read_sweep
+from jaxdec.cli.experiment import read_sweep
+from jaxdec.cli.running import play_shard
 from jaxdec.core.resources import find_devices
 from jaxdec.runs.processes import Terminated, Termination
 from jaxdec.runs.sweep import rounds_left

@@ -11,10 +11,11 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock
 
-from jaxdec.cli.experiment import read_sweep, show_results
+from jaxdec.cli.experiment import read_sweep
 from jaxdec.cli.files import parsed_toml
 from jaxdec.cli.options import Submit
 from jaxdec.cli.output import paragraph
+from jaxdec.cli.running import show_results
 from jaxdec.cli.slurm import ShardJob, in_queue
 from jaxdec.core import checks
 from jaxdec.core.batching import MAX_ACCELERATOR_TASKS

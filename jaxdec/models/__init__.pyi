@@ -57,8 +57,8 @@ from .mdps.structured import exponential_family_mdp as exponential_family_mdp
 from .mdps.structured import linear_mdp as linear_mdp
 from .mdps.structured import linear_mixture_mdp as linear_mixture_mdp
 from .mdps.structured import low_rank_mdp as low_rank_mdp
+from .monitoring import partial_monitoring as partial_monitoring
 from .outcomes import finite as finite
-from .outcomes import partial_monitoring as partial_monitoring
 from .pomdps.constructors import pomdp as pomdp
 from .pomdps.constructors import psr as psr
 from .pomdps.process import Process as Process

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxdec.core import checks
-from jaxdec.results.runs import Guarantee, Runs
+from jaxdec.results.guarantee import Guarantee
+from jaxdec.results.runs import Runs
 
 FIELDS = ("regret", "suboptimality", "estimation_error", "upper")
 SCORES = FIELDS[:2]

@@ -19,8 +19,9 @@ from jaxdec.models.base import ModelClass
 from jaxdec.models.continuous.base import ContinuousClass
 from jaxdec.models.coverage import value_standard_error
 from jaxdec.models.plausible.base import Certifier, NoCertifier, Tally
+from jaxdec.results.guarantee import Guarantee
 from jaxdec.results.recorder import recorded_rounds
-from jaxdec.results.runs import Guarantee, Seeds
+from jaxdec.results.runs import Seeds
 from jaxdec.rounds.adversaries import Adversary
 from jaxdec.rounds.arguments import (
     checked_learner,

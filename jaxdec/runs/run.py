@@ -30,6 +30,7 @@ from jaxdec.runs.player import Player
 from jaxdec.runs.processes import Team, local_tasks
 from jaxdec.storage import directories
 from jaxdec.storage.journal import Journal
+from jaxdec.storage.tasks import Writer
 
 # A directory's width is worth a warning once its runs could fill so many times that.
 _SLOWDOWN = 8
@@ -181,7 +182,7 @@ def play(
         tasks, journal = local_tasks(len(job), team.size), None
         with team.termination.deferred(), ExitStack() as claim:
             if out is not None:
-                writer = directories.Writer.of(shard, resources)
+                writer = Writer.of(shard, resources)
                 stored = job.batch, whole.seeds, common, writer, width
                 marks = claim.enter_context(
                     directories.claimed(out, recogniser, player.probe, *stored)

@@ -1,117 +1,30 @@
-"""A directory of runs: one experiment in it, one writer for each shard, and their files of tasks.
-
-A task is known by its setting, seed and truth, whoever played it.
-"""
+"""Claiming a directory of runs, which has one experiment, and one writer for each shard."""
 
 import math
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
 
-import jax
 import numpy as np
 from filelock import FileLock, Timeout
 
-from jaxdec.core.resources import Resources
-from jaxdec.models.plausible.base import Certifier, NoCertifier
-from jaxdec.models.plausible.conjugate import BetaCertifier, LinearCertifier
-from jaxdec.models.plausible.finite import TableCertifier
-from jaxdec.results.runs import Guarantee, Seeds
+from jaxdec.results.runs import Seeds
 from jaxdec.storage import files
-from jaxdec.storage.files import Contents, StorageError, prefixed, under
+from jaxdec.storage.common import COMMON, Common, read_common, write_common
+from jaxdec.storage.files import Contents, StorageError
 from jaxdec.storage.recognition import Mismatch, Prober, Recogniser, Signature
+from jaxdec.storage.tasks import (
+    CHECKPOINTS,
+    PARTS,
+    Digests,
+    Marks,
+    Writer,
+    read_tasks,
+)
 
 RUNS = "jaxdec-runs"  # the kind of directory, as its manifest names it
-PARTS = "parts"  # the folder of finished tasks
-CHECKPOINTS = "checkpoints"  # the folder of unfinished ones
 LOCKS = "locks"
-_COMMON = "common.npz"
-_CERTIFIERS: dict[str, Callable[..., Certifier]] = {
-    each.kind: each for each in (NoCertifier, TableCertifier, BetaCertifier, LinearCertifier)
-}
-
-Digests = dict[str, str]
-
-_TASKS = "jaxdec-lanes"
-_TASKS_REMEDY = "Restore it, or delete it and repeat the command to play its runs again."
-
-
-class Writer(NamedTuple):
-    """One of the processes that fill a directory, and the device that it computes on."""
-
-    number: int
-    total: int
-    device: str
-
-    @classmethod
-    def of(cls, shard: tuple[int, int], resources: Resources) -> "Writer":
-        processes, devices = resources.processes, resources.devices
-        process = jax.process_index() if processes > 1 else 0
-        kind = devices[0].device_kind
-        device = f"{len(devices)} x {kind}" if len(devices) > 1 else kind
-        return cls(shard[0] * processes + process, shard[1] * processes, device)
-
-    @property
-    def name(self) -> str:
-        return f"{self.number}-of-{self.total}"
-
-    def is_colleague(self, path: Path) -> bool:
-        """Whether the file is another writer's, in the same division of the work."""
-        return path.stem != self.name and path.stem.endswith(f"-of-{self.total}")
-
-
-class Marks(NamedTuple):
-    """How a file of tasks is known to belong to its directory.
-
-    Attributes:
-        digests: What the directory got with its first run, and every new file repeats.
-        earlier: The digests from before its learner got more settings. Each comes with the number
-            that each of its settings has now, so that no file had to be written again.
-    """
-
-    digests: Digests
-    earlier: tuple[tuple[Digests, list[int]], ...] = ()
-
-    def grown(self, digests: Digests, places: np.ndarray) -> "Marks":
-        """Returns the marks once each setting has moved to its entry of `places`."""
-        moved = ((old, places[settings].tolist()) for old, settings in self.earlier)
-        return Marks(digests, (*moved, (self.digests, places.tolist())))
-
-    def settings(self, digests: Digests, numbers: np.ndarray) -> np.ndarray:
-        """Returns today's numbers for those in a file with these digests."""
-        if digests == self.digests:
-            return numbers
-        for old, places in self.earlier:
-            if digests == old:
-                return np.array(places)[numbers]
-        raise ValueError("it belongs to another experiment")
-
-
-class Common(NamedTuple):
-    """What a directory of runs holds apart from its tasks.
-
-    Attributes:
-        signature: None if the learner is about to get more settings, and so needs a new one.
-        width: The most tasks that are played at once. Format 3 set no such limit.
-    """
-
-    marks: Marks
-    signature: Signature | None
-    batch: tuple[int, ...]
-    seeds: Seeds
-    fields: Contents
-    width: int | None
-
-
-def read_common(directory: Path) -> Common:
-    with files.reading(path := directory / _COMMON):
-        flat = files.read_archive(path, "jaxdec-common")
-        seeds, fields = Seeds(**under("seeds.", flat)), unflattened(under("runs.", flat))
-        marks = Marks(flat["identity"], tuple(map(tuple, flat.get("earlier", ()))))
-        signature, batch = Signature.read(flat), tuple(flat["batch"])
-        return Common(marks, signature, batch, seeds, fields, flat.get("width"))
 
 
 def holds_runs(directory: Path) -> bool:
@@ -121,7 +34,7 @@ def holds_runs(directory: Path) -> bool:
 
 def kept_width(directory: Path, wanted: int) -> int | None:
     """Returns the directory's width, which is `wanted` if it is new."""
-    return read_common(directory).width if (directory / _COMMON).exists() else wanted
+    return read_common(directory).width if (directory / COMMON).exists() else wanted
 
 
 def check_runs(
@@ -175,7 +88,7 @@ def _matching_common(
     if manifest is not None and manifest["format"] != RUNS:
         raise different(directory, "it has several learners.")
     # Without the common file, reading it names what is missing.
-    if manifest is None or not ((directory / _COMMON).exists() or holds_runs(directory)):
+    if manifest is None or not ((directory / COMMON).exists() or holds_runs(directory)):
         return None
     stored = read_common(directory)
     assert stored.signature is not None
@@ -251,10 +164,7 @@ def claimed(
                 files.remove_abandoned(folder)
             about = {"learner": fields["learner"], "device": writer.device}
             files.write_manifest(directory, RUNS, about | {"seeds": len(seeds.numbers)})
-            flat = prefixed("seeds.", seeds._asdict()) | prefixed("runs.", _flattened(fields))
-            flat |= {"identity": marks.digests, "earlier": marks.earlier}
-            flat |= {"batch": batch, "width": width} | signature.fields()
-            files.write_archive(directory / _COMMON, "jaxdec-common", flat)
+            write_common(directory, Common(marks, signature, batch, seeds, fields, width))
         yield marks
     finally:
         shard_lock.release()
@@ -286,71 +196,3 @@ def different(directory: Path, how: str) -> StorageError:
         f"out {str(directory)!r} already holds a different experiment: {how} It may only grow, "
         "by seeds, values of a parameter, learners or classes. Name a new directory."
     )
-
-
-class TaskRows(NamedTuple):
-    """The wanted tasks that one file holds, with a row of each array for each of them.
-
-    Attributes:
-        leaves: The names of the arrays in `state`. Format 2 has none.
-    """
-
-    tasks: np.ndarray
-    done: np.ndarray
-    arrays: dict[str, np.ndarray]
-    state: list[np.ndarray]
-    leaves: list[str] | None
-
-
-def write_tasks(path: Path, digests: Digests, device: str, seeds: Seeds, rows: TaskRows) -> None:
-    settings, columns = np.divmod(rows.tasks, len(seeds.numbers))
-    fields: dict[str, object] = {"identity": digests, "device": device, "done": rows.done}
-    fields |= {"settings": settings, "labels": seeds.take(columns).labels, "leaves": rows.leaves}
-    fields |= prefixed("runs.", rows.arrays) | {f"state.{i}": a for i, a in enumerate(rows.state)}
-    files.make_directory(path.parent)
-    files.write_archive(path, _TASKS, fields)
-
-
-def read_tasks(
-    paths: Iterable[Path], marks: Marks, seeds: Seeds, wanted: np.ndarray, *, bare: bool = False
-) -> Iterator[TaskRows]:
-    """`wanted` numbers tasks as a job with these seeds does. `bare` leaves their arrays unread."""
-    labels, places = np.unique(seeds.labels, return_inverse=True)
-    settings, columns = np.divmod(wanted, len(places))
-    keys = settings * len(labels) + places[columns]
-    for path in sorted(paths):
-        with files.reading(path, _TASKS_REMEDY):
-            flat = files.read_archive(path, _TASKS, ("runs.", "state.") if bare else ())
-            numbers = marks.settings(flat["identity"], flat["settings"])
-            place = np.minimum(np.searchsorted(labels, flat["labels"]), len(labels) - 1)
-            stored_keys = np.where(
-                labels[place] == flat["labels"], numbers * len(labels) + place, -1
-            )
-            order, held = np.argsort(stored_keys), np.isin(keys, stored_keys)
-            rows = order[np.searchsorted(stored_keys[order], keys[held])]
-            arrays = {name: values[rows] for name, values in under("runs.", flat).items()}
-            state = [values[rows] for values in under("state.", flat).values()]
-            found = TaskRows(wanted[held], flat["done"][rows], arrays, state, flat.get("leaves"))
-        yield found
-
-
-def _flattened(fields: Contents) -> Contents:
-    """Returns the fields of `Runs` as named arrays and JSON values."""
-    flat = dict(fields)
-    flat |= prefixed("guarantee.", vars(flat.pop("_guarantee")))
-    certifier = flat.pop("_certifier").stored()
-    flat |= prefixed("certifier.", vars(certifier) | {"kind": certifier.kind})
-    flat |= prefixed("parameters.", flat.pop("parameters"))
-    return flat
-
-
-def unflattened(flat: Contents) -> Contents:
-    fields: Contents = {
-        name: tuple(value) if isinstance(value, list) else value
-        for name, value in flat.items()
-        if "." not in name
-    }
-    if stored := under("certifier.", flat):
-        fields["_certifier"] = _CERTIFIERS[stored.pop("kind")](**stored)
-    guarantee = Guarantee(**under("guarantee.", flat))
-    return fields | {"parameters": under("parameters.", flat), "_guarantee": guarantee}

@@ -15,7 +15,7 @@ from jaxdec.results.runs import Seeds
 from jaxdec.rounds.round import Setup
 from jaxdec.rounds.simulation import Saved
 from jaxdec.storage import format_2, states
-from jaxdec.storage.directories import (
+from jaxdec.storage.tasks import (
     CHECKPOINTS,
     PARTS,
     Marks,

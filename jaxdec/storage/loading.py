@@ -10,7 +10,9 @@ import numpy as np
 
 from jaxdec.results.runs import Runs, assembled
 from jaxdec.storage import directories, files
+from jaxdec.storage.common import read_common, unflattened
 from jaxdec.storage.groups import Group
+from jaxdec.storage.tasks import PARTS, read_tasks
 
 
 class UnfinishedError(files.StorageError):
@@ -84,12 +86,12 @@ def _lacking(members: dict[str, Any], absent: list[str]) -> dict[str, Any]:
 
 
 def _runs(path: Path, partial: bool) -> Runs:
-    if not (paths := list((path / directories.PARTS).glob("*.npz"))):
+    if not (paths := list((path / PARTS).glob("*.npz"))):
         raise _unfinished(path, "no seed has finished")
-    marks, _, batch, seeds, fields, _ = directories.read_common(path)
+    marks, _, batch, seeds, fields, _ = read_common(path)
     played = np.zeros((math.prod(batch), len(seeds.numbers)), bool)
     arrays: dict[str, np.ndarray] = {}
-    for found in directories.read_tasks(paths, marks, seeds, np.arange(played.size)):
+    for found in read_tasks(paths, marks, seeds, np.arange(played.size)):
         played.flat[found.tasks] = True
         for name, values in found.arrays.items():
             if name not in arrays:
@@ -127,7 +129,7 @@ def _format_1_runs(path: Path, manifest: files.Contents) -> Runs:
     """Format 1 keeps every array in one archive."""
     names, fields, source = manifest["arrays"], manifest["fields"], path / "arrays.npz"
     with files.reading(source), np.load(source, allow_pickle=False) as archive:
-        return Runs(**directories.unflattened(fields | {name: archive[name] for name in names}))
+        return Runs(**unflattened(fields | {name: archive[name] for name in names}))
 
 
 def _unfinished(path: Path, state: str) -> UnfinishedError:

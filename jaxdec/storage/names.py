@@ -33,7 +33,8 @@ from jaxdec.models.episodic.reward_scale import Scale
 from jaxdec.models.episodic.trajectories import Trajectory
 from jaxdec.models.games import MarkovGame
 from jaxdec.models.mdps import hybrid, own_units, tabular
-from jaxdec.models.outcomes import Finite, PartialMonitoring
+from jaxdec.models.monitoring import PartialMonitoring
+from jaxdec.models.outcomes import Finite
 from jaxdec.models.pomdps.process import POMDP, Process
 from jaxdec.models.streams import functions, live, tables
 from jaxdec.models.streams.base import Bulk, Units

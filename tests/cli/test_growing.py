@@ -22,7 +22,7 @@ ROUNDS, SEEDS = 20, 3
 def grow(tmp_path, monkeypatch, segments):  # noqa: F811
     """Runs an experiment in one directory, and returns how many settings it played."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("jaxdec.cli.experiment.save_plot", lambda *_: None)
+    monkeypatch.setattr("jaxdec.cli.running.save_plot", lambda *_: None)
     for seed, name in enumerate("abc"):
         np.save(name, bandit_means(seed))
 
@@ -167,7 +167,7 @@ def test_an_unfinished_shard_reads_no_results_and_partial_ones_say_what_is_missi
 
 
 def test_results_that_exceed_the_budget_are_not_loaded(grow, monkeypatch):
-    monkeypatch.setattr("jaxdec.cli.experiment._COPIES_TO_PLOT", 10**9)
+    monkeypatch.setattr("jaxdec.cli.running._COPIES_TO_PLOT", 10**9)
     monkeypatch.setattr(jd, "load", None)
     printed = grow('{file = "a.npy"}', e2d(3), command=lambda *given: output_of(*given))
     assert re.search("no plot yet: Loading them would take .* jaxdec plot", printed)

@@ -3,7 +3,7 @@
 import numpy as np
 
 import jaxdec as jd
-from jaxdec.results.runs import Guarantee
+from jaxdec.results.guarantee import Guarantee
 
 
 def runs_with(regret, **fields):

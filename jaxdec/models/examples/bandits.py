@@ -9,7 +9,8 @@ from jaxdec.models.axes import counts, generator
 from jaxdec.models.bandits.bernoulli import BernoulliBandit, bernoulli_bandit
 from jaxdec.models.bandits.glm import Link, glm_bandit
 from jaxdec.models.base import ModelClass
-from jaxdec.models.outcomes import Finite, finite, partial_monitoring
+from jaxdec.models.monitoring import partial_monitoring
+from jaxdec.models.outcomes import Finite, finite
 
 
 def revealing_bandit(bits: int = 6, *, gap: float = 0.3) -> Finite:

@@ -13,7 +13,7 @@ from jaxdec.models.continuous.distributions import (
     log_gamma_draws,
     upper_quantiles,
 )
-from jaxdec.models.continuous.particles import distinct_share
+from jaxdec.models.continuous.resample_move import distinct_share
 from tests.support import continuous
 from tests.support.continuous import COVARIANCE, FEATURES, MEAN, REWARDS
 
