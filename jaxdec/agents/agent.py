@@ -11,9 +11,9 @@ from numpy.typing import ArrayLike
 
 from jaxdec.agents import reports
 from jaxdec.agents.experience import Experience
+from jaxdec.agents.turns import Turns
 from jaxdec.core import checks
 from jaxdec.core.resources import double_precision
-from jaxdec.core.warnings import warn_if_unconverged
 from jaxdec.learners.base import Learner
 from jaxdec.learners.decision import Decision
 from jaxdec.models.arguments import required_form
@@ -21,15 +21,13 @@ from jaxdec.models.base import ModelClass
 from jaxdec.models.continuous.base import ContinuousClass
 from jaxdec.models.mdps.gym import play_episode
 from jaxdec.models.mdps.tabular import TabularMDP
-from jaxdec.models.streams.base import Context, Stream
+from jaxdec.models.streams.base import Stream
 from jaxdec.objectives.goals.reward_free import reward_number
 from jaxdec.results import misfit
 from jaxdec.results.estimates import project
 from jaxdec.rounds.arguments import LARGEST_SEED, checked_learner
-from jaxdec.rounds.deployment import Played, require_off_policy
 from jaxdec.rounds.problem import Problem, bind
-from jaxdec.rounds.round import has_proper_policies, is_distribution
-from jaxdec.storage.agents import AgentFile, SavedAgent
+from jaxdec.storage.agents import AgentFile
 
 if TYPE_CHECKING:
     import gymnasium
@@ -62,11 +60,6 @@ class Agent:
         1
     """
 
-    _pending: tuple[int, tuple[Decision, int, PyTree]] | None  # a draw's number, and its result
-    _shown: Context | None  # on a stream, the context that awaits feedback
-    _awaits_feedback: bool
-    _decisions: int  # how many were drawn since the last observation
-
     def __init__(
         self,
         learner: Learner,
@@ -86,10 +79,7 @@ class Agent:
         rounds = None if rounds is None else checks.integer("rounds", rounds, least=1)
         seed = checks.integer("seed", seed, most=LARGEST_SEED)
         self._experience = Experience(learner, problem, seed, rounds, floor)
-        self._summed_output: np.ndarray | float = 0.0
-        self._unreported = np.zeros(self.models.shape[1], int)  # each policy's draws with no result
-        self._latest: tuple[Decision, Int[np.ndarray, "*count"]] | None = None
-        self._start_round()
+        self._turns = Turns(self._experience)
 
     @overload
     def act(self) -> int: ...
@@ -141,14 +131,7 @@ class Agent:
         count = contexts if count is None else checks.integer("count", count, least=1)
         if contexts not in (None, count):
             raise ValueError(f"count is {count}, but context holds {contexts}. Leave count out.")
-        if shown is None and count is None:
-            decision, policy, _ = self._decide(self._decisions)
-            self._latest, self._decisions = (decision, np.asarray(policy)), self._decisions + 1
-        else:
-            self._latest = self._decide_afresh(shown, count)
-        policies = self._latest_draws()[1]
-        self._count_unreported(policies, 1)
-        self._awaits_feedback, self._shown = count is None, shown if count is None else None
+        policies = self._turns.draw(shown, count)
         return int(policies) if count is None else policies.copy()
 
     def observe(
@@ -209,16 +192,9 @@ class Agent:
             context=context,
             available=available,
         )
-        policies, shown = self._played(policy, context, available)
+        policies, shown = self._turns.played(policy, context, available)
         was_rejected = (self.misfit_at or 0) > 0
-        if policies.ndim:
-            log = reports.checked_log(self.models, policies, observation, reward, shown)
-            output = self._experience.replay(log)
-        else:
-            output = self._learn(int(policies), observation, reward, shown)
-        self._summed_output = self._summed_output + output
-        self._count_unreported(policies, -1)
-        self._start_round()
+        self._turns.finish(policies, observation, reward, shown)
         test = self._experience.setup.test
         if test is not None and not was_rejected and (rejected_at := self.misfit_at or 0) > 0:
             misfit.warn_of_agent(rejected_at, test)
@@ -315,7 +291,7 @@ class Agent:
                 "There is no regret certificate: it needs a truth in the class, which the data "
                 f"rejected at round {rejected_at}. Pass your log to an agent with a wider class."
             )
-        return self._experience.regret_certificate(self._unreported, delta)
+        return self._experience.regret_certificate(self._turns.unreported, delta)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Writes the agent's state to one file, which holds no code.
@@ -336,24 +312,7 @@ class Agent:
             >>> restored.act() == agent.act()
             True
         """
-        known = self._experience
-        saved = SavedAgent(
-            seed=int(known.now.seed),
-            rounds=known.rounds,
-            round=self.round,
-            awaits_feedback=self._awaits_feedback,
-            output=np.asarray(self._summed_output),
-            floor=float(known.deployment.floor or 0),
-            decisions=self._decisions,
-            keeps_wild_scale=known.keeps_wild_scale,
-            unreported=self._unreported,
-        )
-        if self._decisions:
-            saved = saved._replace(drawn=self._latest_draws()[1], probabilities=self.probabilities)
-        if self._shown is not None:
-            features, available = map(np.asarray, self._shown)
-            saved = saved._replace(features=features, available=available)
-        known.save(Path(path), saved)
+        self._experience.save(Path(path), self._turns.saved())
 
     @classmethod
     def load(
@@ -399,22 +358,9 @@ class Agent:
         saved = file.saved
         agent = cls(learner, models, saved.seed, saved.rounds, floor=saved.floor)
         agent._experience.restore(file)
-        agent._summed_output = saved.output
-        agent._awaits_feedback, agent._decisions = saved.awaits_feedback, saved.decisions
-        if saved.probabilities is not None:
-            decision = Decision(saved.probabilities, saved.probabilities)
-            agent._latest = decision, np.asarray(saved.drawn)
-        elif saved.awaits_feedback:  # format 2 holds no draws, but they follow from the seed
-            agent.act()
-        if saved.unreported is not None:
-            agent._unreported = saved.unreported
-        if saved.features is not None:
-            agent._shown = Context(saved.features, np.asarray(saved.available))
+        agent._turns.restore(saved)
         if seed is not None:
-            agent._experience.reseed(checks.integer("seed", seed, most=LARGEST_SEED))
-            agent._pending = None
-            if not agent._problem.has_fixed_policies:
-                agent._start_round()
+            agent._turns.reseed(checks.integer("seed", seed, most=LARGEST_SEED))
         return agent
 
     @property
@@ -466,8 +412,8 @@ class Agent:
         On a stream it needs a context, so it is the decision behind the latest `act`.
         """
         if self._problem.stream is not None:
-            return self._latest_draws()[0]
-        return self._decide(self._awaited_draw)[0]
+            return self._turns.latest_draws()[0]
+        return self._turns.coming_decision()
 
     @property
     def probabilities(self) -> Float[np.ndarray, "*count policies"]:
@@ -476,12 +422,12 @@ class Agent:
         If the learner makes random draws of its own, as Thompson sampling does on a continuous
         class, it is the distribution given those. Such a log needs a `floor` to be of use.
         """
-        return np.array(self._latest_draws()[0].p)
+        return np.array(self._turns.latest_draws()[0].p)
 
     @property
     def propensity(self) -> float | Float[np.ndarray, " count"]:
         """The probability of what the latest `act` returned, or of each policy in a batch."""
-        decision, policies = self._latest_draws()
+        decision, policies = self._turns.latest_draws()
         chosen = np.take_along_axis(np.asarray(decision.p), policies[..., None], axis=-1)[..., 0]
         return chosen if chosen.ndim else float(chosen)
 
@@ -501,120 +447,9 @@ class Agent:
     @property
     def output(self) -> Float[np.ndarray, "*outputs"]:
         """The average of the observed rounds' recommendations; before any, the first round's."""
-        return np.asarray(self._summed_output / self.round if self.round else self.decision.output)
+        summed = self._turns.summed_output
+        return np.asarray(summed / self.round if self.round else self.decision.output)
 
     @property
     def _problem(self) -> Problem:
         return self._experience.problem
-
-    def _start_round(self) -> None:
-        self._pending, self._shown = None, None
-        self._awaits_feedback, self._decisions = False, 0
-
-    def _count_unreported(self, policies: Int[np.ndarray, "*count"], sign: int) -> None:
-        if self._problem.has_fixed_policies:
-            counts = np.bincount(policies.ravel(), minlength=len(self._unreported))
-            self._unreported = np.maximum(self._unreported + sign * counts, 0)
-
-    def _latest_draws(self) -> tuple[Decision, Int[np.ndarray, "*count"]]:
-        if self._latest is None:
-            raise ValueError("The agent has made no decision yet. Call act first.")
-        return self._latest
-
-    @property
-    def _awaited_draw(self) -> int:
-        """The number of this round's draw that awaits feedback, or else of its first."""
-        return self._decisions - 1 if self._awaits_feedback else 0
-
-    def _decide(self, number: int) -> tuple[Decision, int, PyTree]:
-        if self._pending is None or self._pending[0] != number:
-            decision, policy, state = self._experience.decide(number, None)
-            self._pending = number, (self._checked_decision(decision), int(policy), state)
-        return self._pending[1]
-
-    def _decide_afresh(
-        self, shown: Context | None, count: int | None
-    ) -> tuple[Decision, Int[np.ndarray, "*count"]]:
-        if count is not None:
-            self._require_field("count")
-        found, total = self._experience.decide_many(self._decisions, count or 1, shown), count or 1
-        decision, policies = jax.tree.map(lambda part: part[0], found) if count is None else found
-        decision, self._decisions = self._checked_decision(decision), self._decisions + total
-        return decision, np.asarray(policies, int)
-
-    def _checked_decision(self, decision: Decision) -> Decision:
-        """Returns one decision, or a batch of them, in NumPy."""
-        decision = jax.tree.map(lambda leaf: np.asarray(leaf)[()], decision)
-        p = np.asarray(decision.p)
-        if not (is_proper := is_distribution(p)).all():
-            raise ValueError(
-                f"{type(self._problem.learner).__name__}.act returned p={p[~is_proper][0]!s:.100} "
-                f"in round {self.round + 1}, which is not a distribution over the class's "
-                f"{p.shape[-1]} policies. Give each a probability of at least zero, and divide "
-                "them by their sum."
-            )
-        if not has_proper_policies(decision):
-            raise ValueError(
-                f"{type(self._problem.learner).__name__} chose policies whose chances of the "
-                "actions are not a distribution. Make them sum to one in each state."
-            )
-        if decision.converged is not None:
-            warn_if_unconverged(decision.converged, decision.upper - decision.lower)
-        return decision
-
-    def _require_field(self, argument: str) -> None:
-        """Refuses to part a policy from the round in which it was decided, if that is unsound."""
-        require_off_policy(self._problem.learner, argument)
-        if not self._problem.has_fixed_policies:
-            raise ValueError(
-                f"{argument} is given, but models numbers its policies anew in each round. Call "
-                "act() and observe in turn, or use a finite sample such as models.draws(100)."
-            )
-
-    def _played(
-        self, policy: ArrayLike | None, context: ArrayLike | None, available: ArrayLike | None
-    ) -> tuple[Int[np.ndarray, "*rounds"], Context | None]:
-        """Returns the policies and contexts that the arguments of `observe` stand for."""
-        asked, shown = None, None
-        if self._awaits_feedback:
-            asked, shown = int(self._latest_draws()[1]), self._shown
-        if policy is not None or context is not None or available is not None:
-            given = reports.checked_context(self._problem.stream, context, available)
-            is_same = given is None or (shown and np.array_equal(given.features, shown.features))
-            asked, shown = (asked if is_same else None), given
-        if policy is None and asked is None:
-            raise ValueError(
-                "observe has no round to finish. Call act() before each observe(), or pass the "
-                "policy that was played, as you must after a batch or for an earlier context."
-            )
-        last = self.models.shape[1] - 1 if self._problem.has_fixed_policies else np.iinfo("i4").max
-        drawn = None if self._latest is None else self._latest[1]
-        policies = reports.checked_policies(
-            self.models, asked if policy is None else policy, last, drawn
-        )
-        if not policies.ndim and reports.context_count(shown) is not None:
-            raise ValueError(
-                "context has an axis of rounds, but policy is one number. Pass one row of it, or "
-                "make policy and reward lists."
-            )
-        if policies.ndim or policies != asked:
-            self._require_field("policy")
-        return policies, shown
-
-    def _learn(
-        self, policy: int, observation: PyTree, reward: object, shown: Context | None
-    ) -> Float[np.ndarray, "*outputs"]:
-        """Takes in one round, and returns its output."""
-        offered = self.models
-        if shown is None:
-            decision, _, state = self._decide(self._awaited_draw)
-        else:
-            decision, _, state = self._experience.decide(self._awaited_draw, shown)
-        if decision.policies is not None:
-            offered = offered.replace(policies=decision.policies)
-        played = Played(
-            policy, reports.checked_feedback(offered, policy, observation, reward), shown
-        )
-        told = f"observation={observation!r:.200}, reward={reward!r:.200} under policy {policy}"
-        self._experience.learn(state, played, told)
-        return np.asarray(decision.output)

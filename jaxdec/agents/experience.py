@@ -33,7 +33,7 @@ _PROBE_ROUNDS = 1024
 
 
 class Experience:
-    """A learner on a problem, with its state. Whose turn it is, is the agent's business.
+    """A learner on a problem, with its state. `Turns` knows which draws await results.
 
     Attributes:
         given: The learner and the class, which identify a saved agent.

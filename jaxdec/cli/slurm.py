@@ -8,7 +8,7 @@ from pathlib import Path
 from jaxdec.cli.commands import plain_errors
 from jaxdec.cli.experiment import read_sweep
 from jaxdec.cli.running import play_shard
-from jaxdec.core.resources import find_devices
+from jaxdec.core.resources import require_gpu
 from jaxdec.runs.processes import Terminated, Termination
 from jaxdec.runs.sweep import rounds_left
 from jaxdec.storage.cache import use_compilation_cache
@@ -41,7 +41,7 @@ class ShardJob:
                 with Termination().handled():
                     use_compilation_cache()
                     if self.has_gpus:
-                        _require_gpus()
+                        require_gpu("Or drop --gpus.")
                     device = {"device": "all" if self.has_gpus else "cpu"}
                     sweep = read_sweep(self.experiment, device, self.imports, self.text)
                     cells = sweep.cells(self.out)
@@ -55,16 +55,6 @@ class ShardJob:
                     ) from None
                 _queue_again()
                 raise
-
-
-def _require_gpus() -> None:
-    try:
-        find_devices("gpu")
-    except ValueError:
-        raise ValueError(
-            "This job was given a GPU, but JAX finds none. Install jaxdec with its cuda or cuda13 "
-            "extra, and leave JAX_PLATFORMS unset. Or drop --gpus."
-        ) from None
 
 
 def _queue_again() -> None:

@@ -128,10 +128,16 @@ def require_granted_gpu(device: object) -> None:
     is_set = jax.default_device.value or jax.config.values["jax_platforms"]
     is_chosen = is_set or device not in (None, "all")
     is_granted = any(os.environ.get(name) for name in ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS"))
-    if is_granted and not is_chosen and jax.default_backend() == "cpu":
+    if is_granted and not is_chosen:
+        require_gpu("To use the CPU all the same, set device to 'cpu'.")
+
+
+def require_gpu(alternative: str) -> None:
+    """Refuses a Slurm job whose GPU JAX cannot find. `alternative` ends the message."""
+    if jax.default_backend() == "cpu":
         raise ValueError(
             "This Slurm job was given a GPU, but JAX finds none. Install jaxdec with its cuda or "
-            "cuda13 extra. To use the CPU all the same, set device to 'cpu'."
+            f"cuda13 extra, and leave JAX_PLATFORMS unset. {alternative}"
         )
 
 

@@ -22,6 +22,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxdec.core.snapshot import Snapshot
+from jaxdec.models.continuous.unknown import UnknownMDP
 from jaxdec.models.mdps.own_units import GymnasiumMDP
 from jaxdec.models.mdps.tabular import OneStepMDP
 from jaxdec.models.streams.functions import FunctionStream
@@ -156,6 +157,10 @@ class Identity:
         self._parents: dict[str, str] = {}
         self._is_at_default: dict[str, Callable[[], bool]] = {}
         self._records: Counter[str] = Counter()
+        truth = arguments.get("truth")
+        if isinstance(truth, GymnasiumMDP) and isinstance(arguments["models"], UnknownMDP):
+            # Only here does it pay from its table of outcomes, and not by their means.
+            arguments = {**arguments, "truth": (truth, *truth.outcomes)}
         for name, value in arguments.items():
             self._add_field(name, value, 0, ())
             self._is_at_default[name] = partial(_is_same, value, None)

@@ -269,6 +269,18 @@ def test_the_worst_case_lies_between_a_witness_and_proposition_26():
     assert jd.dec(known, 1e4, sub_class.reference, atol=1).upper == sub_class.solution.upper
 
 
+@pytest.mark.slow
+def test_a_witness_for_one_gamma_serves_the_smaller_ones(monkeypatch):
+    models = {1: awkward_reference(0), 2: awkward_reference(3), 3: awkward_reference(6)}
+    lower = {1: 0.3, 2: 0.1, 3: 0.2}
+    monkeypatch.setattr(
+        "jaxdec.complexity.all_mdps.hardest._hardest_reference",
+        lambda _, gamma, *__: (models[gamma], lower[gamma]),
+    )
+    worst = jd.worst_case_dec(WHOLE, [2, 3, 1, 3])
+    assert list(map(id, worst.reference)) == [id(models[gamma]) for gamma in (3, 3, 1, 3)]
+
+
 MODEL = awkward_reference(0)
 MASK = np.array([[True, False], [True, True]])
 

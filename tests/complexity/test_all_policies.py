@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import warnings
 from fractions import Fraction
 
@@ -227,6 +228,23 @@ def test_a_spent_budget_warns_and_a_larger_one_narrows_the_bracket():
         assert found.lower >= 0
         widths.append(found.duality_gap)
     assert widths[1] < widths[0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("budget", [1, 1e5])
+def test_a_search_that_cannot_begin_says_what_it_would_cost(budget):
+    models = jd.models.tabular_mdp(*unrelated_mdps(size=4, states=3, steps=8))
+
+    def warned(budget):
+        with pytest.warns(jd.ConvergenceWarning) as caught:
+            found = jd.dec(models, 0.01, "uniform", search_budget=budget)
+        return found.lower, str(caught[0].message)
+
+    unsearched, message = warned(budget)
+    cost = float(re.search(r"could not begin, as its first step costs (\S+)", message)[1])
+    assert warned(0.8 * cost)[0] == pytest.approx(unsearched)
+    searched, message = warned(1.5 * cost)
+    assert searched > unsearched and "cut short" in message
 
 
 @pytest.mark.slow

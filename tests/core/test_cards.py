@@ -1,6 +1,7 @@
 """What a run does for a card: its memory, its width, and loops of a fixed length."""
 
 import dataclasses
+import warnings
 from types import SimpleNamespace
 
 import jax
@@ -18,6 +19,7 @@ from jaxdec.objectives.continuous.linear import Basis
 from jaxdec.runs import player
 from jaxdec.runs.engine import take
 from jaxdec.runs.job import Job
+from jaxdec.runs.run import _width
 from jaxdec.runs.segment import Schedule
 from tests.support.classes import bandit_means
 
@@ -79,6 +81,20 @@ def test_the_width_follows_a_jobs_seeds_and_a_directory_keeps_it(tmp_path, monke
     assert [run(4), run(17), run(100)] == [16, 32, 64]
     assert run(100, out=tmp_path, shard=(0, 4)) == 32
     assert run(200, out=tmp_path) == run(4, out=tmp_path) == 32
+
+
+@pytest.mark.slow
+def test_a_card_is_told_when_a_directorys_width_holds_it_back(tmp_path):
+    arguments = jd.learners.ThompsonSampling(), jd.models.bernoulli_bandit(bandit_means()), None, 3
+    jd.run(*arguments, 4, out=tmp_path)
+
+    def width(seeds):
+        return _width(Job.checked(*arguments, seeds, None, (), 1), cards(1, GIB), 1, tmp_path)
+
+    with warnings.catch_warnings(action="error"):
+        assert width(64) == 16
+    with pytest.warns(UserWarning, match="at most 16 runs at once"):
+        assert width(128) == 16
 
 
 @pytest.mark.slow

@@ -3,14 +3,13 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from jaxdec.complexity.all_mdps.hardest import hardest_reference, search_steps
+from jaxdec.complexity.all_mdps.hardest import WholeClassSearch, search_steps
 from jaxdec.complexity.all_mdps.lower import MAX_DESCENTS, STEPS, Adversary, lower_bound
 from jaxdec.complexity.all_mdps.reference import EPS, Reference
 from jaxdec.complexity.all_mdps.upper import MAX_STEPS, upper_bound
@@ -92,18 +91,15 @@ class AllMDPs:
     def worst_case(
         self, gammas: Float[np.ndarray, " *batch"], ascent: Ascent, atol: float
     ) -> WorstCase:
-        centre, references = self.space.centre, np.empty(gammas.shape, object)
-        bar = progress_bar(gammas.size * search_steps(ascent), "References", unit="steps")
+        bar = progress_bar(
+            len(np.unique(gammas)) * search_steps(ascent), "References", unit="steps"
+        )
+        witness = None if self.has_lower_bound else self.space.reference
         with self.options.resources.in_use(), bar:
-            for index, gamma in np.ndenumerate(gammas):
-                search = partial(hardest_reference, centre, float(gamma), ascent, bar.update)
-                references[index] = search() if self.has_lower_bound else self.space.reference
-        solution = self._solved(gammas, list(references.flat), DEFAULTS)
-        # The divisor L is 4 H (Example 25), and the dimension is at most S A (Example F.1).
-        horizon, states, actions = centre.layout
-        proved = np.nextafter((24 * states * actions * horizon**2 + 6 * horizon) / gammas, np.inf)
-        names = np.where(proved < 1, "Proposition 26", "largest regret")[()]
-        return WorstCase.of(solution, np.minimum(proved, 1), references[()], names, atol)
+            found = WholeClassSearch(self.space.centre, witness, ascent, bar.update).search(gammas)
+        _, references = self.models.split_references("reference", found.reference)
+        solution = self._solved(gammas, list(references), DEFAULTS)
+        return WorstCase.of(solution, found.upper, found.reference, found.upper_from, atol)
 
     def _solved(
         self, gammas: Float[np.ndarray, " *batch"], references: list[object], settings: Settings

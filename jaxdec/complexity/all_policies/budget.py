@@ -25,10 +25,15 @@ _MIN_NODES = 64
 
 @dataclass
 class Budget:
-    """The work that one call may do, in all its games. It is counted, so results repeat."""
+    """The work that one call may do, in all its games. It is counted, so results repeat.
+
+    Attributes:
+        to_begin: The most that a first search would have cost, among the games that got none.
+    """
 
     total: float
     spent: float = 0.0
+    to_begin: float = 0.0
 
     @classmethod
     def checked(cls, policies: object, search_budget: object) -> "Budget":

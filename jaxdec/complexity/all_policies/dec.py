@@ -44,6 +44,11 @@ _OUT_OF_BUDGET = (
     "The search over policies was cut short: raise search_budget, which is {:.3g}, and memory if "
     "you have lowered it. Or accept a wider bracket with atol, or ask for policies='listed'."
 )
+_TOO_LARGE = (
+    "The search over policies could not begin, as its first step costs {:.2g} on this class. Ask "
+    "for policies='listed', use fewer models or a reference with fewer, accept a wider bracket "
+    "with atol, or raise search_budget from {:.3g} to well above that cost."
+)
 _STALLED = (
     "The search found no better policy, so rounding or the solver limits a bracket: raise atol, "
     "rtol or max_steps, or try another solver."
@@ -95,6 +100,8 @@ def generate(
         building, least = searching_cost(problem, nu, reference)
         # The first search gives most of the lower bound, so it may take the others' shares too.
         if spent + building + least > (allowance if turn else budget.left):
+            if not turn:
+                budget.to_begin = max(budget.to_begin, spent + building + least)
             grew = True
             break
 
@@ -216,7 +223,8 @@ def dec_over_all_policies(
             allowance = budget.share(len(gammas) - len(games))
             games.append(generate(problem, gamma, reference, settings, budget, allowance))
         if len(games) < len(gammas):
-            games += _unsearched(problem, gammas[len(games) :], references[len(games) :], settings)
+            left = slice(len(games), None)
+            games += _unsearched(problem, gammas[left], references[left], settings, budget)
         return reported(problem, games, shape, budget)
 
 
@@ -225,6 +233,7 @@ def _unsearched(
     gammas: Float[np.ndarray, " games"],
     references: Float[np.ndarray, "games models"],
     settings: Settings,
+    budget: Budget,
 ) -> list[Generated]:
     """Returns brackets for the games that the budget did not reach, from one batch on the list.
 
@@ -240,6 +249,9 @@ def _unsearched(
         listed = jax.tree.map(itemgetter(index), batch)
         if (key := reference.tobytes()) not in bounds:
             bounds[key] = _bound_from_heaviest(problem, 1, reference, listed.nu)
+            searching = searching_cost(problem, listed.nu.reshape(problem.optima.shape), reference)
+            listing = evaluating_cost(problem, problem.models.shape[1], reference)
+            budget.to_begin = max(budget.to_begin, listing + sum(searching))
         lower, upper = gamma * bounds[key][0], listed.upper + problem.optimum_error
         solution = listed.replace(
             value=np.clip(listed.value, lower, upper),
@@ -284,9 +296,10 @@ def new_policies(
 def _warn_if_wide(games: Sequence[Generated], budget: Budget) -> None:
     if not (missed := [game for game in games if not game.solution.converged]):
         return
-    advice = {
-        _OUT_OF_BUDGET.format(budget.total) if game.out_of_budget else _STALLED for game in missed
-    }
+    cut_short = _OUT_OF_BUDGET.format(budget.total)
+    if budget.to_begin > budget.total:
+        cut_short = _TOO_LARGE.format(budget.to_begin, budget.total)
+    advice = {cut_short if game.out_of_budget else _STALLED for game in missed}
     widest = max(float(game.solution.duality_gap) for game in missed)
     warn(
         f"{len(missed)} of {len(games)} brackets missed the accuracy asked for; the widest spans "

@@ -5,10 +5,13 @@ A witness proves the lower bound, and a theorem or branch and bound the upper on
 
 import math
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from jaxtyping import Float, Shaped
+
+Reference: TypeAlias = Any
+"""Weights on a finite class, or one model of an infinite one."""
 
 
 class Finding(NamedTuple):
@@ -22,7 +25,7 @@ class Finding(NamedTuple):
 
     lower: float
     upper: float
-    reference: Float[np.ndarray, " weights"]
+    reference: Reference
     upper_from: str
     strategy: Float[np.ndarray, " columns"] | None = None
 
@@ -30,7 +33,7 @@ class Finding(NamedTuple):
     def proved(
         cls,
         bounds: dict[str, float],
-        reference: Float[np.ndarray, " weights"],
+        reference: Reference,
         lower: float = -math.inf,
     ) -> "Finding":
         """Returns the finding whose upper end is the least of these named bounds."""

@@ -1,6 +1,7 @@
 """The prior over unknown MDPs, and the truths that pay in their own units."""
 
 import itertools
+from types import SimpleNamespace
 
 import gymnasium
 import jax
@@ -186,3 +187,19 @@ def test_a_gymnasium_class_has_a_gradient():
     lake = M.from_gymnasium({"id": "FrozenLake-v1", "desc": ["SG"]}, 2)
     slopes = jax.grad(lambda models: models.policy_values().sum())(lake)
     np.testing.assert_allclose(slopes.rewards.sum(), 2)
+
+
+@pytest.mark.slow
+def test_a_directory_tells_apart_environments_whose_mean_rewards_agree(tmp_path):
+    def truth(*outcomes):
+        table = {0: {0: [(0.25, 0, reward, False) for reward in outcomes]}}
+        return M.from_gymnasium(SimpleNamespace(P=table, initial_state_distrib=[1]), 2)
+
+    def run(truth):
+        return jd.run(jd.learners.UCBVI(), M.unknown_mdp(2, 1, 2), truth, 3, 1, out=tmp_path)
+
+    first, second = truth(0, 0, 1, 1), truth(0, 0.5, 0.5, 1)
+    np.testing.assert_array_equal(first.rewards, second.rewards)
+    np.testing.assert_array_equal(run(first).regret, run(truth(0, 0, 1, 1)).regret)
+    with pytest.raises(ValueError, match="differs in truth"):
+        run(second)
