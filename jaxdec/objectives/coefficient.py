@@ -27,10 +27,6 @@ class Coefficient(Protocol):
     grows_with_price: ClassVar[bool]
     can_share_tables: ClassVar[bool]
 
-    @property
-    def reference_size(self) -> int:
-        """How many weights a reference has."""
-
     def solve_at(
         self,
         price: ArrayLike,

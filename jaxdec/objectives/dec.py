@@ -96,10 +96,6 @@ class Objective(Struct):
     def with_shared_tables(self) -> Self:
         return self.in_fast_form(vectorised=True)
 
-    @property
-    def reference_size(self) -> int:
-        return len(self.models)
-
     def quick_settings(self, settings: Settings) -> Settings | None:
         return settings.without_fallback()
 

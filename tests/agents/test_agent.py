@@ -6,7 +6,7 @@ import pytest
 
 import jaxdec as jd
 from tests.support import oracles
-from tests.support.classes import bandit_means
+from tests.support.classes import bandit_means, preferences
 
 
 @pytest.mark.slow
@@ -140,3 +140,23 @@ def test_a_p_that_is_no_distribution_over_the_policies_is_refused(p):
 def test_a_p_that_is_off_by_rounding_is_played():
     agent = jd.Agent(Fixed(np.array([-1e-17, 1 + 1e-7])), jd.models.bernoulli_bandit([[0.7, 0.3]]))
     assert agent.act() == 1
+
+
+@pytest.mark.slow
+def test_an_agent_that_estimates_the_model_names_it():
+    means = bandit_means()
+    learner = jd.learners.E2D(10, goal=jd.goals.ModelEstimation())
+    agent = jd.Agent(learner, jd.models.bernoulli_bandit(means))
+    arms = np.arange(1000) % 4
+    agent.observe(reward=np.random.default_rng(0).random(1000) < means[3, arms], policy=arms)
+    assert agent.estimate == 3 and thompson_agent(means).estimate is None
+
+
+@pytest.mark.slow
+def test_an_agent_learns_from_the_verdicts_of_duels():
+    rates = preferences()
+    learner = jd.learners.ThompsonSampling(goal=jd.goals.Preference())
+    agent = jd.Agent(learner, jd.models.dueling_bandit(rates))
+    agent.observe([1, 0], policy=[0 * 3 + 1, 2 * 3 + 1])
+    likelihoods = rates[:, 0, 1] * (1 - rates[:, 2, 1])
+    np.testing.assert_allclose(agent.posterior, likelihoods / likelihoods.sum())

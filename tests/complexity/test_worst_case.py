@@ -229,6 +229,21 @@ def test_the_localised_dec_matches_its_definition(radius):
     np.testing.assert_allclose([found.lower, found.upper], max(values), atol=1e-9)
 
 
+@pytest.mark.slow
+def test_a_score_with_several_criteria_is_localised_by_its_largest_change():
+    means = bandit_means()
+    errors = np.abs(means[:, :, None] - means.T)  # of each model's arms, for each estimate
+
+    def lead(first, second):
+        return max(-game_value(errors[second] - row) for row in errors[first])
+
+    distances = np.array([max(lead(model, 0), lead(0, model)) for model in range(5)])
+    radii = np.sort(distances)[1:, None] + [-1e-6, 1e-6]
+    models, goal = jd.models.bernoulli_bandit(means), jd.goals.ModelEstimation()
+    found = jd.localised_dec(models, 3, radii, 0, goal)
+    np.testing.assert_array_equal(found.members, distances <= radii[..., None])
+
+
 def test_a_negative_divergence_is_refused():
     def negative(models, others, weights, *, mixture):
         return (models.policy_values() - weights @ others.policy_values()) ** 2 - 0.1
@@ -265,3 +280,18 @@ def test_the_minimax_bound_is_below_a_learners_worst_regret():
 def test_bad_arguments_are_named(call, words):
     with pytest.raises(ValueError, match=words):
         call(jd.models.bernoulli_bandit(bandit_means()))
+
+
+@pytest.mark.slow
+def test_a_linear_class_is_bounded_by_its_dimension_and_not_its_arms(monkeypatch):
+    monkeypatch.setattr(structure, "_MAX_VALUES_AT_ONCE", 200)
+    angles = 2 * np.pi * np.arange(24) / 24
+    means = 0.5 + 0.4 * np.cos(angles[:, None] - angles)
+    models, gammas = jd.models.bernoulli_bandit(means), np.array([3, 30])
+    options = DecOptions.checked(jd.goals.Regret(), "rl", False, Resources.checked())
+    search = dec_search(models, options, Ascent(1, 0, 0), 1e-3)
+    references = np.vstack([np.eye(24)[0], np.random.default_rng(0).dirichlet([0.05] * 24, 20)])
+    for gamma in gammas:
+        bound = search.upper_bounds(gamma, None)["rank of the values"]
+        assert bound == pytest.approx(2 / (4 * gamma))
+        assert max(bandit_dec(means, gamma, mu) for mu in references) <= bound

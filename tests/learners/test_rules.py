@@ -110,6 +110,42 @@ def test_a_view_of_a_prior_shows_its_moments():
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("has_particles", [False, True])
+def test_a_view_of_a_normal_prior_shows_its_moments(has_particles):
+    features = continuous.FEATURES
+    variances = np.diag(features @ continuous.COVARIANCE @ features.T)
+    law = stats.norm(features @ continuous.MEAN, np.sqrt(variances))
+    models = continuous.linear_particles(0.5) if has_particles else continuous.linear()
+    wanted, error = [law.mean(), law.std(), law.isf(0.3)], 0.4 if has_particles else 1e-9
+    np.testing.assert_allclose(jd.Agent(Shows(), models).output, wanted, atol=error)
+
+
+class ShowsItsSample(L.Rule):
+    """Its output is what the view shows, and then the same of the view's sample."""
+
+    default_oracle = streams.LINEAR
+
+    def decide(self, view):
+        models, log_weights = view.sample(4000)
+        weights, values = jax.nn.softmax(log_weights), models.policy_values()
+        shown = view.means(), view.deviations(), jnp.full_like(view.means(), 0.3)
+        deviations = jnp.sqrt(weights @ (values - weights @ values) ** 2)
+        sampled = weights @ values, deviations, weights @ (values > view.upper_quantiles(0.3))
+        return L.Decision(view.evenly_best(view.means()), jnp.array([shown, sampled]))
+
+
+@pytest.mark.slow
+def test_a_sample_on_a_stream_has_the_views_moments():
+    features, rewards, _ = streams.items()
+    agent = jd.Agent(ShowsItsSample(), streams.shop())
+    agent.observe(reward=rewards[:20, 0], policy=np.zeros(20, int), context=features[:20])
+    agent.act(context=features[20])
+    shown, sampled = agent.decision.output
+    np.testing.assert_allclose((sampled[0] - shown[0]) / shown[1], 0, atol=0.06)
+    np.testing.assert_allclose(sampled[1:], shown[1:], rtol=0.08)
+
+
+@pytest.mark.slow
 def test_draws_from_a_finite_class_follow_the_exact_law():
     models = KINDS["finite"]()
     arms = jd.Agent(Sampling(), models).act(count=4000)

@@ -220,3 +220,14 @@ MISTAKES = {
 def test_a_mistake_is_named(message):
     with pytest.raises((ValueError, TypeError), match=message):
         control(**MISTAKES[message])
+
+
+@pytest.mark.slow
+def test_an_agent_weighs_the_models_by_the_density_of_the_states():
+    agent = jd.Agent(jd.learners.ThompsonSampling(), control())
+    states = np.array([START, [0.3, 0.1], [-0.2, 0.4]])
+    with pytest.raises(ValueError, match="follows from the states"):
+        agent.observe(states, 0.5, policy=1)
+    agent.observe(states, policy=1)
+    densities = np.array([law(model, 1).pdf(states[1:].ravel()) for model in range(3)])
+    np.testing.assert_allclose(agent.posterior, densities / densities.sum())

@@ -67,6 +67,17 @@ def test_model_estimation_on_working_sets():
 
 
 @pytest.mark.slow
+def test_model_estimation_on_too_many_models_to_store_their_distances(monkeypatch):
+    monkeypatch.setattr("jaxdec.objectives.goals.model_estimation._MAX_STORED", 0)
+    rng = np.random.default_rng(0)  # no other test has this shape, so it is traced here
+    means, weights = rng.uniform(size=(301, 3)), rng.dirichlet(np.full(301, 0.02))
+    differences = means[:, None] - means
+    solution = jd.dec(jd.models.bernoulli_bandit(means), 1, weights, ModelEstimation())
+    losses = np.abs(differences).transpose(0, 2, 1)
+    oracles.assert_brackets(solution, exploring_value(losses, weights @ differences**2))
+
+
+@pytest.mark.slow
 def test_model_estimation_past_the_limit_is_a_bracket(float64):
     arrays, weights = mdp_arrays(), np.array([0.2, 0.3, 0.5])
     losses = episodes.l1_distances(*arrays).transpose(0, 2, 1)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import jaxdec as jd
-from tests.support.classes import bandit_means, mdp_arrays
+from tests.support.classes import bandit_means, hybrid_arrays, mdp_arrays
 
 pytestmark = pytest.mark.usefixtures("float64")
 BANDITS = jd.models.bernoulli_bandit(bandit_means())
@@ -104,3 +104,28 @@ def test_tables_follow_an_mdps_parameters(error):
         np.testing.assert_allclose(moved.errors.mean(rho), fresh.errors.mean(rho), atol=1e-12)
         with pytest.raises(ValueError, match="Build new tables"):
             moved.at(BANDITS)
+
+
+@pytest.mark.slow
+def test_the_integral_against_a_mixture_of_normal_laws():
+    models = jd.models.gaussian_bandit(bandit_means(), 0.3)
+
+    def value(means, gamma, weights):
+        options = {"divergence": "hellinger", "mixture": True, "solver": "pivoting"}
+        return jd.pure.dec(models.replace(means=means), gamma, weights, **options).value
+
+    assert_gradients_on_bandits(value)
+
+
+@pytest.mark.slow
+def test_tables_with_full_information_follow_the_parameters():
+    first, second = (jd.models.hybrid_mdp(*hybrid_arrays(seed)) for seed in (0, 1))
+    second = first.replace(transitions=0.9 * first.transitions + 0.1 * second.transitions)
+    old, new = (
+        jd.pure.dig_dec_tables(models, error="none", divergence="full_information")
+        for models in (first, second)
+    )
+    rho = np.full(new.reference_size, 1 / new.reference_size)
+    each = old, old.at(second.enumerated()), new
+    before, moved, fresh = (float(jd.pure.dig_dec(tables, 1.0, rho).value) for tables in each)
+    assert moved == pytest.approx(fresh, abs=1e-7) and abs(moved - before) > 1e-5

@@ -74,7 +74,10 @@ def test_every_field_agrees_with_seeds_played_in_turn(learner, models, calls):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("learner", [jd.learners.ThompsonSampling(), jd.learners.UCB()])
+@pytest.mark.parametrize(
+    "learner",
+    [jd.learners.ThompsonSampling(), jd.learners.UCB(), jd.learners.MOPS(10), jd.learners.OMLE()],
+)
 def test_learners_that_solve_no_game_agree(learner):
     runs, wanted = both(learner, jd.models.finite(*finite_arrays()))
     np.testing.assert_array_equal(runs.played, wanted.played)
