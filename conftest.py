@@ -20,7 +20,8 @@ os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
 flags = ["--xla_backend_optimization_level=0", "--xla_llvm_disable_expensive_passes=true"]
 if version("jax").startswith("0.10."):
     flags.append("--xla_cpu_use_fusion_emitters=false")
-os.environ["XLA_FLAGS"] = " ".join([*flags, os.environ.get("XLA_FLAGS", "")]).strip()
+# Each flag stands once, since the cache's keys hold them all, and workers run this file again.
+os.environ["XLA_FLAGS"] = " ".join(dict.fromkeys(flags + os.environ.get("XLA_FLAGS", "").split()))
 # A shell starts a background job with Ctrl-C ignored, and some tests send it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 gc.set_threshold(200_000, 20, 100)  # tracing makes many objects, and few of them are garbage

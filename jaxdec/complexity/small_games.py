@@ -42,7 +42,8 @@ class PaddedEvaluator(Evaluator[Objective]):
             return evaluator
         with resources.in_use():
             game = objective.game_layout()
-        if (padding := Padding.of(game.shape[0], game.simplices.sizes)) is None:
+            padding = Padding.of(game.shape[0], game.simplices.sizes)
+        if padding is None:
             return evaluator
         return cls(**vars(evaluator), padding=padding, is_single=is_single)
 

@@ -105,7 +105,7 @@ class TabularE2D(_RowRule):
         # The last step shows no move, so a bonus for one would never shrink.
         moves_on = jnp.arange(1, rows.horizon + 1)[:, None, None] < rows.horizon
         information = moves_on * rows.move_information() + rows.variances + suspicion
-        rewards = rows.means + gamma * rows.stretches * information
+        rewards = rows.means + gamma * rows.inflations * information
         return following(rows.best_policy(rewards, key)).replace(gamma=gamma)
 
 
@@ -161,10 +161,10 @@ class UCBVI(_RowRule):
             ahead = expected(of_step(transitions, step), later)
             ahead = jnp.where(of_step(moved, step) > 0, ahead, later.max())
             tried = of_step(rows.averages, step) + ahead + bonus
-            untried = of_step(rows.stretches, step) * (horizon - step)
+            untried = of_step(rows.inflations, step) * (horizon - step)
             return jnp.where((visits > 0) | is_known, tried, untried)
 
-        most = jnp.maximum(rows.stretches.max(), rows.averages.max())
+        most = jnp.maximum(rows.inflations.max(), rows.averages.max())
         ceilings = most * (horizon - jnp.arange(horizon))
         return following(backward_induction(action_values, rows.layout, key, ceilings))
 

@@ -193,7 +193,7 @@ def test_regret_is_against_the_best_fixed_policy_in_hindsight():
     values = models.values[4:]
     for adversary in (RewardSequence(1, [0, 3, 3]), Adaptive(1, punish_the_last), Contrarian(1)):
         runs = jd.run(Uniform(), models, adversary, 30, 1)
-        before = np.append(-1, runs.played[0, :-1])
+        before = np.array([-1, *runs.played[0, :-1]])
         counts = np.cumsum(np.eye(4)[before] * (before >= 0)[:, None], axis=0)
         rewards = {
             RewardSequence: np.tile([0, 3, 3], 10),

@@ -19,7 +19,7 @@ from jaxdec.models.records import Feedback
 # Beyond this chance that two visits move differently, the fitted prior would swamp the data.
 _MAX_IMPURITY = 0.8
 # Under a learned unit, an untried row may be worth so many episodes of the largest reward seen.
-_STRETCH = 100
+_INFLATION = 100
 # After d episodes that tried nothing new, the next searches with a chance of the patience over d.
 _MAX_PATIENCE = 5
 _PATIENCE_PER_IMPURITY = 100
@@ -113,7 +113,7 @@ class Episodes(NamedTuple):
         weights = visits + noise
         means = visits * averages / weights
         variances = (noise + squares + noise * means * averages) / (weights * (weights + 1))
-        stretches, is_searching = jnp.ones_like(visits), jnp.bool_(False)
+        inflations, is_searching = jnp.ones_like(visits), jnp.bool_(False)
         if unit is None:
             is_new = ~is_tried.any(axis=0)
             if key is not None:
@@ -121,10 +121,12 @@ class Episodes(NamedTuple):
                 patience = jnp.maximum(patience, _PERSISTENCE * jnp.sqrt(self.drought))
                 is_searching = is_new.any() & (jax.random.uniform(key) * self.drought <= patience)
             is_open = ~is_tried & is_tried.any(axis=-1, keepdims=True)
-            stretches = jnp.where(is_open | (is_searching & is_new), _STRETCH * horizon, stretches)
+            inflations = jnp.where(
+                is_open | (is_searching & is_new), _INFLATION * horizon, inflations
+            )
         pseudo_count = impurity / (1 - impurity) / len(self.starts)
         seen = horizon, self.moves, pseudo_count, visits, averages, squares / visits.clip(1)
-        return Rows(*seen, means, variances, weights, noise, stretches, is_searching)
+        return Rows(*seen, means, variances, weights, noise, inflations, is_searching)
 
     def _impurity(self) -> Float[Array, ""]:
         """Estimates the chance that two visits move differently, as a share of the most possible.

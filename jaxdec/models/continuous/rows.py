@@ -32,7 +32,7 @@ class Rows(NamedTuple):
         means, variances: The posterior's, of the row's mean reward.
         weights: How many rewards that posterior is worth, prior included. Infinite if it is known.
         noise: The variance that the prior expects of a reward.
-        stretches: The factor on the row's uncertainty, which is one unless the unit is in doubt.
+        inflations: The factor on the row's uncertainty, which is one unless the unit is in doubt.
         is_searching: Whether this episode looks for states that have never been seen.
     """
 
@@ -46,7 +46,7 @@ class Rows(NamedTuple):
     variances: Table
     weights: Table
     noise: Float[Array, ""]
-    stretches: Table
+    inflations: Table
     is_searching: Bool[Array, ""]
 
     @property

@@ -158,7 +158,7 @@ class UnknownMDP(ContinuousClass[Episodes]):
         precisions = log_gamma_draws(spreading, (weights + 3) / 2, count, below_one=False)
         sigma = jnp.sqrt(rows.variances * weights * (weights + 1) / (2 * jnp.exp(precisions)))
         errors = jax.random.normal(paying, sigma.shape) * sigma / jnp.sqrt(weights)
-        return transitions, rows.means + rows.stretches * errors, sigma
+        return transitions, rows.means + rows.inflations * errors, sigma
 
     def _planned(
         self, posterior: Episodes, transitions: Array, means: Array, sigma: Array
