@@ -94,9 +94,9 @@ class AllMDPs:
         bar = progress_bar(
             len(np.unique(gammas)) * search_steps(ascent), "References", unit="steps"
         )
-        witness = None if self.has_lower_bound else self.space.reference
+        fixed = None if self.has_lower_bound else self.space.reference
         with self.options.resources.in_use(), bar:
-            found = WholeClassSearch(self.space.centre, witness, ascent, bar.update).search(gammas)
+            found = WholeClassSearch(self.space.centre, fixed, ascent, bar.update).search(gammas)
         _, references = self.models.split_references("reference", found.reference)
         solution = self._solved(gammas, list(references), DEFAULTS)
         return WorstCase.of(solution, found.upper, found.reference, found.upper_from, atol)

@@ -14,7 +14,7 @@ from jaxtyping import Float, Int
 from jaxdec.complexity.all_mdps.lower import MAX_DESCENTS, STEPS, lower_bound
 from jaxdec.complexity.all_mdps.reference import Reference
 from jaxdec.complexity.worst_case.ascent import Ascent
-from jaxdec.complexity.worst_case.supremum import Finding, Supremum
+from jaxdec.complexity.worst_case.supremum import Finding, Supremum, Witness
 from jaxdec.models.mdps.tabular import TabularMDP
 
 # What an episode may pay. The adversary must be able to lower rewards, and to raise them further.
@@ -38,7 +38,7 @@ class WholeClassSearch(Supremum):
     """
 
     centre: TabularMDP
-    fixed: object | None
+    fixed: Witness | None
     ascent: Ascent
     report: Callable[[int], object]
 

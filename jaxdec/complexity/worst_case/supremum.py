@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from jaxtyping import Float, Shaped
 
-Reference: TypeAlias = Any
-"""Weights on a finite class, or one model of an infinite one."""
+Witness: TypeAlias = Any
+"""The reference of a lower bound: weights on a finite class, or one model of an infinite one."""
 
 
 class Finding(NamedTuple):
@@ -25,7 +25,7 @@ class Finding(NamedTuple):
 
     lower: float
     upper: float
-    reference: Reference
+    reference: Witness
     upper_from: str
     strategy: Float[np.ndarray, " columns"] | None = None
 
@@ -33,7 +33,7 @@ class Finding(NamedTuple):
     def proved(
         cls,
         bounds: dict[str, float],
-        reference: Reference,
+        reference: Witness,
         lower: float = -math.inf,
     ) -> "Finding":
         """Returns the finding whose upper end is the least of these named bounds."""

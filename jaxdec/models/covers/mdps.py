@@ -10,9 +10,7 @@ from numpy.typing import ArrayLike
 from jaxdec.core import checks
 from jaxdec.models.axes import Axes, compact
 from jaxdec.models.covers.base import Cover, CoveredMDP, checked_grid, combinations
-from jaxdec.models.covers.mixture_cells import (
-    mixture_cells,
-)
+from jaxdec.models.covers.mixture_cells import mixture_cells
 from jaxdec.models.episodic.arguments import mask_along
 from jaxdec.models.episodic.availability import (
     Mask,
