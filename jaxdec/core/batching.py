@@ -6,10 +6,12 @@ Each problem, such as a seed or one game of a batch, is called a task.
 import math
 import threading
 from collections.abc import Callable, Hashable
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from operator import itemgetter
+from queue import Empty, SimpleQueue
 from typing import NamedTuple
 
 import jax
@@ -50,6 +52,7 @@ if jax.__version_info__ < (0, 11):
 # A compiled program holds about 10 MB.
 _MAX_PROGRAMS = 32
 _PROGRAMS_LOCK = threading.Lock()
+_SECONDS_BETWEEN_SIGNAL_CHECKS = 0.1
 
 
 class Footprint(NamedTuple):
@@ -184,14 +187,27 @@ class Plan:
             with self.resources.in_use(), revision(current):
                 work(tasks[first : first + size], cancelled)
 
-        pool = ThreadPoolExecutor(self.threads)
+        pool, firsts = ThreadPoolExecutor(self.threads), range(0, len(tasks), size)
+        finished: SimpleQueue[Future[None]] = SimpleQueue()
         try:
-            groups = [pool.submit(run_group, first) for first in range(0, len(tasks), size)]
-            for done in as_completed(groups):
-                done.result()
+            for first in firsts:
+                pool.submit(run_group, first).add_done_callback(finished.put)
+            for _ in firsts:
+                _next_finished(finished).result()
         finally:
             cancelled.set()
             pool.shutdown(cancel_futures=True)
+
+
+def _next_finished(finished: SimpleQueue[Future[None]]) -> Future[None]:
+    """Waits in short spells, so that signal handlers can run.
+
+    Python runs them only in the main thread, and a signal that another thread receives does not
+    wake it. That often happens under Slurm, which sends SIGCONT just before SIGTERM.
+    """
+    while True:
+        with suppress(Empty):
+            return finished.get(timeout=_SECONDS_BETWEEN_SIGNAL_CHECKS)
 
 
 def tree_bytes(tree: PyTree) -> int:

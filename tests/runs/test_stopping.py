@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+import threading
 import time
 from pathlib import Path
 from unittest import mock
@@ -56,6 +57,24 @@ def test_a_programs_own_handler_stays_in_charge(tmp_path):
         with terminating():
             run(tmp_path, seeds=1, rounds=2)
         assert caught and signal.getsignal(signal.SIGTERM) is handler
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+def test_a_signal_that_a_playing_thread_receives_is_handled_during_the_run(tmp_path):
+    handled = threading.Event()
+
+    def receive(_):
+        if not handled.is_set():
+            time.sleep(0.2)  # so that the main thread is already waiting
+            signal.pthread_kill(threading.get_ident(), signal.SIGTERM)
+            assert handled.wait(30)
+
+    before = signal.signal(signal.SIGTERM, lambda *_: handled.set())
+    try:
+        with mock.patch.object(Journal, "save_if_due", receive):
+            run(tmp_path, seeds=1, rounds=2)
+        assert handled.is_set()
     finally:
         signal.signal(signal.SIGTERM, before)
 
