@@ -49,7 +49,7 @@ class Findings(NamedTuple):
 
     lower: Float[np.ndarray, " *batch"]
     upper: Float[np.ndarray, " *batch"]
-    reference: Float[np.ndarray, "*batch weights"]
+    reference: Shaped[np.ndarray, "..."]  # the batch's axes, and then those of a `Witness`
     upper_from: Shaped[np.ndarray, " *batch"]
     strategy: Shaped[np.ndarray, "..."]
 

@@ -15,7 +15,8 @@ from jaxtyping import Float, Key
 Positions = Float[Array, "particles d"]
 LogWeights = Float[Array, " particles"]
 LogDensity = Callable[[Float[Array, " d"]], Float[Array, ""]]
-# An observation is taken in by parts, none of which leaves less than this share of the particles.
+# The particles are refreshed once less than this share is effective. An observation is taken in by
+# parts, none of which leaves less than the square of this share.
 MIN_EFFECTIVE_SHARE = 0.5
 # A part's size is halved at most so many times.
 _HALVINGS = 40
